@@ -1,0 +1,15 @@
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+
+from annotate.models import User
+from annotate.people import tokens
+
+
+class BearerToken(TokenAuthentication):
+    keyword = "Bearer"
+
+    def authenticate_credentials(self, key: str) -> tuple[User, None]:
+        user = tokens.owner_of(key)
+        if user is None:
+            raise AuthenticationFailed("This token is unknown or revoked.")
+        return user, None

@@ -1,0 +1,112 @@
+"""Ask for a trace, and say what became of it."""
+
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from msgspec import Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.formats.records import Ratings
+from annotate.labelling import annotations, finding, queue
+from annotate.labelling.annotations import Outcome
+from annotate.labelling.showing import ShownTrace, shown_trace
+from annotate.labelling.work import Work
+from annotate.models import Assignment
+from annotate.people.access import access_for, assignment_for
+
+TAGS = ["labelling"]
+
+
+class AssignmentReply(Struct):
+    """`work` is the caller's draft or, when `revision` is above 0, their standing annotation."""
+
+    assignment: int
+    trace: ShownTrace
+    mode: str
+    state: str
+    revision: int
+    work: Work
+
+
+class Receipt(Struct):
+    assignment: int
+    revision: int
+    ratings: Ratings
+
+
+_STORED = {201: Receipt, 200: Receipt, 400: Error, 404: Error, 409: Error}
+_DONE = {204: None, 404: Error, 409: Error}
+_NOTHING_FREE = OpenApiResponse(
+    description="Nothing is free. The `Steplabel-Queue` header says why: "
+    "`empty`, `finished`, `done_for_you` or `held`."
+)
+
+
+@extend_schema(tags=TAGS, request=None, responses={200: AssignmentReply, 204: _NOTHING_FREE})
+@api_view(["POST"])
+def next_trace(request: Request, slug: str) -> Response:
+    """Lease a trace. It is the same one until it is submitted or skipped."""
+    annotator = queue.annotator_for(user_of(request), access_for(user_of(request), slug).project)
+    assignment = queue.next_for(annotator)
+    if assignment is None:
+        return Response(status=204, headers={"Steplabel-Queue": finding.shortage(annotator)})
+    return Response(_describe(assignment))
+
+
+@extend_schema(tags=TAGS, responses={200: AssignmentReply, 404: Error})
+@api_view(["GET"])
+def show(request: Request, assignment: int) -> Response:
+    """Read one of your own assignments."""
+    return Response(_describe(assignment_for(user_of(request), assignment)))
+
+
+@extend_schema(tags=TAGS, request=Work, responses=_STORED)
+@api_view(["POST"])
+def submit(request: Request, assignment: int) -> Response:
+    """Store your annotation. The same again gives 200 and stores nothing; another gives 409."""
+    own = assignment_for(user_of(request), assignment)
+    return _receipt(own, annotations.submit(own, body_of(request, Work)))
+
+
+@extend_schema(tags=TAGS, request=Work, responses=_STORED)
+@api_view(["POST"])
+def revise(request: Request, assignment: int) -> Response:
+    """Supersede your annotation with a whole new one. The earlier one stays as history."""
+    own = assignment_for(user_of(request), assignment)
+    return _receipt(own, annotations.revise(own, body_of(request, Work)))
+
+
+@extend_schema(tags=TAGS, request=Work, responses=_DONE | {400: Error})
+@api_view(["POST"])
+def draft(request: Request, assignment: int) -> Response:
+    """Save work in progress, and renew the lease."""
+    annotations.save_draft(assignment_for(user_of(request), assignment), body_of(request, Work))
+    return Response(status=204)
+
+
+@extend_schema(tags=TAGS, request=None, responses=_DONE)
+@api_view(["POST"])
+def skip(request: Request, assignment: int) -> Response:
+    """Hand the trace back. You will not be offered it again."""
+    queue.skip(assignment_for(user_of(request), assignment))
+    return Response(status=204)
+
+
+@extend_schema(tags=TAGS, request=None, responses={204: None, 404: Error})
+@api_view(["POST"])
+def resume(request: Request, assignment: int) -> Response:
+    """Take back a skip."""
+    queue.resume(assignment_for(user_of(request), assignment))
+    return Response(status=204)
+
+
+def _describe(assignment: Assignment) -> AssignmentReply:
+    work, revision = annotations.current_work(assignment)
+    shown = shown_trace(assignment)
+    return AssignmentReply(assignment.pk, shown, assignment.mode, assignment.state, revision, work)
+
+
+def _receipt(assignment: Assignment, outcome: Outcome) -> Response:
+    receipt = Receipt(assignment.pk, outcome.annotation.revision, outcome.annotation.ratings)
+    return Response(receipt, 201 if outcome.is_new else 200)

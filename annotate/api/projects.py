@@ -1,0 +1,86 @@
+"""Projects and their settings."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from msgspec import Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.models import Role
+from annotate.people.access import access_for, projects_for, require_admin
+from annotate.projects import settings
+from annotate.projects.summary import ProjectSummary, summary_of
+
+TAGS = ["projects"]
+
+
+class ProjectName(Struct):
+    slug: str
+    name: str
+
+
+class ProjectList(Struct):
+    projects: list[ProjectName]
+
+
+class NewProject(Struct, forbid_unknown_fields=True):
+    slug: str
+    settings: dict[str, Any] = {}
+
+
+class ProjectChanges(Struct, forbid_unknown_fields=True):
+    """Only the settings that are named change."""
+
+    settings: dict[str, Any]
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    operation_id="projects_list",
+    description="List your projects.",
+    responses=ProjectList,
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["POST"],
+    description="Create a project. For site admins.",
+    request=NewProject,
+    responses={201: ProjectSummary, 400: Error, 403: Error, 409: Error},
+)
+@api_view(["GET", "POST"])
+def collection(request: Request) -> Response:
+    if request.method == "POST":
+        require_admin(user_of(request))
+        new = body_of(request, NewProject)
+        return Response(summary_of(settings.create(new.slug, new.settings)), 201)
+    return Response(
+        ProjectList([ProjectName(p.slug, p.name) for p in projects_for(user_of(request))])
+    )
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    description="Read a project's progress and settings.",
+    responses={200: ProjectSummary, 404: Error},
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["PATCH"],
+    description="Change settings. For researchers.",
+    request=ProjectChanges,
+    responses={200: ProjectSummary, 400: Error, 403: Error, 404: Error},
+)
+@api_view(["GET", "PATCH"])
+def detail(request: Request, slug: str) -> Response:
+    is_change = request.method == "PATCH"
+    project = access_for(
+        user_of(request), slug, Role.RESEARCHER if is_change else Role.ANNOTATOR
+    ).project
+    if is_change:
+        settings.change(project, body_of(request, ProjectChanges).settings)
+    return Response(summary_of(project))

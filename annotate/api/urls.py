@@ -1,0 +1,21 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView
+
+from annotate.api import corpus, labelling, projects
+
+app_name = "api"
+
+urlpatterns = [
+    path("v1/schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("v1/projects/", projects.collection, name="projects"),
+    path("v1/projects/<slug:slug>/", projects.detail, name="project"),
+    path("v1/projects/<slug:slug>/imports/", corpus.import_traces, name="import"),
+    path("v1/projects/<slug:slug>/exports/<str:format_name>/", corpus.export, name="export"),
+    path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
+    path("v1/assignments/<int:assignment>/", labelling.show, name="assignment"),
+    path("v1/assignments/<int:assignment>/draft/", labelling.draft, name="draft"),
+    path("v1/assignments/<int:assignment>/submit/", labelling.submit, name="submit"),
+    path("v1/assignments/<int:assignment>/revise/", labelling.revise, name="revise"),
+    path("v1/assignments/<int:assignment>/skip/", labelling.skip, name="skip"),
+    path("v1/assignments/<int:assignment>/resume/", labelling.resume, name="resume"),
+]

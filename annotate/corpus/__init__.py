@@ -1,0 +1,1 @@
+"""Traces into a project, and data sets out of it."""

@@ -1,0 +1,181 @@
+"""Read a project back as plain records, a page at a time, as it stood when reading began."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from django.db.models import Max, Model, QuerySet
+
+from annotate import labels
+from annotate.formats.records import (
+    AnnotationRecord,
+    References,
+    SightingRecord,
+    Split,
+    Step,
+    StepNote,
+    SuggestionRecord,
+    TraceRecord,
+)
+from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
+
+M = TypeVar("M", bound=Model)
+
+PAGE = 200
+
+_TRACE_COLUMNS: tuple[str, ...] = (
+    "pk",
+    "digest",
+    "problem__text",
+    "problem__answer",
+    "problem__reference_solution",
+    "problem__split",
+    "text__raw_steps",
+    "text__separators",
+    "text__final_answer",
+    "text__references",
+)
+_ANNOTATION_COLUMNS: tuple[str, ...] = (
+    "pk",
+    "trace_id",
+    "annotator__name",
+    "assignment_id",
+    "ratings",
+    "finish",
+    "notes",
+    "comment",
+    "mode",
+    "guidelines_version",
+    "active_ms",
+    "made_at",
+    "stored_at",
+    "superseded_at",
+    "origin",
+    "references",
+)
+
+
+class Corpus:
+    def __init__(self, project: Project, split: Split | None = None) -> None:
+        self.project = project
+        self.split = split
+        # People go on labelling during a long export. Whatever comes after this is left out.
+        self.last_annotation = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
+
+    def traces(self) -> Iterator[TraceRecord]:
+        """Yield each trace with its annotations, suggestions and label."""
+        stored = self._in_split(self.project.traces.all(), "problem")
+        for page in _pages(stored, "pk"):
+            traces = _load_traces([row["pk"] for row in page])
+            self._add_annotations(traces)
+            _add_suggestions(traces)
+            yield from traces.values()
+
+    def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
+        """Yield each standing annotation with its trace, in the order that they were stored."""
+        stored = self.project.annotations.filter(pk__lte=self.last_annotation)
+        for page in _pages(self._in_split(stored, "trace__problem"), *_ANNOTATION_COLUMNS):
+            traces = _load_traces({row["trace_id"] for row in page})
+            for row, annotation in self._as_records(page):
+                if annotation.superseded_at is None:
+                    annotation.timestamp = annotation.timestamp or row["stored_at"]
+                    yield traces[row["trace_id"]], annotation
+
+    def problems_without_trace(self) -> Iterator[TraceRecord]:
+        """Yield the problems that were imported on their own."""
+        stored = Sighting.objects.filter(problem__project=self.project, trace=None)
+        fields = ("text", "answer", "reference_solution", "split")
+        columns = ("pk", "record_id", "meta", "count", *(f"problem__{name}" for name in fields))
+        for page in _pages(self._in_split(stored, "problem"), *columns):
+            for row in page:
+                yield TraceRecord(
+                    problem=row["problem__text"],
+                    steps=None,
+                    references=_problem_references(row),
+                    split=row["problem__split"],
+                    seen=[SightingRecord(row["record_id"], row["meta"], row["count"])],
+                )
+
+    def _in_split(self, rows: QuerySet[M], problem: str) -> QuerySet[M]:
+        return rows.filter(**{f"{problem}__split": self.split}) if self.split else rows
+
+    def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
+        stored = Annotation.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
+        rows = [r for r in stored.values(*_ANNOTATION_COLUMNS) if r["pk"] <= self.last_annotation]
+        for row, annotation in self._as_records(rows):
+            trace = traces[row["trace_id"]]
+            (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
+        for trace in traces.values():
+            trace.label = labels.resolve(trace.annotations)
+
+    def _as_records(self, rows: list[Any]) -> Iterator[tuple[Any, AnnotationRecord]]:
+        """An annotation that was revised only after reading began still stands."""
+        revised = {row["assignment_id"] for row in rows if row["superseded_at"]} - {None}
+        in_time = Annotation.objects.filter(assignment__in=revised, pk__lte=self.last_annotation)
+        latest = in_time.values("assignment").annotate(last=Max("pk"))
+        standing = set(latest.values_list("last", flat=True)) if revised else set()
+        for row in rows:
+            annotation = _annotation(row)
+            if row["pk"] in standing:
+                annotation.superseded_at = None
+            yield row, annotation
+
+
+def _annotation(row: Any) -> AnnotationRecord:
+    return AnnotationRecord(
+        annotator=row["annotator__name"],
+        ratings=row["ratings"],
+        finish=row["finish"],
+        notes=msgspec.convert(row["notes"], list[StepNote]),
+        comment=row["comment"],
+        mode=row["mode"] or None,
+        guidelines_version=row["guidelines_version"],
+        active_ms=row["active_ms"],
+        timestamp=row["made_at"],
+        superseded_at=row["superseded_at"],
+        origin=row["origin"] or {},
+        references=row["references"] and References(**row["references"]),
+    )
+
+
+def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]:
+    """Page by id, so that no transaction or cursor stays open while a slow client reads."""
+    last = 0
+    while page := list(rows.filter(pk__gt=last).order_by("pk").values(*columns)[:PAGE]):
+        yield page
+        last = page[-1]["pk"]
+
+
+def _load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
+    seen = defaultdict(list)
+    sightings = Sighting.objects.filter(trace_id__in=ids).order_by("trace_id", "pk")
+    for trace_id, name, meta, count in sightings.values_list("trace", "record_id", "meta", "count"):
+        seen[trace_id].append(SightingRecord(name, meta, count))
+    rows = Trace.objects.filter(pk__in=ids).order_by("pk")
+    return {
+        row["pk"]: TraceRecord(
+            problem=row["problem__text"],
+            steps=msgspec.convert(row["text__raw_steps"], list[Step]),
+            references=(
+                References(**own) if (own := row["text__references"]) else _problem_references(row)
+            ),
+            final_answer=row["text__final_answer"],
+            separators=row["text__separators"],
+            split=row["problem__split"],
+            seen=seen[row["pk"]],
+            trace_id=row["digest"],
+        )
+        for row in rows.values(*_TRACE_COLUMNS)
+    }
+
+
+def _problem_references(row: Any) -> References:
+    return References(row["problem__answer"], row["problem__reference_solution"])
+
+
+def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
+    stored = Suggestion.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
+    columns = ("trace_id", "run__name", "run__kind", "run__method", "ratings", "scores")
+    for trace_id, *fields in stored.values_list(*columns):
+        traces[trace_id].suggestions.append(SuggestionRecord(*fields))

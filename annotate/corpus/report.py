@@ -1,0 +1,66 @@
+"""What an import did."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from annotate.formats.records import Rejection
+from annotate.words import counted
+
+MAX_LISTED = 1000
+_COUNTS = (
+    "added",
+    "duplicates",
+    "problems_without_trace",
+    "annotations",
+    "suggestions",
+    "rejected_count",
+)
+
+
+class ImportReport(Struct):
+    """`added` and `duplicates` count traces. `rejected` lists the first 1,000 rejected records."""
+
+    added: int = 0
+    duplicates: int = 0
+    problems_without_trace: int = 0
+    annotations: int = 0
+    suggestions: int = 0
+    rejected: list[Rejection] = []
+    rejected_count: int = 0
+    formats: list[str] = []
+    # What was kept in another way than the file asked, and for how many records.
+    warnings: dict[str, int] = {}
+    dry_run: bool = False
+
+    def reject(self, rejection: Rejection) -> None:
+        self.rejected_count += 1
+        if len(self.rejected) < MAX_LISTED:
+            self.rejected.append(rejection)
+
+    def warn(self, message: str) -> None:
+        self.warnings[message] = self.warnings.get(message, 0) + 1
+
+    def include(self, other: "ImportReport", file: str) -> None:
+        for name in _COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.rejected += [Rejection(each.line, each.reason, file) for each in other.rejected]
+        self.formats = list(dict.fromkeys([*self.formats, *other.formats]))
+        self.warnings = dict(Counter(self.warnings) + Counter(other.warnings))
+
+    def summary(self) -> str:
+        added = [counted(self.added, "trace")]
+        for count, noun in ((self.annotations, "annotation"), (self.suggestions, "suggestion")):
+            if count:
+                added.append(counted(count, noun))
+        sentences = [f"{'Would add' if self.dry_run else 'Added'} {', '.join(added)}."]
+        if self.duplicates:
+            sentences.append(f"{counted(self.duplicates, 'trace')} seen before.")
+        if self.problems_without_trace:
+            problems = counted(self.problems_without_trace, "problem")
+            sentences.append(f"{problems} without `steps` or `response`, so with nothing to label.")
+        if self.rejected_count:
+            sentences.append(f"{counted(self.rejected_count, 'record')} rejected.")
+        if self.formats:
+            sentences.append(f"Read as {' and '.join(self.formats)}.")
+        return " ".join(sentences)

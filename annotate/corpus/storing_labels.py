@@ -1,0 +1,123 @@
+"""Store the annotations and suggestions that came with a batch of traces, each once."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from annotate.corpus import identity
+from annotate.corpus.report import ImportReport
+from annotate.corpus.storing import Stored
+from annotate.db import insert
+from annotate.formats.ratings import first_error
+from annotate.formats.records import AnnotationRecord
+from annotate.labelling import slots
+from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
+
+_OTHER_RUN = "A suggestion was left out: its source is already stored with another method or kind."
+_OTHER_SUGGESTION = (
+    "A suggestion was left out: its source already has a different one for that trace. "
+    "Give the new run a name of its own."
+)
+
+
+def store_annotations(project: Project, batch: list[Stored], report: ImportReport) -> None:
+    labelled = [each for each in batch if each.record.annotations or each.record.history]
+    if not labelled:
+        return
+    names = {a.annotator for e in labelled for a in (*e.record.history, *e.record.annotations)}
+    annotators = _annotator_ids(project, names)
+    known = _known_annotations([each.trace_id for each in labelled if not each.trace_is_new])
+    now = timezone.now()
+    rows: list[dict[str, Any]] = []
+    for each in labelled:
+        for annotation in each.record.history:
+            annotation.superseded_at = annotation.superseded_at or now
+        for annotation in each.record.annotations:
+            annotation.superseded_at = None
+        for annotation in (*each.record.history, *each.record.annotations):
+            digest, annotator = (
+                identity.annotation_digest(annotation),
+                annotators[annotation.annotator],
+            )
+            by_content = (each.trace_id, digest)
+            if by_content in known or (each.trace_id, annotator, annotation.timestamp) in known:
+                continue
+            known.add(by_content)
+            keys = {"project_id": project.pk, "trace_id": each.trace_id, "annotator_id": annotator}
+            rows.append(keys | {"digest": digest, "stored_at": now} | _columns(annotation))
+            report.annotations += annotation.superseded_at is None
+    insert(Annotation, rows)
+    slots.recount(sorted({row["trace_id"] for row in rows}), project.overlap)
+
+
+def store_suggestions(project: Project, batch: list[Stored], report: ImportReport) -> None:
+    given = [(each.trace_id, one) for each in batch for one in each.record.suggestions]
+    if not given:
+        return
+    runs = {run.name: run for run in project.suggestion_runs.all()}
+    stored = Suggestion.objects.filter(trace_id__in={trace_id for trace_id, _ in given})
+    known = {(s.trace_id, s.run_id): (s.ratings, s.scores) for s in stored}
+    rows = []
+    for trace_id, suggestion in given:
+        name, method, kind = suggestion.source, suggestion.method, suggestion.kind
+        if name not in runs:
+            runs[name] = SuggestionRun.objects.create(
+                project=project, name=name, method=method, kind=kind
+            )
+        run, content = runs[name], (suggestion.ratings, suggestion.scores)
+        if kind != run.kind or method not in ("", run.method):
+            report.warn(_OTHER_RUN)
+        elif (trace_id, run.pk) not in known:
+            known[trace_id, run.pk] = content
+            rows.append(
+                {
+                    "trace_id": trace_id,
+                    "run_id": run.pk,
+                    "ratings": content[0],
+                    "scores": content[1],
+                }
+            )
+        elif known[trace_id, run.pk] != content:
+            report.warn(_OTHER_SUGGESTION)
+    insert(Suggestion, rows)
+    report.suggestions += len(rows)
+
+
+def _annotator_ids(project: Project, names: set[str]) -> dict[str, int]:
+    """A name in a file is never an account's username, though it may be its pseudonym."""
+    ids = dict(project.annotators.values_list("name", "pk"))
+    for name in sorted(names - ids.keys()):
+        ids[name] = Annotator.objects.get_or_create(project=project, name=name)[0].pk
+    return ids
+
+
+def _known_annotations(trace_ids: list[int]) -> set[tuple[Any, ...]]:
+    """Imported annotations are known by content; those made here by who made them, and when."""
+    list(Trace.objects.select_for_update(no_key=True).filter(pk__in=trace_ids).values_list("pk"))
+    stored = Annotation.objects.filter(trace_id__in=trace_ids)
+    return {
+        (trace_id, digest) if digest else (trace_id, annotator_id, made_at)
+        for trace_id, digest, annotator_id, made_at in stored.values_list(
+            "trace_id", "digest", "annotator_id", "made_at"
+        )
+    }
+
+
+def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
+    ratings = annotation.ratings
+    return {
+        "revision": 1,
+        "ratings": ratings,
+        "first_error": first_error(ratings),
+        "rated_steps": len(ratings) - ratings.count(None),
+        "finish": annotation.finish,
+        "notes": annotation.notes,
+        "comment": annotation.comment,
+        "active_ms": annotation.active_ms,
+        "mode": annotation.mode or "",
+        "guidelines_version": annotation.guidelines_version,
+        "made_at": annotation.timestamp,
+        "superseded_at": annotation.superseded_at,
+        "references": annotation.references,
+        "origin": annotation.origin or None,
+    }

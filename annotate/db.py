@@ -1,0 +1,83 @@
+"""Transactions and bulk writes that behave alike on SQLite and PostgreSQL."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection, models, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+_MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+_writer = threading.Lock()
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Open a write transaction. Keep it short: on SQLite every other writer waits.
+
+    SQLite's own waiting is a poll with growing sleeps, in which a writer can starve for seconds.
+    Locks that the operating system hands over wake the next writer at once.
+    """
+    if connection.vendor != "sqlite" or connection.in_atomic_block:
+        with transaction.atomic():
+            yield
+    else:
+        with _writer, _file_lock(settings.HOME / "write.lock"), transaction.atomic():
+            yield
+
+
+def prepare() -> None:
+    """Create the database, or bring it up to date."""
+    with _file_lock(settings.HOME / "migrate.lock"):
+        executor = MigrationExecutor(connection)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+
+
+def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> list[int]:
+    """Insert rows that all have the same columns, and return their ids in order.
+
+    `bulk_create` spends most of an import building and adapting model instances. This takes plain
+    values, and fills in no defaults. A JSON column also takes Structs.
+    """
+    if not rows:
+        return []
+    quote, names = connection.ops.quote_name, list(rows[0])
+    fields = {field.attname: field for field in model._meta.fields}
+    columns = [_adapted(fields[name], [row[name] for row in rows]) for name in names]
+    start = f"INSERT INTO {quote(model._meta.db_table)} ({', '.join(map(quote, names))}) VALUES"
+    places, at_once = f"({', '.join(['%s'] * len(names))})", _MAX_PARAMETERS // len(names)
+    ids: list[int] = []
+    with connection.cursor() as cursor:
+        for first in range(0, len(rows), at_once):
+            part = list(zip(*(column[first : first + at_once] for column in columns), strict=True))
+            sql = f"{start} {', '.join([places] * len(part))} RETURNING {model._meta.pk.column}"
+            cursor.execute(sql, list(chain.from_iterable(part)))
+            # RETURNING promises no order, but generated ids rise row by row.
+            ids += sorted(row[0] for row in cursor.fetchall())
+    return ids
+
+
+def _adapted(field: "models.Field[Any, Any]", values: list[Any]) -> list[Any]:
+    if isinstance(field, models.JSONField):
+        return [None if value is None else msgspec.json.encode(value).decode() for value in values]
+    if isinstance(field, models.DateTimeField):
+        return list(map(connection.ops.adapt_datetimefield_value, values))
+    return values
+
+
+@contextmanager
+def _file_lock(path: Path) -> Iterator[None]:
+    with path.open("a") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,1 @@
+"""The demo project: traces that are generated here, from templates."""

@@ -1,0 +1,1 @@
+"""Files to plain records and back, one module a format. Never imports Django."""

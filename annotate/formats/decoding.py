@@ -1,0 +1,88 @@
+"""JSON text to checked values, with errors that say where and why."""
+
+import json
+import math
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from annotate.errors import InvalidError
+
+T = TypeVar("T")
+
+MAX_DEPTH = 100
+_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
+# PostgreSQL cannot store NUL, and UTF-8 cannot hold half of a surrogate pair.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_PYTHON_NAMES = {
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`float`": "a decimal number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "an object",
+    "Object missing required field": "Missing the field",
+    "Object contains unknown field": "Unknown field",
+    "Invalid enum value": "Unknown value",
+}
+
+
+def parse_json(text: str) -> Any:
+    """Decode JSON into values that either database can store."""
+    try:
+        value = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return _storable(_parse_as_python_writes(text))
+    if "\\u0000" in text or text.count("[") + text.count("{") > MAX_DEPTH:
+        return _storable(value)
+    return value
+
+
+def convert(value: Any, shape: type[T], *, strict: bool = False) -> T:
+    """Check `value` against `shape`. Unless `strict`, numbers may be written as text."""
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        fault, _, place = str(error).partition(" - at `$")
+        for name, plain in _PYTHON_NAMES.items():
+            fault = fault.replace(name, plain)
+        place = place.strip("`.")
+        raise InvalidError(f"{place}: {fault[:200]}." if place else f"{fault[:200]}.") from None
+
+
+def in_utc(moment: datetime | None) -> datetime | None:
+    """Return `moment` in UTC, which is also what a time with no zone is taken to be."""
+    if moment is None:
+        return None
+    if not 1900 < moment.year < 9000:
+        raise InvalidError(f"The time {moment.isoformat()} is out of range.")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _parse_as_python_writes(text: str) -> Any:
+    """Accept NaN and lone surrogates, which Python's own `json.dumps` writes."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        fault = error.msg.removesuffix(" at")
+        raise InvalidError(f"Not valid JSON: {fault} at character {error.pos + 1}.") from None
+    except RecursionError:
+        raise InvalidError(_TOO_DEEP) from None
+    except ValueError:
+        raise InvalidError("A number has too many digits.") from None
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise InvalidError(_TOO_DEEP)
+    if isinstance(value, str):
+        return _UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, list):
+        return [_storable(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -1,0 +1,203 @@
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert, in_utc
+from annotate.formats.prm800k import writer
+from annotate.formats.prm800k.origin import HUMAN, Difference, Origin, differences
+from annotate.formats.records import (
+    Alternative,
+    AnnotationRecord,
+    Finish,
+    Json,
+    Milliseconds,
+    Name,
+    Rating,
+    Ratings,
+    References,
+    SightingRecord,
+    Step,
+    StepNote,
+    TraceRecord,
+)
+
+
+class _Completion(Struct):
+    text: str
+    rating: Rating | None = None
+    flagged: bool | None = None
+
+
+class _Position(Struct):
+    completions: list[_Completion] | None = None
+    human_completion: _Completion | str | None = None
+    chosen_completion: int | None = None
+
+    def candidates(self) -> dict[int, _Completion]:
+        found = dict(enumerate(self.completions or ()))
+        if (human := self.human_completion) is not None:
+            found[HUMAN] = _Completion(human) if isinstance(human, str) else human
+        return found
+
+
+class _Question(Struct):
+    problem: str
+    ground_truth_answer: str | int | float | None = None
+    ground_truth_solution: str | None = None
+    pre_generated_steps: list[str] | None = None
+    pre_generated_answer: str | None = None
+    pre_generated_verifier_score: float | None = None
+
+
+class _Label(Struct):
+    steps: list[_Position]
+    finish_reason: Literal["solution", "found_error", "give_up", "bad_problem"]
+    total_time: Milliseconds | None = None
+
+
+class _Line(Struct):
+    question: _Question
+    label: _Label
+    labeler: Name = "PRM800K"
+    timestamp: datetime | None = None
+    generation: int | None = None
+    is_quality_control_question: bool = False
+    is_initial_screening_question: bool = False
+
+
+_UNFINISHED: dict[str, Finish] = {"give_up": "give_up", "bad_problem": "bad_problem"}
+
+
+def claims(fields: Json) -> bool:
+    return isinstance(fields.get("question"), dict) or {"labeler", "question"} <= fields.keys()
+
+
+def read(fields: Json) -> TraceRecord:
+    line = convert(fields, _Line)
+    question = line.question
+    _check_choices(line.label.steps)
+    if question.pre_generated_steps is None:
+        texts, own = _built_path(line.label)
+    else:
+        texts = question.pre_generated_steps
+        own = _audited_path(texts, line.label.steps)
+    annotation = _annotation(line, len(texts), own)
+    answer = question.ground_truth_answer
+    meta = {"generation": line.generation, "verifier_score": question.pre_generated_verifier_score}
+    trace = TraceRecord(
+        problem=question.problem,
+        steps=_steps(texts, annotation.notes),
+        references=References(
+            None if answer is None else str(answer), question.ground_truth_solution
+        ),
+        final_answer=question.pre_generated_answer,
+        seen=[SightingRecord(meta={key: v for key, v in meta.items() if v is not None})],
+        annotations=[annotation],
+    )
+    origin = Origin(
+        phase=1 if question.pre_generated_steps is None else 2,
+        generation=line.generation,
+        quality_control=line.is_quality_control_question,
+        screening=line.is_initial_screening_question,
+        verifier_score=question.pre_generated_verifier_score,
+        own=own,
+    )
+    origin.differences = [
+        *differences(writer.build(trace, annotation, origin), fields, []),
+        *_unknown_to_labeler(fields["question"]),
+    ]
+    annotation.origin = {"prm800k": msgspec.to_builtins(origin)}
+    return trace
+
+
+def _check_choices(positions: list[_Position]) -> None:
+    for index, position in enumerate(positions):
+        chosen, count = position.chosen_completion, len(position.completions or ())
+        if chosen is not None and not 0 <= chosen < count:
+            raise InvalidError(
+                f"label.steps[{index}]: `chosen_completion` is {chosen}, "
+                f"but there are {count} completions."
+            )
+
+
+def _built_path(label: _Label) -> tuple[list[str], list[int | None]]:
+    """Phase 1: the solution is what the labeler chose or wrote at each position."""
+    texts: list[str] = []
+    own: list[int | None] = []
+    for index, position in enumerate(label.steps):
+        candidates = position.candidates()
+        is_last = index == len(label.steps) - 1
+        if position.chosen_completion is not None:
+            choice = position.chosen_completion
+        elif HUMAN in candidates:
+            choice = HUMAN
+        elif is_last and (label.finish_reason in _UNFINISHED or not candidates):
+            return texts, [*own, None]
+        elif candidates:
+            choice = 0
+        else:
+            raise InvalidError(f"label.steps[{index}] has no completion, yet more steps follow.")
+        texts.append(candidates[choice].text)
+        own.append(choice)
+    return texts, own
+
+
+def _audited_path(texts: list[str], positions: list[_Position]) -> list[int | None]:
+    """Phase 2: the solution is given. At its error nothing is chosen, so go by the text."""
+    if len(positions) > len(texts) + 1:
+        raise InvalidError(
+            f"`label` has {len(positions)} steps, but `pre_generated_steps` has {len(texts)}."
+        )
+    own: list[int | None] = []
+    for text, position in zip([*texts, None], positions, strict=False):
+        same = [i for i, completion in position.candidates().items() if completion.text == text]
+        # After white space was trimmed on one side, the first completion is still the step.
+        first = position.candidates().get(0)
+        if not same and first and text is not None and first.text.strip() == text.strip():
+            same = [0]
+        own.append(same[0] if same else None)
+    return own
+
+
+def _annotation(line: _Line, length: int, own: list[int | None]) -> AnnotationRecord:
+    ratings: Ratings = [None] * length
+    notes = []
+    for index, (position, choice) in enumerate(zip(line.label.steps, own, strict=True)):
+        note = StepNote(index + 1)
+        for key, candidate in position.candidates().items():
+            flagged = bool(candidate.flagged)
+            if key == choice:
+                ratings[index], note.flagged = candidate.rating, flagged
+            else:
+                other = Alternative(candidate.text, candidate.rating, flagged)
+                other.source = "human" if key == HUMAN else "model"
+                note.alternatives.append(other)
+        if not note.is_empty:
+            notes.append(note)
+    return AnnotationRecord(
+        annotator=line.labeler,
+        ratings=ratings,
+        finish=_UNFINISHED.get(line.label.finish_reason, "complete"),
+        notes=notes,
+        active_ms=line.label.total_time,
+        timestamp=in_utc(line.timestamp),
+    )
+
+
+def _steps(texts: list[str], notes: list[StepNote]) -> list[Step]:
+    steps = [Step(text, "reasoning") for text in texts]
+    for note in notes:
+        if note.step <= len(steps):
+            step = steps[note.step - 1]
+            offered = [a.text for a in note.alternatives if a.source == "model"]
+            step.alternatives = [text for text in dict.fromkeys(offered) if text != step.text]
+    return steps
+
+
+def _unknown_to_labeler(question: Json) -> list[Difference]:
+    """A null must stay null even when another line supplies the value."""
+    keys = ("ground_truth_answer", "ground_truth_solution", "pre_generated_answer")
+    return [Difference(["question", key], None) for key in keys if question.get(key, "") is None]

@@ -1,0 +1,113 @@
+from annotate.formats.prm800k.origin import HUMAN, Origin, apply, origin_of
+from annotate.formats.records import (
+    Alternative,
+    AnnotationRecord,
+    Json,
+    Rating,
+    StepNote,
+    TraceRecord,
+)
+from inference.final_answer import final_answer
+
+_NO_NOTE = StepNote(1)
+
+
+def write(trace: TraceRecord, annotation: AnnotationRecord) -> Json:
+    """Return the line for one annotation: phase 2, unless it came from a phase 1 line."""
+    origin = origin_of(annotation) or _phase_two(trace)
+    line = build(trace, annotation, origin)
+    for difference in origin.differences:
+        apply(difference, line)
+    return line
+
+
+def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> Json:
+    made_at = annotation.timestamp
+    return {
+        "labeler": annotation.annotator,
+        "timestamp": made_at and made_at.replace(tzinfo=None).isoformat(timespec="microseconds"),
+        "generation": origin.generation,
+        "is_quality_control_question": origin.quality_control,
+        "is_initial_screening_question": origin.screening,
+        "question": _question(trace, annotation, origin),
+        "label": {
+            "steps": _steps(trace, annotation, origin),
+            "total_time": annotation.active_ms or 0,
+            "finish_reason": _finish_reason(annotation),
+        },
+    }
+
+
+def _phase_two(trace: TraceRecord) -> Origin:
+    meta = trace.seen[0].meta if trace.seen else {}
+    generation, score = meta.get("generation"), meta.get("verifier_score")
+    return Origin(
+        phase=2,
+        generation=generation if type(generation) is int else 0,
+        verifier_score=score if isinstance(score, float) else None,
+    )
+
+
+def _question(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> Json:
+    references = annotation.references or trace.references
+    if origin.phase == 1:
+        return {"problem": trace.problem, "ground_truth_answer": references.answer}
+    texts = [step.text for step in trace.steps or ()]
+    answer = trace.final_answer
+    return {
+        "problem": trace.problem,
+        "ground_truth_solution": references.reference_solution,
+        "ground_truth_answer": references.answer,
+        "pre_generated_steps": texts,
+        "pre_generated_answer": final_answer(texts[-1]) if answer is None and texts else answer,
+        "pre_generated_verifier_score": origin.verifier_score,
+    }
+
+
+def _finish_reason(annotation: AnnotationRecord) -> str:
+    if annotation.finish == "complete":
+        return "found_error" if -1 in annotation.ratings else "solution"
+    return "bad_problem" if annotation.finish == "bad_problem" else "give_up"
+
+
+def _steps(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> list[Json]:
+    steps, ratings = trace.steps or [], annotation.ratings
+    notes = {note.step: note for note in annotation.notes}
+    rated = [number for number, rating in enumerate(ratings, 1) if rating is not None]
+    marked = [note.step for note in annotation.notes if note.flagged or note.alternatives]
+    listed = max([len(origin.own), *rated[-1:], *marked])
+    entries = []
+    for index in range(listed):
+        note = notes.get(index + 1, _NO_NOTE)
+        entry = _alternatives(note)
+        own = origin.own[index] if index < len(origin.own) else 0
+        if own is not None and index < len(steps):
+            text, rating = steps[index].text, ratings[index]
+            if own == HUMAN:
+                entry["human_completion"] = _human(Alternative(text, rating, note.flagged))
+            else:
+                # Phase 2 writes null, not false, on a solution's own steps.
+                flagged = note.flagged or (False if origin.phase == 1 else None)
+                entry["completions"].insert(own, _completion(text, rating, flagged))
+                stopped_here = rating == -1 and index == listed - 1
+                entry["chosen_completion"] = None if stopped_here else own
+        entries.append(entry)
+    return entries
+
+
+def _alternatives(note: StepNote) -> Json:
+    entry: Json = {"completions": [], "human_completion": None, "chosen_completion": None}
+    for other in note.alternatives:
+        if other.source == "human":
+            entry["human_completion"] = _human(other)
+        else:
+            entry["completions"].append(_completion(other.text, other.rating, other.flagged))
+    return entry
+
+
+def _completion(text: str, rating: Rating | None, flagged: bool | None) -> Json:
+    return {"text": text, "rating": rating, "flagged": flagged}
+
+
+def _human(step: Alternative) -> Json:
+    return {"text": step.text, "rating": step.rating, "source": "human", "flagged": step.flagged}

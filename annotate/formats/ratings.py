@@ -1,0 +1,47 @@
+"""What makes a list of ratings valid, and what makes it finished."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from annotate.errors import InvalidError
+from annotate.formats.records import Mode, Rating, Ratings, Step
+
+
+def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
+    """Return one entry a step: `values`, then null for the steps that they leave out."""
+    if len(values) > len(steps):
+        raise InvalidError(f"There are {len(values)} ratings for {len(steps)} steps.")
+    for number, (value, step) in enumerate(zip(values, steps, strict=False), 1):
+        if value is None:
+            continue
+        if type(value) is not int or value not in (1, 0, -1):
+            raise InvalidError(
+                f"The rating of step {number} is {json.dumps(value)[:40]}. "
+                "A rating is 1 (correct), 0 (neutral), -1 (incorrect) or null."
+            )
+        if not step.takes_rating:
+            raise InvalidError(f"Step {number} is context ({step.kind}) and takes no rating.")
+    return [*values, *[None] * (len(steps) - len(values))]
+
+
+def first_error(ratings: Sequence[Rating | None]) -> int | None:
+    """Return the number, from 1, of the first incorrect step."""
+    return ratings.index(-1) + 1 if -1 in ratings else None
+
+
+def cut_to_mode(ratings: Ratings, mode: Mode) -> Ratings:
+    error = first_error(ratings)
+    if mode == "every_step" or error is None:
+        return ratings
+    return [*ratings[:error], *[None] * (len(ratings) - error)]
+
+
+def first_unrated(ratings: Ratings, steps: Sequence[Step], mode: Mode) -> int | None:
+    """Return the number of the first step that `mode` wants rated and that is not."""
+    for number, (rating, step) in enumerate(zip(ratings, steps, strict=True), 1):
+        if rating is None and step.takes_rating:
+            return number
+        if rating == -1 and mode == "first_error":
+            break
+    return None

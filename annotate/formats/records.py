@@ -1,0 +1,119 @@
+"""The plain records that every format is read into and written from."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Rating = Literal[1, 0, -1]
+Ratings = list[Rating | None]
+Mode = Literal["first_error", "every_step"]
+Finish = Literal["complete", "partial", "give_up", "bad_problem"]
+Split = Literal["train", "validation", "test"]
+StepKind = Literal["reasoning", "thinking", "tool_call", "observation", "user_turn"]
+ScoreKind = Literal["correctness", "value", "similarity"]
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
+Json = dict[str, Any]
+
+CONTEXT_KINDS = frozenset({"observation", "user_turn"})
+
+
+class Step(Struct, omit_defaults=True):
+    text: str
+    kind: StepKind
+    alternatives: list[str] = []
+
+    @property
+    def takes_rating(self) -> bool:
+        return self.kind not in CONTEXT_KINDS
+
+
+class Alternative(Struct, forbid_unknown_fields=True):
+    """Other text for a step. With source `human` it is the annotator's own correction."""
+
+    text: str
+    rating: Rating | None = None
+    flagged: bool = False
+    source: Literal["model", "human"] = "model"
+
+
+class StepNote(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """What an annotator says of one step beside its rating. Steps count from 1."""
+
+    step: Annotated[int, Meta(ge=1)]
+    comment: str = ""
+    error_kind: str = ""
+    flagged: bool = False
+    alternatives: list[Alternative] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.comment or self.error_kind or self.flagged or self.alternatives)
+
+
+class References(Struct, frozen=True):
+    answer: str | None = None
+    reference_solution: str | None = None
+
+
+class AnnotationRecord(Struct, omit_defaults=True):
+    annotator: Name
+    ratings: Ratings
+    finish: Finish
+    notes: list[StepNote] = []
+    comment: str = ""
+    mode: Mode | None = None
+    guidelines_version: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    active_ms: Milliseconds | None = None
+    timestamp: datetime | None = None
+    superseded_at: datetime | None = None
+    # By format name: what that format records and the fields above do not.
+    origin: dict[str, Json] = {}
+    # Set where the annotator was shown other references than the trace has.
+    references: References | None = None
+
+
+class SuggestionRecord(Struct, omit_defaults=True):
+    source: Name
+    kind: ScoreKind
+    method: Annotated[str, Meta(max_length=200)] = ""
+    ratings: Ratings | None = None
+    scores: list[float | None] | None = None
+
+
+class SightingRecord(Struct):
+    """A record's own id and fields, and how often one file has held it."""
+
+    id: str | int | None = None
+    meta: Json = {}
+    count: Annotated[int, Meta(ge=1, lt=2**31)] = 1
+
+
+class Label(Struct):
+    ratings: Ratings
+    source: Literal["human", "assisted", "machine"]
+
+
+class TraceRecord(Struct):
+    """A trace and all that is known of it. With `steps` None it is a problem alone."""
+
+    problem: str
+    steps: list[Step] | None
+    references: References = References()
+    final_answer: str | None = None
+    # The white space before each step and after the last, where steps were cut from raw text.
+    separators: list[str] | None = None
+    split: Split | None = None
+    seen: list[SightingRecord] = []
+    annotations: list[AnnotationRecord] = []
+    history: list[AnnotationRecord] = []
+    suggestions: list[SuggestionRecord] = []
+    trace_id: str | None = None
+    label: Label | None = None
+
+
+class Rejection(Struct, omit_defaults=True):
+    line: int
+    reason: str
+    file: str | None = None

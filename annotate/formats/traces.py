@@ -1,0 +1,213 @@
+"""The native format, `traces`. Its export loses nothing and imports again."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert, in_utc
+from annotate.formats.prm800k.origin import origin_of
+from annotate.formats.ratings import checked_ratings, first_unrated
+from annotate.formats.records import (
+    AnnotationRecord,
+    Json,
+    References,
+    SightingRecord,
+    Split,
+    Step,
+    StepKind,
+    SuggestionRecord,
+    TraceRecord,
+)
+from annotate.formats.splitting import split_response
+
+T = TypeVar("T")
+
+VERSION = 1
+UNNAMED_ANNOTATOR = "imported"
+
+
+class _Step(Struct, forbid_unknown_fields=True):
+    text: str
+    kind: StepKind = "reasoning"
+    alternatives: list[str] = []
+
+
+class _Record(Struct):
+    problem: str
+    id: str | int | None = None
+    steps: list[str | _Step] | None = None
+    response: str | None = None
+    separators: list[str] | None = None
+    answer: str | int | float | None = None
+    reference_solution: str | None = None
+    final_answer: str | int | float | None = None
+    split: str | None = None
+    meta: Json | None = None
+    seen: list[SightingRecord] | None = None
+    annotations: list[Json] | None = None
+    history: list[Json] | None = None
+    suggestions: list[Json] | None = None
+
+
+FIELDS = frozenset(_Record.__struct_fields__)
+_DERIVED_FIELDS = frozenset({"version", "trace_id", "label"})
+_SPLITS: dict[str | None, Split] = {
+    "train": "train",
+    "validation": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "test": "test",
+}
+_TRACE_FIELDS_ELSEWHERE = ("solution", "completion", "completions", "output", "trace", "reasoning")
+
+
+def claims(fields: Json) -> bool:
+    return "problem" in fields
+
+
+def read(fields: Json) -> TraceRecord:
+    record = convert(fields, _Record)
+    steps, separators = _steps(record, fields)
+    return TraceRecord(
+        problem=record.problem,
+        steps=steps,
+        separators=separators,
+        references=References(_as_text(record.answer), record.reference_solution),
+        final_answer=_as_text(record.final_answer),
+        split=_SPLITS.get(record.split),
+        seen=record.seen or [SightingRecord(record.id, _meta(record, fields))],
+        annotations=_each("annotations", record.annotations, steps, _annotation),
+        history=_each("history", record.history, steps, _annotation),
+        suggestions=_each("suggestions", record.suggestions, steps, _suggestion),
+    )
+
+
+def write(trace: TraceRecord) -> Json:
+    first = trace.seen[0]
+    fields: Json = {
+        "version": VERSION,
+        "id": first.id,
+        "trace_id": trace.trace_id,
+        "problem": trace.problem,
+        "answer": trace.references.answer,
+        "reference_solution": trace.references.reference_solution,
+        "split": trace.split,
+        "steps": trace.steps,
+        "label": trace.label,
+        "annotations": trace.annotations,
+        "history": trace.history,
+        "suggestions": trace.suggestions,
+        "meta": first.meta,
+    }
+    if trace.final_answer is not None:
+        fields["final_answer"] = trace.final_answer
+    if trace.separators is not None:
+        fields["separators"] = trace.separators
+    if len(trace.seen) > 1 or first.count > 1:
+        fields["seen"] = trace.seen
+    return fields
+
+
+def _as_text(answer: str | float | None) -> str | None:
+    return None if answer is None else str(answer)
+
+
+def _steps(record: _Record, fields: Json) -> tuple[list[Step] | None, list[str] | None]:
+    if record.steps is not None and (record.steps or not record.response):
+        if record.separators is not None and len(record.separators) != len(record.steps) + 1:
+            raise InvalidError("separators: Expected one more than there are steps.")
+        given = [_Step(step) if isinstance(step, str) else step for step in record.steps]
+        return [Step(s.text, s.kind, s.alternatives) for s in given], record.separators
+    if record.response is not None:
+        texts, separators = split_response(record.response)
+        return [Step(text, "reasoning") for text in texts], separators
+    for name in _TRACE_FIELDS_ELSEWHERE:
+        if fields.get(name):
+            ours = "steps" if isinstance(fields[name], list) else "response"
+            raise InvalidError(
+                f"There is no `steps` or `response`, but there is `{name}`. If it is the trace, "
+                f"map {ours}={name}; if it is a reference, map reference_solution={name}."
+            )
+    return None, None
+
+
+def _meta(record: _Record, fields: Json) -> Json:
+    """Keep whatever the record holds that has no other place."""
+    version = fields.get("version")
+    is_export = "trace_id" in fields and isinstance(version, int)
+    if is_export and fields["version"] > VERSION:
+        raise InvalidError(f"A newer Steplabel wrote this (version {version}). Upgrade to read it.")
+    placed = FIELDS | _DERIVED_FIELDS if is_export else FIELDS
+    unplaced = {name: value for name, value in fields.items() if name not in placed}
+    if record.steps and record.response is not None:
+        unplaced["response"] = record.response
+    if record.split is not None and record.split not in _SPLITS:
+        unplaced["split"] = record.split
+    return unplaced | (record.meta or {})
+
+
+def _each(
+    field: str,
+    entries: list[Json] | None,
+    steps: list[Step] | None,
+    read_entry: Callable[[Json, list[Step]], T],
+) -> list[T]:
+    results = []
+    for index, entry in enumerate(entries or ()):
+        if steps is None:
+            raise InvalidError(f"The record has `{field}` but no steps.")
+        try:
+            results.append(read_entry(entry, steps))
+        except InvalidError as error:
+            raise InvalidError(f"{field}[{index}]: {error}") from None
+    return results
+
+
+def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
+    if not isinstance(entry.get("ratings"), list):
+        raise InvalidError("Expected `ratings`, a list with one entry a step.")
+    ratings = checked_ratings([_number(value) for value in entry["ratings"]], steps)
+    finished = steps and first_unrated(ratings, steps, "first_error") is None
+    name = entry.get("annotator", UNNAMED_ANNOTATOR)
+    annotation = convert(
+        {"finish": "complete" if finished else "partial"}
+        | entry
+        | {"ratings": ratings, "annotator": str(name) if type(name) is int else name},
+        AnnotationRecord,
+    )
+    # One past the end is the step that someone gave up on.
+    if any(note.step > len(steps) + 1 for note in annotation.notes):
+        raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
+    if len({note.step for note in annotation.notes}) < len(annotation.notes):
+        raise InvalidError("Two notes are on the same step.")
+    origin_of(annotation)  # a damaged origin must fail here, not in an export
+    if unknown := {k: v for k, v in entry.items() if k not in AnnotationRecord.__struct_fields__}:
+        annotation.origin = annotation.origin | {"traces": unknown}
+    annotation.superseded_at = in_utc(annotation.superseded_at)
+    annotation.timestamp = in_utc(annotation.timestamp)
+    return annotation
+
+
+def _suggestion(entry: Json, steps: list[Step]) -> SuggestionRecord:
+    suggestion = convert({"kind": "correctness"} | entry, SuggestionRecord)
+    if suggestion.ratings is None and suggestion.scores is None:
+        raise InvalidError("Expected `ratings`, `scores` or both.")
+    if suggestion.ratings is not None:
+        suggestion.ratings = checked_ratings(suggestion.ratings, steps)
+    if (scores := suggestion.scores) is not None:
+        if len(scores) != len(steps):
+            raise InvalidError(f"There are {len(scores)} scores for {len(steps)} steps.")
+        if suggestion.kind == "correctness" and not all(0 <= (s or 0) <= 1 for s in scores):
+            raise InvalidError("Scores of correctness lie from 0 to 1. For others set `kind`.")
+        if not all(abs(score or 0) < float("inf") for score in scores):
+            raise InvalidError("A score is not a finite number.")
+    return suggestion
+
+
+def _number(value: Any) -> Any:
+    """Data frames write 1 as 1.0 in a list that has a null; people write it as "1"."""
+    if type(value) in (float, str) and value in (1, 0, -1, "1", "0", "-1"):
+        return int(value)
+    return value

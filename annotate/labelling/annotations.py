@@ -1,0 +1,126 @@
+"""Save a draft, submit an annotation, revise it."""
+
+from typing import NamedTuple, cast
+
+import msgspec
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import ConflictError
+from annotate.formats.ratings import first_error
+from annotate.formats.records import Mode
+from annotate.labelling import queue, slots
+from annotate.labelling.work import Work, checked, finished
+from annotate.models import Annotation, Assignment
+
+State = Assignment.State
+
+
+class Outcome(NamedTuple):
+    annotation: Annotation
+    is_new: bool
+
+
+def save_draft(assignment: Assignment, work: Work) -> None:
+    """Keep unfinished work, and renew the lease. A draft that comes late changes nothing."""
+    draft = msgspec.to_builtins(checked(work, assignment.trace.text.steps))
+    expires_at = queue.lease_end(assignment.annotator.project, timezone.now())
+    with writing():
+        pending = Assignment.objects.filter(
+            pk=assignment.pk, state__in=(State.OPEN, State.RESERVED)
+        )
+        if not pending.update(draft=draft, state=State.OPEN, expires_at=expires_at):
+            raise ConflictError("This trace is already submitted or skipped; that stands.")
+
+
+def submit(assignment: Assignment, work: Work) -> Outcome:
+    """Store the person's annotation once, however often it is sent, and even after the lease."""
+    annotation = _annotation(assignment, work)
+    with writing():
+        _lock(assignment)
+        if assignment.state == State.SKIPPED:
+            raise ConflictError("You skipped this trace, so it cannot be submitted.")
+        if assignment.state == State.SUBMITTED:
+            for earlier in assignment.annotations.order_by("revision"):
+                if _say_the_same(earlier, annotation):
+                    return Outcome(earlier, is_new=False)
+            raise ConflictError(
+                "This trace is already submitted with other ratings. Revise it to change them."
+            )
+        return _store(assignment, annotation)
+
+
+def revise(assignment: Assignment, work: Work) -> Outcome:
+    """Supersede the assignment's annotation. The earlier one stays as history."""
+    annotation = _annotation(assignment, work)
+    with writing():
+        _lock(assignment)
+        earlier = standing(assignment)
+        if earlier is None:
+            raise ConflictError("There is nothing to revise: this trace is not submitted yet.")
+        if _say_the_same(earlier, annotation):
+            return Outcome(earlier, is_new=False)
+        earlier.superseded_at = annotation.made_at
+        earlier.save(update_fields=["superseded_at"])
+        annotation.revision = earlier.revision + 1
+        if annotation.active_ms is None:
+            annotation.active_ms = earlier.active_ms
+        return _store(assignment, annotation)
+
+
+def standing(assignment: Assignment) -> Annotation | None:
+    return assignment.annotations.order_by("-revision").first()
+
+
+def current_work(assignment: Assignment) -> tuple[Work, int]:
+    """Return the draft or the standing annotation, and its revision: 0 before submission."""
+    annotation = standing(assignment) if assignment.state == State.SUBMITTED else None
+    if annotation is None:
+        return msgspec.convert(assignment.draft or {}, Work), 0
+    return msgspec.convert(annotation, Work, from_attributes=True), annotation.revision
+
+
+def _annotation(assignment: Assignment, work: Work) -> Annotation:
+    project, steps = assignment.annotator.project, assignment.trace.text.steps
+    work = checked(work, steps)
+    # The project's mode may have changed since the trace was handed out. Either will do, and
+    # `every_step` is tried first because it cuts nothing.
+    modes = sorted({assignment.mode, project.mode}, key=lambda mode: mode != "every_step")
+    ratings, mode = finished(work, steps, cast(list[Mode], modes))
+    return Annotation(
+        project=project,
+        trace_id=assignment.trace_id,
+        annotator_id=assignment.annotator_id,
+        assignment=assignment,
+        ratings=ratings,
+        first_error=first_error(ratings),
+        rated_steps=len(ratings) - ratings.count(None),
+        finish=work.finish,
+        notes=msgspec.to_builtins(work.notes),
+        comment=work.comment,
+        active_ms=work.active_ms,
+        mode=mode,
+        guidelines_version=project.guidelines_version,
+        made_at=timezone.now(),
+    )
+
+
+def _lock(assignment: Assignment) -> None:
+    slots.lock(assignment.trace_id)
+    current = Assignment.objects.select_for_update(no_key=True).values_list("state", "slot")
+    assignment.state, assignment.slot = current.get(pk=assignment.pk)
+
+
+def _store(assignment: Assignment, annotation: Annotation) -> Outcome:
+    annotation.save()
+    assignment.state, assignment.draft, assignment.mode = State.SUBMITTED, None, annotation.mode
+    if annotation.finish not in slots.OPINIONS:
+        assignment.slot = None
+    assignment.save(update_fields=["state", "draft", "mode", "slot"])
+    slots.recount([assignment.trace_id], assignment.annotator.project.overlap)
+    return Outcome(annotation, is_new=True)
+
+
+def _say_the_same(one: Annotation, other: Annotation) -> bool:
+    content = ("ratings", "finish", "notes", "comment")
+    return all(getattr(one, name) == getattr(other, name) for name in content)

@@ -1,0 +1,24 @@
+"""A person's earlier work."""
+
+from collections.abc import Iterable
+
+from django.db.models import QuerySet
+from django.db.models.functions import Left
+
+from annotate.models import Annotation, Annotator, Trace
+
+OPENING_CHARACTERS = 400
+
+
+def own_annotations(annotator: Annotator) -> QuerySet[Annotation]:
+    """Return the annotations that the person can revise, latest first."""
+    own = annotator.annotations.filter(superseded_at=None, assignment__isnull=False)
+    return own.order_by("-made_at")
+
+
+def with_openings(annotations: Iterable[Annotation]) -> list[tuple[Annotation, str]]:
+    """Pair each annotation with the start of its problem, by which a person will know it."""
+    page = list(annotations)
+    traces = Trace.objects.filter(pk__in=[annotation.trace_id for annotation in page])
+    openings = dict(traces.values_list("pk", Left("problem__text", OPENING_CHARACTERS)))
+    return [(annotation, openings[annotation.trace_id]) for annotation in page]

@@ -1,0 +1,153 @@
+"""Hand traces to people, and take them back."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import F
+from django.db.models.functions import Random
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import ConflictError
+from annotate.labelling import finding, slots
+from annotate.models import Annotator, Assignment, Project, User
+
+State = Assignment.State
+
+# A browser that cannot submit goes on to further traces, but it may not drain the queue.
+MAX_IN_HAND = 10
+
+
+def annotator_for(user: User, project: Project) -> Annotator:
+    annotator = project.annotators.filter(user=user).first()
+    if annotator is None:
+        with writing():
+            # An imported export may have brought their pseudonym here before them.
+            annotator, _ = project.annotators.update_or_create(
+                name=str(user.pseudonym), defaults={"user": user}
+            )
+    return annotator
+
+
+def next_for(
+    annotator: Annotator, *, besides: Collection[int] = (), ahead: bool = False
+) -> Assignment | None:
+    """Return the person's unfinished assignment, else lease a trace, else None.
+
+    `besides` names assignments that the caller has already. With `ahead` the trace is only
+    reserved: its clock has not started, and it goes to anyone who would otherwise be idle.
+    """
+    if len(besides) >= MAX_IN_HAND:
+        raise ConflictError("Your earlier labels must be saved before more traces are handed out.")
+    while True:
+        with writing():
+            Annotator.objects.select_for_update(no_key=True).only("pk").get(pk=annotator.pk)
+            now = timezone.now()
+            pending = list(
+                annotator.assignments.filter(state__in=(State.OPEN, State.RESERVED)).order_by("pk")
+            )
+            for assignment in pending:
+                if assignment.pk not in besides and _is_in_hand(assignment):
+                    return _renew(assignment, now)
+
+            take_reserved = False
+            trace_id = finding.first_free(annotator, now, take_reserved=False)
+            if trace_id is None and not ahead:
+                take_reserved = True
+                trace_id = finding.first_free(annotator, now, take_reserved=True)
+            if trace_id is None:
+                return None
+            state = State.RESERVED if ahead else State.OPEN
+            if leased := _lease(annotator, trace_id, state, now, take_reserved=take_reserved):
+                _drop_reservations([each for each in pending if each.pk != leased.pk])
+                annotator.save(update_fields=["queue_rank"])
+                return leased
+        # Someone took the last slot between the search and the lock. Their lease now shows.
+
+
+def start_clocks(annotator: Annotator, shown: Collection[int]) -> list[int]:
+    """Open the reserved assignments among `shown`. Return those that went to someone else."""
+    lost = []
+    for assignment in annotator.assignments.filter(pk__in=shown, state=State.RESERVED):
+        with writing():
+            if not _reopen(assignment) and assignment.state == State.RESERVED:
+                lost.append(assignment.pk)
+    return lost
+
+
+def resume(assignment: Assignment) -> None:
+    """Take back a skip. If the trace has gone to someone else, this person's work is extra."""
+    with writing():
+        if not _reopen(assignment) and assignment.state == State.SKIPPED:
+            assignment.state, assignment.draft = State.OPEN, assignment.draft or {}
+            assignment.save(update_fields=["state", "draft"])
+
+
+def skip(assignment: Assignment) -> None:
+    """Hand the trace back. The queue will not offer it to this person again."""
+    with writing():
+        unsubmitted = Assignment.objects.filter(pk=assignment.pk).exclude(state=State.SUBMITTED)
+        if not unsubmitted.update(state=State.SKIPPED, slot=None):
+            raise ConflictError("This trace is already submitted, so it cannot be skipped.")
+
+
+def release_all(user: User, project: Project | None = None) -> None:
+    """Free the slots of someone who is leaving."""
+    held = Assignment.objects.filter(annotator__user=user, state__in=(State.OPEN, State.RESERVED))
+    (held.filter(annotator__project=project) if project else held).update(expires_at=timezone.now())
+
+
+def reorder(project: Project) -> None:
+    project.traces.update(rank=Random() if project.order == Project.Order.RANDOM else F("pk"))
+
+
+def restart_searches(project: Project) -> None:
+    """Call when wanted traces may have appeared at any rank."""
+    with writing():
+        project.annotators.exclude(queue_rank=None).update(queue_rank=None)
+
+
+def lease_end(project: Project, now: datetime) -> datetime:
+    return now + timedelta(minutes=project.lease_minutes)
+
+
+def _is_in_hand(assignment: Assignment) -> bool:
+    """A trace that was lost to someone else is worth finishing only if work on it has begun."""
+    has_claim = assignment.slot is not None or assignment.draft is not None
+    return assignment.state == State.OPEN and has_claim
+
+
+def _renew(assignment: Assignment, now: datetime) -> Assignment:
+    project = assignment.annotator.project
+    assignment.expires_at, assignment.mode = lease_end(project, now), project.mode
+    assignment.save(update_fields=["expires_at", "mode"])
+    return assignment
+
+
+def _lease(
+    annotator: Annotator, trace_id: int, state: State, now: datetime, *, take_reserved: bool
+) -> Assignment | None:
+    slot, own = slots.free_slot(trace_id, annotator.pk, now, take_reserved=take_reserved)
+    if slot is None or (own and own.state in (State.OPEN, State.SUBMITTED)):
+        return None
+    project = annotator.project
+    assignment = own or Assignment(trace_id=trace_id, reason=project.order)
+    assignment.annotator = annotator
+    assignment.state, assignment.slot = state, slot
+    assignment.expires_at, assignment.mode = lease_end(project, now), project.mode
+    assignment.save()
+    return assignment
+
+
+def _reopen(assignment: Assignment) -> bool:
+    now = timezone.now()
+    if _lease(assignment.annotator, assignment.trace_id, State.OPEN, now, take_reserved=True):
+        return True
+    assignment.refresh_from_db(fields=["state"])
+    return False
+
+
+def _drop_reservations(assignments: list[Assignment]) -> None:
+    """A person holds one trace ahead at most."""
+    if ids := [a.pk for a in assignments if a.state == State.RESERVED and a.slot is not None]:
+        Assignment.objects.filter(pk__in=ids, state=State.RESERVED).update(slot=None)

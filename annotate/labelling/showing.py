@@ -1,0 +1,33 @@
+"""All that an annotator may see of a trace: no record id, no meta, no one else's ratings."""
+
+from msgspec import Struct
+
+from annotate.formats.records import References, StepKind
+from annotate.models import Assignment, Trace
+
+
+class ShownTrace(Struct):
+    """`kinds` and `alternatives` have one entry a step."""
+
+    id: str
+    problem: str
+    steps: list[str]
+    kinds: list[StepKind]
+    alternatives: list[list[str]]
+    answer: str | None
+    reference_solution: str | None
+
+
+def shown_trace(assignment: Assignment) -> ShownTrace:
+    trace = Trace.objects.select_related("problem", "text").get(pk=assignment.trace_id)
+    steps = trace.text.steps
+    references = trace.references if assignment.annotator.project.show_references else References()
+    return ShownTrace(
+        id=trace.digest,
+        problem=trace.problem.text,
+        steps=[step.text for step in steps],
+        kinds=[step.kind for step in steps],
+        alternatives=[step.alternatives for step in steps],
+        answer=references.answer,
+        reference_solution=references.reference_solution,
+    )

@@ -1,0 +1,71 @@
+"""A trace has `overlap` slots. This module fills and frees them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.db import connection
+
+from annotate.models import Assignment, Trace
+
+State = Assignment.State
+
+# A person who calls the problem bad has given their opinion; one who gives up has not.
+OPINIONS = ("complete", "bad_problem")
+
+_RECOUNT = f"""
+    UPDATE annotate_trace SET wanted = (
+        SELECT CASE WHEN COUNT(DISTINCT a.annotator_id) < %s
+                    THEN %s - COUNT(DISTINCT a.annotator_id) ELSE 0 END
+        FROM annotate_annotation a
+        WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL
+          AND a.finish IN {OPINIONS}
+    )
+    WHERE rateable_steps > 0 AND
+"""
+
+
+def lock(trace_id: int) -> int:
+    """Keep other writers off this trace until the transaction ends, and return its `wanted`."""
+    traces = Trace.objects.select_for_update(no_key=True)
+    return traces.values_list("wanted", flat=True).get(pk=trace_id)
+
+
+def recount(trace_ids: Sequence[int], overlap: int) -> None:
+    """Derive `wanted` afresh from the standing annotations, so that it cannot drift."""
+    if trace_ids:
+        places = ", ".join(["%s"] * len(trace_ids))
+        with connection.cursor() as cursor:
+            cursor.execute(f"{_RECOUNT} id IN ({places})", [overlap, overlap, *trace_ids])
+
+
+def recount_project(project_id: int, overlap: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(f"{_RECOUNT} project_id = %s", [overlap, overlap, project_id])
+
+
+def free_slot(
+    trace_id: int, annotator_id: int, now: datetime, *, take_reserved: bool
+) -> tuple[int | None, Assignment | None]:
+    """Return a slot for this person if there is room, and their earlier assignment, if any.
+
+    Room is made by taking an expired lease, or with `take_reserved` a trace not yet shown.
+    The unique constraint on (trace, slot) has the last word.
+    """
+    wanted = lock(trace_id)
+    assignments = list(Assignment.objects.filter(trace_id=trace_id))
+    own = next((each for each in assignments if each.annotator_id == annotator_id), None)
+    holders = [each for each in assignments if each.slot is not None and each is not own]
+    leases = [each for each in holders if each.is_pending]
+    losable = [
+        lease
+        for lease in sorted(leases, key=lambda lease: lease.expires_at)
+        if lease.expires_at <= now or (take_reserved and lease.state == State.RESERVED)
+    ]
+    excess = max(0, len(leases) + 1 - wanted)
+    if excess > len(losable):
+        return None, own
+    for lease in losable[:excess]:
+        lease.slot = None
+        lease.save(update_fields=["slot"])
+    taken = {holder.slot for holder in holders}
+    return min(set(range(len(taken) + 1)) - taken), own

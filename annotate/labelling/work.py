@@ -1,0 +1,64 @@
+"""What a person sends for a trace, and the checks that it must pass."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from annotate.errors import InvalidError
+from annotate.formats.ratings import checked_ratings, cut_to_mode, first_unrated
+from annotate.formats.records import Milliseconds, Mode, Ratings, Step, StepNote
+
+MAX_TEXT = 20_000
+
+_RATINGS = Meta(
+    description="One entry a step: 1 correct, 0 neutral, -1 incorrect, null unrated. "
+    "Entries after a first error may be left out.",
+    examples=[[1, 1, -1]],
+    extra_json_schema={"items": {"enum": [1, 0, -1, None]}},
+)
+
+
+class Work(Struct, forbid_unknown_fields=True):
+    """A person's work on one trace."""
+
+    ratings: Annotated[list[Any], _RATINGS] = []
+    finish: Literal["complete", "give_up", "bad_problem"] = "complete"
+    notes: list[StepNote] = []
+    comment: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
+    active_ms: Milliseconds | None = None
+
+
+def checked(work: Work, steps: list[Step]) -> Work:
+    """Return `work` with one rating a step and its notes in order. It may be unfinished."""
+    notes = sorted((note for note in work.notes if not note.is_empty), key=lambda n: n.step)
+    if len({note.step for note in notes}) < len(notes):
+        raise InvalidError("Two notes are on the same step.")
+    for note in notes:
+        _check_note(note, steps)
+    return replace(work, ratings=checked_ratings(work.ratings, steps), notes=notes)
+
+
+def finished(work: Work, steps: list[Step], modes: list[Mode]) -> tuple[Ratings, Mode]:
+    """Return the ratings to store, and the first of `modes` in which they are finished."""
+    for mode in modes:
+        unrated = first_unrated(work.ratings, steps, mode)
+        if unrated is None or work.finish != "complete":
+            return cut_to_mode(work.ratings, mode), mode
+    needed = "every step" if mode == "every_step" else "every step up to the first incorrect one"
+    raise InvalidError(f"Step {unrated} of {len(steps)} has no rating. Rate {needed}.")
+
+
+def _check_note(note: StepNote, steps: list[Step]) -> None:
+    if note.step > len(steps):
+        raise InvalidError(f"There is a note on step {note.step}, but only {len(steps)} steps.")
+    corrections = [other.text for other in note.alternatives if other.source == "human"]
+    if len(corrections) > 1:
+        raise InvalidError(f"Step {note.step} has more than one correction.")
+    if any(len(text) > MAX_TEXT for text in (note.comment, note.error_kind, *corrections)):
+        raise InvalidError(f"A note on step {note.step} is over {MAX_TEXT:,} characters long.")
+    offered = steps[note.step - 1].alternatives
+    if any(other.source == "model" and other.text not in offered for other in note.alternatives):
+        raise InvalidError(
+            f"Step {note.step} has no such alternative. For your own text set `source` to `human`."
+        )

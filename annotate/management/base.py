@@ -1,0 +1,102 @@
+"""What every command shares: a ready database, plain errors, and results on stdout alone."""
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from argparse import HelpFormatter
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandParser, DjangoHelpFormatter
+from django.db import DatabaseError
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn
+
+from annotate import db
+from annotate.errors import UserError
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+_DJANGO_FLAGS = DjangoHelpFormatter.show_last | {"--skip-checks"}
+
+
+class UsageError(UserError):
+    pass
+
+
+class _OwnFlagsOnly(HelpFormatter):
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        super().add_usage(usage, self._own(actions), groups, prefix)
+
+    def add_arguments(self, actions: Any) -> None:
+        super().add_arguments(self._own(actions))
+
+    def _own(self, actions: Any) -> list[Any]:
+        return [action for action in actions if not _DJANGO_FLAGS & set(action.option_strings)]
+
+
+class SteplabelCommand(BaseCommand, ABC):
+    requires_system_checks: list[str] = []
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnFlagsOnly)
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        return parser
+
+    @abstractmethod
+    def run(self, **options: Any) -> None:
+        """Do the command's work. A `UserError` ends it with its message."""
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.wants_json = options["json"]
+        try:
+            db.prepare()
+            self.run(**options)
+        except UserError as error:
+            self.fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        except DatabaseError as error:
+            self.fail(f"The database failed: {str(error).strip()}", 1)
+        except BrokenPipeError:
+            # The reader, such as `head`, has had enough. Python would complain again on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt:
+            self.fail("Interrupted.", 1)
+
+    def result(self, data: object, text: str) -> None:
+        self.stdout.write(msgspec.json.encode(data).decode() if self.wants_json else text)
+
+    def note(self, text: str) -> None:
+        # A file's own text reaches these messages, and must not drive the terminal.
+        safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+        self.stderr.write(safe, style_func=str)
+
+    def fail(self, message: str, status: int) -> None:
+        self.note(f"Error: {message}")
+        if self.wants_json:
+            self.result({"detail": message.encode(errors="replace").decode()}, "")
+        sys.exit(status)
+
+
+def text(argument: str) -> str:
+    """An argparse type that refuses bytes which the terminal's encoding could not read."""
+    argument.encode()
+    return argument
+
+
+def progress_bar(*columns: ProgressColumn) -> Progress:
+    """Return a bar on stderr that shows only in a terminal and leaves nothing behind."""
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+
+
+def site_address(host: str = DEFAULT_HOST, port: int = DEFAULT_PORT) -> str:
+    shown = f"[{host}]" if ":" in host else host
+    return settings.PUBLIC_URL or f"http://{shown}:{port}"

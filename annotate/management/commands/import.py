@@ -1,0 +1,88 @@
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, get_args
+
+from django.core.management.base import CommandParser
+from rich.progress import DownloadColumn, TimeRemainingColumn
+
+from annotate.corpus.importing import ImportOptions, dry_run, import_file
+from annotate.corpus.report import ImportReport
+from annotate.errors import InvalidError
+from annotate.formats.reading import READERS, parse_mapping
+from annotate.formats.records import Split
+from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
+from annotate.models import Project
+from annotate.projects import settings
+
+SHOWN_REJECTIONS = 20
+
+
+class Command(SteplabelCommand):
+    help = "Add traces from files to a project."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("files", metavar="FILE", nargs="+", help="JSON Lines or a JSON list; - for stdin")
+        add("--project", metavar="SLUG", type=text, required=True, help="created if it is new")
+        add("--format", choices=READERS, help="default: told from the content")
+        add("--map", metavar="OURS=THEIRS", action="append", default=[], help="rename a field")
+        add("--split", choices=get_args(Split), help="default: 80/10/10 by problem")
+        add("--encoding", metavar="NAME", type=text, help="default: UTF-8, -16 or -32")
+        add("--without-labels", action="store_true", help="leave out the file's labels")
+        add("--dry-run", action="store_true", help="report what would happen; store nothing")
+
+    def run(self, **options: Any) -> None:
+        slug = options["project"]
+        try:
+            settings.check_slug(slug)
+            how = ImportOptions(
+                format=options["format"],
+                encoding=options["encoding"],
+                mapping=parse_mapping(options["map"]),
+                split=options["split"],
+                without_labels=options["without_labels"],
+            )
+        except InvalidError as error:
+            raise UsageError(str(error)) from None
+        for name in options["files"]:
+            if name != "-" and (not Path(name).exists() or Path(name).is_dir()):
+                raise InvalidError(f"There is no file {name}.")
+
+        total = ImportReport(dry_run=options["dry_run"])
+        seen: set[str] = set()
+        for name in options["files"]:
+            with opened(name) as stream:
+                if options["dry_run"]:
+                    report = dry_run(Project.objects.filter(slug=slug).first(), stream, how, seen)
+                else:
+                    report = import_file(
+                        settings.find_or_create(slug), stream, Path(name).name, how
+                    )
+            self.show_faults(name, report)
+            total.include(report, name.encode(errors="replace").decode())
+        self.result(total, total.summary())
+        if total.rejected:
+            sys.exit(1)
+
+    def show_faults(self, name: str, report: ImportReport) -> None:
+        for rejection in report.rejected[:SHOWN_REJECTIONS]:
+            self.note(f"{name}, line {rejection.line}: {rejection.reason}")
+        if report.rejected_count > SHOWN_REJECTIONS:
+            self.note(f"{name}: and {report.rejected_count - SHOWN_REJECTIONS:,} more; see --json.")
+        for warning, count in report.warnings.items():
+            self.note(f"{name}: {warning} ({count:,} of the records)")
+
+
+@contextmanager
+def opened(name: str) -> Iterator[IO[bytes]]:
+    if name == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115 (closed below; only opening is guarded)
+    except OSError as error:
+        raise InvalidError(f"Cannot read {name}: {error.strerror}.") from None
+    with file, progress_bar(DownloadColumn(), TimeRemainingColumn()) as bar:
+        yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)

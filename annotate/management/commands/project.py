@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import InvalidError
+from annotate.management.base import SteplabelCommand, UsageError, text
+from annotate.models import Project
+from annotate.projects import settings
+from annotate.projects.summary import summary_of
+from annotate.words import counted
+
+
+class Command(SteplabelCommand):
+    help = "Create a project, change its settings, or show it."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("slug", metavar="SLUG", type=text)
+        parser.add_argument(
+            "--set",
+            metavar="KEY=VALUE",
+            type=text,
+            action="append",
+            default=[],
+            help="a setting, such as overlap=2, error_kinds=Logic,Units or guidelines=@FILE",
+        )
+
+    def run(self, **options: Any) -> None:
+        changes = dict(map(parse_setting, options["set"]))
+        project = Project.objects.filter(slug=options["slug"]).first()
+        try:
+            if project is None:
+                project = settings.create(options["slug"], changes)
+                self.note(f"Created the project {project.slug}.")
+            elif changes:
+                settings.change(project, changes)
+        except InvalidError as error:
+            raise UsageError(str(error)) from None
+
+        summary = summary_of(project)
+        shown = summary.settings | {
+            "error_kinds": ", ".join(project.error_kinds),
+            "guidelines": f"version {project.guidelines_version}",
+        }
+        headline = (
+            f"{project.slug}: {counted(summary.traces, 'trace')}, {summary.labelled:,} labelled, "
+            f"{counted(summary.annotations, 'annotation')}"
+        )
+        self.result(summary, "\n".join([headline, *(f"  {k:<17}{v}" for k, v in shown.items())]))
+
+
+def parse_setting(pair: str) -> tuple[str, Any]:
+    key, equals, value = pair.partition("=")
+    if not equals:
+        raise UsageError(f"Cannot set “{pair}”. Write KEY=VALUE, as in overlap=2.")
+    if key == "error_kinds":
+        return key, value.split(",")
+    if key == "guidelines" and value.startswith("@"):
+        try:
+            return key, Path(value[1:]).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise InvalidError(f"Cannot read the guidelines: {error}") from None
+    return key, value

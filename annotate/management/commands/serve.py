@@ -1,0 +1,50 @@
+import json
+import os
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandParser
+
+from annotate.demo.project import add_demo_once
+from annotate.management import server
+from annotate.management.base import DEFAULT_HOST, DEFAULT_PORT, SteplabelCommand, site_address
+from annotate.people import accounts, links
+
+
+class Command(SteplabelCommand):
+    help = "Start the site."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--demo", action="store_true", help="add the demo project, once")
+        parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
+        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+
+    def run(self, **options: Any) -> None:
+        ip, port = server.free_address(options["host"], options["port"])
+        if options["demo"]:
+            add_demo_once()
+        self.allow_host(options["host"])
+
+        address = site_address(server.reachable(options["host"]), port)
+        admin = accounts.admin_without_password()
+        link = admin and address + links.sign_in.path_for(admin)
+        banner = f"Steplabel is running at {address}"
+        if admin:
+            banner += (
+                f"\nSign in as {admin.username} with this link, which works once:\n\n  {link}\n"
+            )
+        self.note(f"Data is in {settings.HOME}. Stop with Ctrl+C.")
+        server.run(
+            ip, port, json.dumps({"url": address, "link": link}) if self.wants_json else banner
+        )
+
+    def allow_host(self, host: str) -> None:
+        """Answer to the name we listen on: on every interface, any name, unless one is set."""
+        name = f"[{host}]" if ":" in host else host
+        if server.reachable(host) != host:
+            if settings.PUBLIC_URL or os.environ.get("STEPLABEL_HOSTS"):
+                return
+            name = "*"
+        settings.ALLOWED_HOSTS.append(name)
+        # Where the worker is spawned, not forked, it reads its settings afresh.
+        os.environ["STEPLABEL_HOSTS"] = ",".join(settings.ALLOWED_HOSTS)

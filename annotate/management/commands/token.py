@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import InvalidError
+from annotate.management.base import SteplabelCommand, text
+from annotate.people import accounts, tokens
+
+
+class Command(SteplabelCommand):
+    help = "Print a new API token for a user."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name", metavar="NAME", type=text)
+
+    def run(self, **options: Any) -> None:
+        user = accounts.named(options["name"])
+        if not user.is_active:
+            raise InvalidError(f"{user.username} has been removed, and cannot have a token.")
+        token = tokens.issue(user, "From the command line")
+        self.result({"token": token}, token)

@@ -1,0 +1,81 @@
+"""Run the site in Granian."""
+
+import multiprocessing
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.core.wsgi import get_wsgi_application
+from django.db import connections
+from granian import Granian
+from granian.constants import Interfaces
+from granian.log import LogLevels
+
+from annotate.errors import InvalidError
+
+THREADS = 8
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def free_address(host: str, port: int) -> tuple[str, int]:
+    """Resolve the address, and check it: Granian would share a busy port without a word."""
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        with socket.create_server((str(address[0]), port), family=family) as probe:
+            ip, free_port = probe.getsockname()[:2]
+    except (OSError, OverflowError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InvalidError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with --host or --port."
+        ) from None
+    return ip, free_port
+
+
+def reachable(host: str) -> str:
+    return _LOOPBACK_OF.get(host, host)
+
+
+def run(ip: str, port: int, banner: str) -> None:
+    """Serve until stopped, and print `banner` once the port answers."""
+    connections.close_all()  # a connection must not cross the fork
+    Granian(
+        "steplabel",
+        address=ip,
+        port=port,
+        interface=Interfaces.WSGI,
+        websockets=False,
+        blocking_threads=THREADS,
+        blocking_threads_idle_timeout=600,
+        backpressure=1024,
+        log_level=LogLevels.error,
+        workers_kill_timeout=5,
+    ).serve(target_loader=partial(_load, ip, port, banner), wrap_loader=False)
+
+
+def _load(ip: str, port: int, banner: str) -> Callable[..., Any]:
+    application = get_wsgi_application()
+    threading.Thread(target=_announce, args=(ip, port, banner), daemon=True).start()
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    return application
+
+
+def _announce(ip: str, port: int, banner: str) -> None:
+    while True:
+        try:
+            socket.create_connection((reachable(ip), port), timeout=1).close()
+        except OSError:
+            time.sleep(0.02)
+        else:
+            print(banner, flush=True)
+            return
+
+
+def _die_with_parent() -> None:
+    """After `kill -9` of the command, its worker must not live on and hold the port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

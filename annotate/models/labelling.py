@@ -1,0 +1,94 @@
+from django.db import models
+from django.utils import timezone
+
+from annotate.models.fields import JsonField
+
+
+class Annotator(models.Model):
+    """Someone whose annotations are in a project: an account, or a name in an imported file."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="annotators")
+    user = models.ForeignKey("User", models.PROTECT, null=True, related_name="annotators")
+    # What exports call them. For an account it is the pseudonym.
+    name = models.CharField(max_length=200)
+    # They have had every wanted trace below this rank, so their search starts here.
+    queue_rank = models.FloatField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "name"], name="annotator_name_once"),
+            models.UniqueConstraint(fields=["project", "user"], name="annotator_user_once"),
+        ]
+
+
+class Assignment(models.Model):
+    """A trace handed to a person."""
+
+    class State(models.TextChoices):
+        RESERVED = "reserved"  # fetched ahead, and not yet shown
+        OPEN = "open"
+        SUBMITTED = "submitted"
+        SKIPPED = "skipped"
+
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="assignments", db_index=False)
+    annotator = models.ForeignKey(
+        Annotator, models.CASCADE, related_name="assignments", db_index=False
+    )
+    state = models.CharField(max_length=10, choices=State)
+    # Which of the trace's `overlap` slots it fills. Null once handed back or lost to another.
+    slot = models.PositiveSmallIntegerField(null=True)
+    expires_at = models.DateTimeField()
+    reason = models.CharField(max_length=20)
+    mode = models.CharField(max_length=20)
+    draft = JsonField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["trace", "slot"], name="slot_filled_once"),
+            models.UniqueConstraint(fields=["trace", "annotator"], name="trace_once_a_person"),
+        ]
+        indexes = [models.Index(fields=["annotator", "state"], name="assignment_in_hand")]
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in (self.State.RESERVED, self.State.OPEN)
+
+
+class Annotation(models.Model):
+    """One person's pass over a trace. Rows are added; only `superseded_at` is ever set later."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="annotations")
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="annotations", db_index=False)
+    annotator = models.ForeignKey(
+        Annotator, models.CASCADE, related_name="annotations", db_index=False
+    )
+    # Made here, it has an assignment. Imported, it has the digest of its content.
+    assignment = models.ForeignKey(
+        Assignment, models.CASCADE, null=True, related_name="annotations", db_index=False
+    )
+    revision = models.PositiveIntegerField(default=1)
+    digest = models.CharField(max_length=32, null=True)  # noqa: DJ001 (nulls don't collide)
+
+    finish = models.CharField(max_length=12)
+    first_error = models.PositiveIntegerField(null=True)
+    rated_steps = models.PositiveIntegerField()
+    active_ms = models.BigIntegerField(null=True)
+    mode = models.CharField(max_length=20, blank=True)
+    guidelines_version = models.PositiveIntegerField(null=True)
+    # When the person made it, which an imported file may not say.
+    made_at = models.DateTimeField(null=True)
+    stored_at = models.DateTimeField(default=timezone.now)
+    superseded_at = models.DateTimeField(null=True)
+
+    ratings = JsonField()
+    notes = JsonField()
+    comment = models.TextField(blank=True)
+    references = JsonField(null=True)
+    origin = JsonField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["assignment", "revision"], name="revision_once"),
+            models.UniqueConstraint(fields=["trace", "digest"], name="imported_once"),
+        ]
+        indexes = [models.Index(fields=["annotator", "made_at"], name="annotation_by_person")]

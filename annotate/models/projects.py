@@ -1,0 +1,53 @@
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.utils import timezone
+
+
+def default_error_kinds() -> list[str]:
+    return [
+        "Calculation",
+        "Logic",
+        "Misread the problem",
+        "Wrong fact or formula",
+        "Unjustified claim",
+        "Other",
+    ]
+
+
+class Project(models.Model):
+    class Mode(models.TextChoices):
+        FIRST_ERROR = "first_error", "Stop at the first error"
+        EVERY_STEP = "every_step", "Rate every step"
+
+    class Order(models.TextChoices):
+        SEQUENTIAL = "sequential", "As imported"
+        RANDOM = "random", "Random"
+
+    slug = models.SlugField(max_length=64, unique=True)
+    name = models.CharField(max_length=200)
+    mode = models.CharField(max_length=20, choices=Mode, default=Mode.FIRST_ERROR)
+    overlap = models.PositiveSmallIntegerField(
+        default=1, validators=[MinValueValidator(1), MaxValueValidator(100)]
+    )
+    order = models.CharField(max_length=20, choices=Order, default=Order.SEQUENTIAL)
+    lease_minutes = models.FloatField(
+        default=30, validators=[MinValueValidator(0.01), MaxValueValidator(7 * 24 * 60)]
+    )
+    show_references = models.BooleanField(default=True)
+    error_kinds = models.JSONField(default=default_error_kinds, blank=True)
+    guidelines_version = models.PositiveIntegerField(default=1)
+    created_at = models.DateTimeField(default=timezone.now)
+
+
+class Guidelines(models.Model):
+    """One version of a project's guidelines. An edit adds a row."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="all_guidelines")
+    version = models.PositiveIntegerField()
+    text = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "version"], name="one_guidelines_version")
+        ]

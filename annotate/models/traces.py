@@ -1,0 +1,90 @@
+from functools import cached_property
+
+import msgspec
+from django.db import models
+from django.utils import timezone
+
+from annotate.formats.records import References, Step
+from annotate.models.fields import JsonField
+
+
+class Problem(models.Model):
+    project = models.ForeignKey("Project", models.CASCADE, related_name="problems", db_index=False)
+    digest = models.CharField(max_length=32)
+    split = models.CharField(max_length=10)
+    answer = models.TextField(null=True)  # noqa: DJ001 (an empty answer is not an unknown one)
+    reference_solution = models.TextField(null=True)  # noqa: DJ001
+    text = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "digest"], name="problem_once")]
+
+    @property
+    def references(self) -> References:
+        return References(self.answer, self.reference_solution)
+
+
+class Trace(models.Model):
+    """What queues, counts and lists read. The text is in `TraceText`, out of their way."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="traces")
+    problem = models.ForeignKey(Problem, models.CASCADE, related_name="traces")
+    # Of the problem and the steps. It is also the opaque id that annotators see.
+    digest = models.CharField(max_length=32)
+    rateable_steps = models.PositiveIntegerField()
+    # The queue serves the lowest rank first.
+    rank = models.FloatField()
+    # How many more people must label it. Only `labelling.slots.recount` changes this.
+    wanted = models.PositiveSmallIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "digest"], name="trace_once")]
+        indexes = [
+            models.Index(
+                fields=["project", "rank"], condition=models.Q(wanted__gt=0), name="trace_queue"
+            )
+        ]
+
+    @property
+    def references(self) -> References:
+        own = self.text.references
+        return self.problem.references if own is None else References(**own)
+
+
+class TraceText(models.Model):
+    trace = models.OneToOneField(Trace, models.CASCADE, primary_key=True, related_name="text")
+    raw_steps = JsonField()
+    separators = JsonField(null=True)
+    final_answer = models.TextField(null=True)  # noqa: DJ001
+    # Set where the trace came with other references than its problem already had.
+    references = JsonField(null=True)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return msgspec.convert(self.raw_steps, list[Step])
+
+
+class Import(models.Model):
+    project = models.ForeignKey("Project", models.CASCADE, related_name="imports")
+    user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
+    file_name = models.CharField(max_length=255)
+    started_at = models.DateTimeField(default=timezone.now)
+    # Null while the import runs, and for good if it was cut off.
+    report = JsonField(null=True)
+
+
+class Sighting(models.Model):
+    """The id and fields under which files have held a trace, or a problem with no trace."""
+
+    problem = models.ForeignKey(Problem, models.CASCADE, related_name="sightings", db_index=False)
+    trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="sightings")
+    digest = models.CharField(max_length=32)
+    record_id = JsonField(null=True)
+    meta = JsonField()
+    # The most times that one import held it, so that importing a file again changes nothing.
+    count = models.PositiveIntegerField()
+    last_import = models.ForeignKey(Import, models.CASCADE, related_name="+", db_index=False)
+    count_in_last_import = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["problem", "digest"], name="sighting_once")]

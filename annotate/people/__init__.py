@@ -1,0 +1,1 @@
+"""Accounts, roles, and the ways in: passwords, links and tokens."""

@@ -1,0 +1,60 @@
+"""Load things for a user, so that loading and authorising are one act."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from annotate.errors import ForbiddenError, NotFoundError
+from annotate.models import Assignment, Membership, Project, Role, User
+
+
+@dataclass(frozen=True)
+class Access:
+    """A user in a project. A site admin is a researcher in every project."""
+
+    user: User
+    project: Project
+    role: Role
+
+    @property
+    def can_review(self) -> bool:
+        return self.role.covers(Role.REVIEWER)
+
+    @property
+    def can_manage(self) -> bool:
+        return self.role.covers(Role.RESEARCHER)
+
+
+def projects_for(user: User) -> QuerySet[Project]:
+    projects = Project.objects.order_by("name")
+    return projects if user.is_admin else projects.filter(memberships__user=user)
+
+
+def access_for(user: User, slug: str, needed: Role = Role.ANNOTATOR) -> Access:
+    """A project that the user is not in looks like one that does not exist."""
+    try:
+        if user.is_admin:
+            return Access(user, Project.objects.get(slug=slug), Role.RESEARCHER)
+        membership = user.memberships.select_related("project").get(project__slug=slug)
+    except (Project.DoesNotExist, Membership.DoesNotExist):
+        raise NotFoundError(f"You are not in a project called “{slug}”.") from None
+    role = Role(membership.role)
+    if not role.covers(needed):
+        raise ForbiddenError(f"This needs the {needed} role, and yours here is {role}.")
+    return Access(user, membership.project, role)
+
+
+def assignment_for(user: User, assignment_id: int) -> Assignment:
+    """Only its own annotator can open an assignment, and only while they are in its project."""
+    own = Assignment.objects.filter(annotator__user=user)
+    if not user.is_admin:
+        own = own.filter(annotator__project__memberships__user=user)
+    try:
+        return own.select_related("annotator__project", "trace__text").get(pk=assignment_id)
+    except Assignment.DoesNotExist:
+        raise NotFoundError(f"You have no assignment {assignment_id}.") from None
+
+
+def require_admin(user: User) -> None:
+    if not user.is_admin:
+        raise ForbiddenError("Only a site admin can do this.")

@@ -1,0 +1,104 @@
+"""Create, change and close accounts. An account's annotations always stay."""
+
+import secrets
+
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+
+from annotate.db import writing
+from annotate.errors import ConflictError, InvalidError, NotFoundError
+from annotate.labelling import queue
+from annotate.models import User
+from annotate.people import links, throttle
+
+
+def named(username: str) -> User:
+    try:
+        return User.objects.get_by_natural_key(User.normalize_username(username))
+    except User.DoesNotExist:
+        raise NotFoundError(f"There is no user called “{username}”.") from None
+
+
+def create(username: str) -> User:
+    user = User(username=username)
+    user.set_unusable_password()
+    try:
+        user.full_clean()
+    except ValidationError as error:
+        raise InvalidError(f"“{username}”: {' '.join(error.messages)}") from None
+    with writing():
+        user.save()
+    return user
+
+
+def admin_without_password() -> User | None:
+    """Return the first admin, made if need be, for as long as no admin can sign in."""
+    admins = list(User.objects.filter(is_admin=True, is_active=True).order_by("pk"))
+    if any(admin.has_usable_password() for admin in admins):
+        return None
+    if admins:
+        return admins[0]
+    is_taken = User.objects.filter(username__iexact="admin").exists()
+    admin = create(f"admin-{secrets.token_hex(2)}" if is_taken else "admin")
+    set_admin(admin, is_admin=True)
+    return admin
+
+
+def set_password(user: User, password: str) -> None:
+    try:
+        validate_password(password, user)
+    except ValidationError as error:
+        raise InvalidError(" ".join(error.messages)) from None
+    user.set_password(password)
+    with writing():
+        user.save(update_fields=["password"])
+    throttle.forget(user.username)
+
+
+def reset_password(user: User) -> str:
+    """End the old password and every session, and return the path for choosing a new one."""
+    user.set_unusable_password()
+    with writing():
+        user.save(update_fields=["password"])
+    return links.password_reset.path_for(user)
+
+
+def set_admin(user: User, *, is_admin: bool) -> None:
+    with writing():
+        if not is_admin:
+            _keep_an_admin(user)
+            user.invitations.all().delete()
+        user.is_admin = is_admin
+        user.save(update_fields=["is_admin"])
+
+
+def remove(user: User) -> None:
+    """Close the account: no sign-in, tokens, projects or leases."""
+    with writing():
+        set_admin(user, is_admin=False)
+        user.is_active = False
+        user.set_unusable_password()
+        user.save()
+        user.tokens.all().delete()
+        user.memberships.all().delete()
+        queue.release_all(user)
+
+
+def restore(user: User) -> None:
+    user.is_active = True
+    with writing():
+        user.save(update_fields=["is_active"])
+
+
+def anonymise(user: User) -> None:
+    """Close the account and forget its name. The pseudonym in exports stays the same."""
+    with writing():
+        user.username = f"anonymous-{user.pseudonym.hex[:12]}"
+        user.last_login = None
+        remove(user)
+
+
+def _keep_an_admin(leaving: User) -> None:
+    admins = User.objects.select_for_update(no_key=True).filter(is_admin=True, is_active=True)
+    if list(admins.order_by("pk")) == [leaving]:
+        raise ConflictError("This is the only site admin. Make someone else an admin first.")

@@ -1,0 +1,58 @@
+"""Sign-up is closed: an invitation lets one person join one project."""
+
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import NotFoundError
+from annotate.models import Invitation, Membership, Project, Role, User
+from annotate.people.secrets import digest, new_secret
+
+LIFETIME = timedelta(days=7)
+_GONE = "This invitation is used, withdrawn or expired. Ask for a new one."
+
+
+def invite(by: User, project: Project, role: Role, note: str = "") -> str:
+    secret = new_secret()
+    with writing():
+        project.invitations.create(
+            digest=digest(secret),
+            role=role,
+            note=note,
+            invited_by=by,
+            expires_at=timezone.now() + LIFETIME,
+        )
+    return secret
+
+
+def pending() -> QuerySet[Invitation]:
+    return Invitation.objects.filter(expires_at__gt=timezone.now()).order_by("-pk")
+
+
+def find(secret: str) -> Invitation:
+    invitation = pending().filter(digest=digest(secret)).select_related("project").first()
+    if invitation is None:
+        raise NotFoundError(_GONE)
+    return invitation
+
+
+def accept(invitation: Invitation, user: User) -> None:
+    """Add `user`, who may not be saved yet, to the project. A higher role is kept."""
+    with writing():
+        if not pending().filter(pk=invitation.pk).delete()[0]:
+            raise NotFoundError(_GONE)
+        if user.pk is None:
+            user.save()
+        membership, _ = Membership.objects.get_or_create(
+            project=invitation.project, user=user, defaults={"role": invitation.role}
+        )
+        if not Role(membership.role).covers(Role(invitation.role)):
+            membership.role = invitation.role
+            membership.save()
+
+
+def withdraw(project: Project, invitation_id: int) -> None:
+    with writing():
+        project.invitations.filter(pk=invitation_id).delete()

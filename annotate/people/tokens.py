@@ -1,0 +1,38 @@
+"""API tokens."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import NotFoundError
+from annotate.models import ApiToken, User
+from annotate.people.secrets import digest, new_secret
+
+# Noting every use would add a durable write to every request.
+_NOTE_USE_EVERY = timedelta(hours=1)
+
+
+def issue(user: User, name: str) -> str:
+    token = f"sl_{new_secret()}"
+    with writing():
+        user.tokens.create(digest=digest(token), name=name, last_characters=token[-4:])
+    return token
+
+
+def revoke(user: User, token_id: int) -> None:
+    with writing():
+        if not user.tokens.filter(pk=token_id).delete()[0]:
+            raise NotFoundError("You have no such token.")
+
+
+def owner_of(token: str) -> User | None:
+    try:
+        stored = ApiToken.objects.select_related("user").get(digest=digest(token))
+    except ApiToken.DoesNotExist:
+        return None
+    now = timezone.now()
+    if stored.last_used_at is None or now - stored.last_used_at > _NOTE_USE_EVERY:
+        with writing():
+            ApiToken.objects.filter(pk=stored.pk).update(last_used_at=now)
+    return stored.user if stored.user.is_active else None

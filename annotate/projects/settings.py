@@ -1,0 +1,144 @@
+"""Create a project and change its settings: one set of rules for page, command and API."""
+
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+
+from annotate.db import writing
+from annotate.errors import ConflictError, InvalidError, NotFoundError
+from annotate.labelling import queue, slots
+from annotate.models import Project
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class LinesField(forms.CharField):
+    widget = forms.Textarea(attrs={"rows": 6})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        lines = super().clean("\n".join(map(str, value)) if isinstance(value, list) else value)
+        return list(dict.fromkeys(line.strip() for line in lines.splitlines() if line.strip()))
+
+
+class SettingsForm(forms.ModelForm[Project]):
+    error_kinds = LinesField(
+        label="Kinds of error",
+        help_text="One a line. Annotators can pick one for a step.",
+        required=False,
+        max_length=2000,
+    )
+    guidelines = forms.CharField(
+        widget=forms.Textarea(attrs={"rows": 16}),
+        help_text="Maths, `code` and **bold** work. Each annotation records the version it had.",
+        max_length=100_000,
+        required=False,
+    )
+
+    class Meta:
+        model = Project
+        fields = ["name", "mode", "overlap", "order", "lease_minutes", "show_references"]
+        labels = {"show_references": "Show the reference answer and solution to annotators"}
+        help_texts = {
+            "overlap": "How many people label each trace.",
+            "lease_minutes": "A trace left untouched this long can go to someone else.",
+        }
+
+    def clean_guidelines(self) -> str:
+        return str(self.cleaned_data["guidelines"]).replace("\r\n", "\n")
+
+
+def find(slug: str) -> Project:
+    project = Project.objects.filter(slug=slug).first()
+    if project is None:
+        known = ", ".join(Project.objects.order_by("slug").values_list("slug", flat=True)[:20])
+        raise NotFoundError(f"There is no project “{slug}”. Projects: {known or 'none yet'}.")
+    return project
+
+
+def check_slug(slug: str) -> None:
+    try:
+        Project._meta.get_field("slug").clean(slug, None)
+    except ValidationError:
+        raise InvalidError(
+            f"“{slug}” cannot name a project. Use up to 64 letters, digits, - and _."
+        ) from None
+
+
+def create(slug: str, changes: Mapping[str, Any] | None = None) -> Project:
+    check_slug(slug)
+    text = files(__package__).joinpath("default_guidelines.txt").read_text(encoding="utf-8")
+    with writing():
+        project, is_new = Project.objects.get_or_create(slug=slug, defaults={"name": slug})
+        if not is_new:
+            raise ConflictError(f"There is already a project “{slug}”.")
+        project.all_guidelines.create(version=1, text=text.strip())
+        if changes:
+            change(project, changes)
+    return project
+
+
+def find_or_create(slug: str) -> Project:
+    try:
+        return Project.objects.filter(slug=slug).first() or create(slug)
+    except ConflictError:
+        return find(slug)
+
+
+def guidelines_of(project: Project) -> str:
+    return project.all_guidelines.get(version=project.guidelines_version).text
+
+
+def settings_of(project: Project) -> dict[str, Any]:
+    values = {name: getattr(project, name) for name in SettingsForm.Meta.fields}
+    if float(project.lease_minutes).is_integer():
+        values["lease_minutes"] = int(project.lease_minutes)
+    return values | {"error_kinds": project.error_kinds, "guidelines": guidelines_of(project)}
+
+
+def change(project: Project, changes: Mapping[str, Any]) -> None:
+    """Apply all of `changes` or none. Values may be text, as on a command line."""
+    with writing():
+        project.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+        before = settings_of(project)
+        after = _validated(before, changes)
+        for name in (*SettingsForm.Meta.fields, "error_kinds"):
+            setattr(project, name, after[name])
+        if after["guidelines"] != before["guidelines"]:
+            project.guidelines_version += 1
+            project.all_guidelines.create(
+                version=project.guidelines_version, text=after["guidelines"]
+            )
+        project.save()
+        if project.overlap != before["overlap"]:
+            slots.recount_project(project.pk, project.overlap)
+        if project.order != before["order"]:
+            queue.reorder(project)
+    queue.restart_searches(project)
+
+
+def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := [name for name in changes if name not in current]:
+        raise InvalidError(f"“{unknown[0]}” is not a setting. Settings: {', '.join(current)}.")
+    values = current | dict(changes)
+    values["show_references"] = _TRUTH.get(str(values["show_references"]).lower())
+    if values["show_references"] is None:
+        raise InvalidError("show_references: Write true or false.")
+    for name, value in changes.items():
+        if isinstance(value, dict) or (isinstance(value, list) and name != "error_kinds"):
+            raise InvalidError(f"{name}: {json.dumps(value)[:60]} is not a single value.")
+    form = SettingsForm(values)
+    if not form.is_valid():
+        raise InvalidError(" ".join(_explain(form[name]) for name in form.errors))
+    return form.cleaned_data
+
+
+def _explain(field: forms.BoundField) -> str:
+    choices = ", ".join(str(value) for value, _ in getattr(field.field, "choices", ()))
+    return f"{field.name}: {f'Choose from {choices}.' if choices else field.errors[0]}"

@@ -1,0 +1,30 @@
+from typing import Any
+
+from msgspec import Struct
+
+from annotate.models import Project
+from annotate.projects.progress import progress_of, standing_annotations
+from annotate.projects.settings import settings_of
+
+
+class ProjectSummary(Struct):
+    """`labelled` traces need no one else; `annotations` counts those that stand."""
+
+    slug: str
+    traces: int
+    labelled: int
+    left: int
+    annotations: int
+    settings: dict[str, Any]
+
+
+def summary_of(project: Project) -> ProjectSummary:
+    progress = progress_of(project)
+    return ProjectSummary(
+        slug=project.slug,
+        traces=progress.traces,
+        labelled=progress.labelled,
+        left=progress.left,
+        annotations=standing_annotations(project).count(),
+        settings=settings_of(project),
+    )

@@ -1,0 +1,52 @@
+"""The import and export pages."""
+
+from typing import get_args
+
+import msgspec
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_GET, require_http_methods
+
+from annotate.corpus.exporting import EXPORTERS
+from annotate.corpus.importing import dry_run, import_file
+from annotate.corpus.report import ImportReport
+from annotate.formats.records import Split
+from annotate.models import Role
+from annotate.people.access import access_for
+from annotate.projects.summary import summary_of
+from annotate.web.forms import ImportForm
+from annotate.web.request import SignedInRequest, posted
+
+RECENT_IMPORTS = 10
+
+
+@require_http_methods(["GET", "POST"])
+def upload(request: SignedInRequest, slug: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.RESEARCHER)
+    project = access.project
+    form, report = ImportForm(posted(request), request.FILES or None), None
+    if form.is_valid():
+        file = form.cleaned_data["file"]
+        if "dry_run" in request.POST:
+            report = dry_run(project, file.file, form.options())
+        else:
+            report = import_file(project, file.file, file.name, form.options(), request.user)
+    recent = [
+        (run, run.report and msgspec.convert(run.report, ImportReport))
+        for run in project.imports.select_related("user").order_by("-pk")[:RECENT_IMPORTS]
+    ]
+    context = {"access": access, "form": form, "report": report, "recent": recent}
+    is_partial = "HX-Request" in request.headers
+    return render(request, "parts/imports.html" if is_partial else "project/import.html", context)
+
+
+@require_GET
+def exports(request: SignedInRequest, slug: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.RESEARCHER)
+    context = {
+        "access": access,
+        "exporters": EXPORTERS,
+        "splits": get_args(Split),
+        "summary": summary_of(access.project),
+    }
+    return render(request, "project/export.html", context)

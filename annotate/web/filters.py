@@ -1,0 +1,64 @@
+"""Template filters. `rich` turns anyone's text into safe HTML."""
+
+import re
+
+import msgspec
+from django import template
+from django.utils.html import escape
+from django.utils.safestring import SafeString, mark_safe
+
+from annotate.formats.spans import Span, spans
+from annotate.words import counted
+
+register = template.Library()
+register.filter(counted)
+
+# Stored text never holds NUL, so it can stand in for a formula or code while prose is marked up.
+_GAP = "\x00"
+_BOLD = re.compile(r"(?<![\w*)])\*\*(?=[^\s*])([^\n]{1,500}?)(?<=[^\s*])\*\*(?![\w*(])")
+_BLOCKS = ("display_maths", "code_block")
+_LOOKS_LIKE_TEX = re.compile(r"\\[a-zA-Z!,%$]|[\^_]")
+
+
+@register.filter
+def rich(text: str) -> SafeString:
+    """Mark up maths, code and **bold**, and show all else as typed.
+
+    Markdown would damage steps: it reads `2*3*4` as emphasis and eats the backslash of `\\(`.
+    """
+    text = text.replace(_GAP, "\ufffd")
+    prose, pieces = [], []
+    at, after_block = 0, False
+    for span in spans(text):
+        before = text[at : span.start]
+        before = before.lstrip() if after_block else before
+        after_block = span.kind in _BLOCKS
+        prose.append(before.rstrip() if after_block else before)
+        pieces.append(_span_html(span, text[span.start : span.end]))
+        at = span.end
+    prose.append(text[at:].lstrip() if after_block else text[at:])
+    html = _BOLD.sub(r"<strong>\1</strong>", escape(_GAP.join(prose).replace("\\$", "$")))
+    parts = zip(html.split(_GAP), [*pieces, ""], strict=True)
+    return mark_safe("".join(part + piece for part, piece in parts).strip())
+
+
+@register.filter
+def rich_answer(answer: str) -> SafeString:
+    """Data sets write answers as bare TeX, with no delimiters."""
+    is_bare_tex = _LOOKS_LIKE_TEX.search(answer) and not any(spans(answer))
+    return rich(f"\\({answer}\\)" if is_bare_tex else answer)
+
+
+@register.filter
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _span_html(span: Span, source: str) -> str:
+    if span.kind == "code":
+        return f"<code>{escape(span.body)}</code>"
+    if span.kind == "code_block":
+        return f"<pre><code>{escape(span.body)}</code></pre>"
+    # The source shows until the formula is typeset, and for good if it cannot be.
+    classes = "maths display" if span.kind == "display_maths" else "maths"
+    return f'<span class="{classes}" data-tex="{escape(span.body)}">{escape(source)}</span>'

@@ -1,0 +1,104 @@
+"""The labelling screen, and the pieces that it fetches."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.views.decorators.csrf import ensure_csrf_cookie
+from django.views.decorators.http import require_GET, require_POST
+from msgspec import Struct
+
+from annotate.errors import NotFoundError
+from annotate.formats.decoding import convert, parse_json
+from annotate.formats.records import CONTEXT_KINDS
+from annotate.labelling import annotations, finding, history, queue
+from annotate.labelling.showing import shown_trace
+from annotate.models import Annotator, Assignment
+from annotate.people.access import Access, access_for, assignment_for
+from annotate.projects import progress
+from annotate.web.request import SignedInRequest
+
+PAGE_SIZE = 25
+
+
+class Supply(Struct):
+    besides: list[int] = []
+    ahead: bool = False
+
+
+@require_GET
+@ensure_csrf_cookie
+def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None) -> HttpResponse:
+    access, annotator = _enter(request, slug)
+    if assignment_id is None:
+        assignment = queue.next_for(annotator)
+    else:
+        assignment = assignment_for(request.user, assignment_id)
+        if assignment.annotator != annotator:
+            raise NotFoundError(f"You have no assignment {assignment_id} in this project.")
+    context = _sheet(access, annotator, assignment) | _tally(access, annotator)
+    return render(request, "label/screen.html", context | {"reopened": assignment_id is not None})
+
+
+@require_POST
+def supply(request: SignedInRequest, slug: str) -> HttpResponse:
+    """Note which traces the screen has shown, and send it one more."""
+    access, annotator = _enter(request, slug)
+    asked = convert(parse_json(request.body.decode(errors="replace") or "{}"), Supply)
+    lost = queue.start_clocks(annotator, asked.besides[: queue.MAX_IN_HAND])
+    assignment = queue.next_for(annotator, besides=asked.besides, ahead=asked.ahead)
+    if assignment is None and asked.ahead:
+        response = HttpResponse(status=204)
+    else:
+        response = render(request, "label/sheet.html", _sheet(access, annotator, assignment))
+    response["Steplabel-Lost"] = ",".join(map(str, lost))
+    return response
+
+
+@require_GET
+def tally(request: SignedInRequest, slug: str) -> HttpResponse:
+    return render(request, "label/tally.html", _tally(*_enter(request, slug)))
+
+
+@require_GET
+def my_labels(request: SignedInRequest, slug: str) -> HttpResponse:
+    access, annotator = _enter(request, slug)
+    page = Paginator(history.own_annotations(annotator), PAGE_SIZE).get_page(
+        request.GET.get("page")
+    )
+    context = {"access": access, "page": page, "rows": history.with_openings(page)}
+    return render(request, "label/mine.html", context)
+
+
+def _enter(request: SignedInRequest, slug: str) -> tuple[Access, Annotator]:
+    access = access_for(request.user, slug)
+    return access, queue.annotator_for(request.user, access.project)
+
+
+def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) -> dict[str, Any]:
+    if assignment is None:
+        return {"access": access, "shortage": finding.shortage(annotator)}
+    trace = shown_trace(assignment)
+    work, revision = annotations.current_work(assignment)
+    steps = [
+        (text, kind.replace("_", " "), kind in CONTEXT_KINDS, alternatives)
+        for text, kind, alternatives in zip(
+            trace.steps, trace.kinds, trace.alternatives, strict=True
+        )
+    ]
+    return {
+        "access": access,
+        "assignment": assignment,
+        "trace": trace,
+        "steps": steps,
+        "work": work,
+        "revision": revision,
+    }
+
+
+def _tally(access: Access, annotator: Annotator) -> dict[str, Any]:
+    return {
+        "progress": progress.progress_of(access.project),
+        "today": progress.labelled_today(annotator),
+    }

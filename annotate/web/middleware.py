@@ -1,0 +1,49 @@
+from collections.abc import Callable
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.deprecation import MiddlewareMixin
+
+from annotate.errors import UserError
+from annotate.web.errors import error_page
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+
+
+def private_and_strict(handler: Handler) -> Handler:
+    def respond(request: HttpRequest) -> HttpResponse:
+        response = handler(request)
+        response["Content-Security-Policy"] = CONTENT_SECURITY_POLICY
+        response["Cache-Control"] = "no-store"
+        return response
+
+    return respond
+
+
+def readers_time_zone(handler: Handler) -> Handler:
+    """Show times, and count "today", in the zone that the browser reported."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        try:
+            zone = ZoneInfo(unquote(request.COOKIES["steplabel_zone"]))
+        except (KeyError, ValueError, OSError):
+            return handler(request)
+        with timezone.override(zone):
+            return handler(request)
+
+    return respond
+
+
+class UserErrorPages(MiddlewareMixin):
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return (
+            error_page(request, error.status, str(error)) if isinstance(error, UserError) else None
+        )

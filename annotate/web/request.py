@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from annotate.models import User
+
+
+class SignedInRequest(HttpRequest):
+    """What a view gets unless it is marked `login_not_required`."""
+
+    user: User
+
+
+def posted(request: HttpRequest) -> Any:
+    """Return a form's data: None, for an unbound form, unless the request is a POST."""
+    return request.POST if request.method == "POST" else None
+
+
+def link_to(request: HttpRequest, path: str) -> str:
+    return settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)

@@ -1,0 +1,1 @@
+"""Work on reasoning text that needs no database. Never imports Django."""

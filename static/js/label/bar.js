@@ -1,0 +1,73 @@
+// The bar at the foot of the screen: what Enter will do, and what is saved.
+
+import { byId } from "./dom.js";
+import { INCORRECT } from "./work.js";
+
+const HINT_MS = 4000;
+const RATING_NAMES = { 1: "correct", 0: "neutral", "-1": "incorrect", null: "not rated" };
+const DRAFT_TEXTS = { saved: "Draft saved", offline: "Draft kept here" };
+
+let hintTimer = 0;
+
+export function hint(text) {
+  byId("hint").textContent = text;
+  clearTimeout(hintTimer);
+  if (text) hintTimer = setTimeout(() => hint(""), HINT_MS);
+}
+
+export function paintBar({ sheet, outbox, supplyTrouble }) {
+  for (const button of document.querySelectorAll(".verdicts button")) button.disabled = !sheet;
+  byId("submit").textContent = sheet ? submitText(sheet) : "Submit";
+  byId("submit").classList.toggle("unready", sheet?.work.firstUnrated !== null);
+  byId("skip").textContent = sheet?.isSubmitted ? "Leave as it was" : "Skip";
+  paintSaving(sheet, outbox);
+  paintTrouble(outbox, supplyTrouble);
+}
+
+/** Tell a screen reader where the cursor is. */
+export function speakCursor({ work }) {
+  const rating = RATING_NAMES[work.ratings[work.cursor]];
+  byId("spoken").textContent = `Step ${work.cursor + 1} of ${work.ratings.length}, ${rating}`;
+}
+
+function submitText({ work, isSubmitted }) {
+  if (work.firstUnrated !== null) return `Step ${work.firstUnrated + 1} needs a rating`;
+  const errors = work.submission().ratings.filter((rating) => rating === INCORRECT).length;
+  const verdict =
+    errors > 1
+      ? `${errors} incorrect steps`
+      : errors
+        ? `first error at step ${work.firstError + 1}`
+        : "no error";
+  return `${isSubmitted ? "Revise" : "Submit"}: ${verdict} ↵`;
+}
+
+function paintSaving(sheet, outbox) {
+  const unsaved = outbox.trouble ? outbox.entries.length : outbox.refused.length;
+  const saving = byId("saving");
+  saving.classList.toggle("unsaved", unsaved > 0);
+  if (unsaved) saving.textContent = `${unsaved} unsaved`;
+  else if (sheet?.isSubmitted) saving.textContent = "Revising";
+  else if (!["edited", "sending"].includes(sheet?.draftState)) {
+    saving.textContent = DRAFT_TEXTS[sheet?.draftState] ?? "";
+  }
+}
+
+function paintTrouble(outbox, supplyTrouble) {
+  const [refused] = outbox.refused;
+  const delay = outbox.trouble ?? supplyTrouble;
+  byId("trouble").hidden = !delay && !refused;
+  byId("trouble-sign-in").hidden = delay?.outcome !== "signed_out";
+  byId("trouble-retry").hidden = !delay;
+  byId("trouble-open").hidden = byId("trouble-discard").hidden = Boolean(delay);
+  let text = "";
+  if (outbox.trouble) {
+    text = `Not saved yet. ${delay.cause} Your ratings are kept in this browser, and will be sent as soon as they can be.`;
+  } else if (delay) {
+    text = `Could not fetch the next trace. ${delay.cause}`;
+  } else if (refused) {
+    text = `One trace was not saved. ${refused.refusal} Your ratings are kept in this browser.`;
+    byId("trouble-open").href = refused.page;
+  }
+  if (byId("trouble-text").textContent !== text) byId("trouble-text").textContent = text;
+}

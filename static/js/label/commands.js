@@ -1,0 +1,163 @@
+// All that a key or a button can ask for.
+
+import { switchTheme } from "../theme.js";
+import { hint } from "./bar.js";
+import { byId, piece } from "./dom.js";
+import { alternativesPanel, kindPanel, textPanel } from "./panels.js";
+import { alternativesOf } from "./sheet.js";
+import { CORRECT, INCORRECT, NEUTRAL } from "./work.js";
+
+const DIGITS_JOIN_MS = 700;
+const RATINGS = { correct: CORRECT, neutral: NEUTRAL, incorrect: INCORRECT, clear: null };
+
+let typed = { number: 0, at: 0 };
+
+export function run(desk, name, argument) {
+  if (name !== "digit") typed = { number: 0, at: 0 };
+  if (name in RATINGS) return run(desk, "rate", RATINGS[name]);
+  hint("");
+  if (name in ANY_TIME) return ANY_TIME[name](desk);
+  if (desk.panel?.[name] && name !== "close") return desk.panel[name](argument);
+  desk.closePanel();
+  if (desk.sheet) ON_A_TRACE[name]?.(desk, desk.sheet.work, argument);
+}
+
+const ANY_TIME = {
+  back: (desk) => desk.back(),
+  raw: () => document.body.classList.toggle("show-raw"),
+  theme: switchTheme,
+  help: () => byId("help").showModal(),
+  guidelines() {
+    document.body.dispatchEvent(new Event("guidelines"));
+    byId("guidelines").showModal();
+  },
+  retry(desk) {
+    desk.outbox.send();
+    desk.supply();
+  },
+  discard: (desk) => desk.outbox.discardRefused(desk.outbox.refused[0]?.assignment),
+};
+
+const ON_A_TRACE = {
+  up: (desk, work) => moveTo(desk, work.cursor - 1),
+  down: (desk, work) => moveTo(desk, work.cursor + 1),
+  point: (desk, _, step) => moveTo(desk, desk.sheet.steps.indexOf(step)),
+
+  digit(desk, work, digit) {
+    const now = performance.now();
+    const joined = now - typed.at < DIGITS_JOIN_MS ? typed.number * 10 + digit : digit;
+    const number = joined <= work.ratings.length ? joined : digit;
+    typed = { number, at: now };
+    if (number >= 1 && number <= work.ratings.length) moveTo(desk, number - 1);
+    else hint(`There is no step ${joined}.`);
+  },
+
+  rate(desk, work, rating) {
+    if (!work.rateable[work.cursor]) return hint("This step is context, and takes no rating.");
+    if (work.cursor >= work.reach) {
+      return hint(`Rating stops at the first error, step ${work.reach}. Change that step first.`);
+    }
+    work.rate(rating);
+    desk.edited();
+  },
+
+  rest(desk, work) {
+    work.rateRestCorrect();
+    desk.edited();
+  },
+
+  undo(desk, work) {
+    if (work.undo()) desk.edited();
+    else hint("There is nothing to undo on this trace.");
+  },
+
+  submit(desk, work) {
+    if (work.firstUnrated === null) return desk.submit("complete");
+    moveTo(desk, work.firstUnrated);
+    hint(`Step ${work.cursor + 1} has no rating yet. A marks the unrated steps correct.`);
+  },
+
+  skip(desk) {
+    const outcome = desk.sheet.isSubmitted ? "Left as it was." : "Skipped.";
+    desk.pass();
+    hint(`${outcome} B goes back to it.`);
+  },
+
+  giveUp(desk) {
+    desk.submit("give_up");
+    hint("Given up. B goes back to it.");
+  },
+
+  badProblem(desk) {
+    desk.submit("bad_problem");
+    hint("Marked as a bad problem. B goes back to it.");
+  },
+
+  flag(desk, work) {
+    work.remember();
+    const note = work.noteOn(work.cursor);
+    note.flagged = !note.flagged;
+    desk.edited();
+  },
+
+  comment(desk, work) {
+    const note = work.noteOn(work.cursor);
+    editText(desk, {
+      command: "comment",
+      name: `Comment on step ${note.step}`,
+      text: note.comment ?? "",
+      write: (text) => Object.assign(note, { comment: text }),
+    });
+  },
+
+  correction(desk, work) {
+    const step = work.cursor;
+    const original = desk.sheet.textOf(step);
+    editText(desk, {
+      command: "correction",
+      name: `Step ${step + 1} as it should have been`,
+      text: work.correctionOf(step) || original,
+      write: (text) => work.setCorrection(step, text === original ? "" : text),
+    });
+  },
+
+  traceNote(desk, work) {
+    editText(desk, {
+      command: "traceNote",
+      name: "Note on this trace",
+      place: desk.sheet.traceNote.lastElementChild,
+      text: work.comment,
+      write: (text) => Object.assign(work, { comment: text }),
+    });
+    desk.sheet.traceNote.scrollIntoView({ block: "nearest" });
+  },
+
+  errorKind(desk) {
+    if (!piece("kinds").children.length) return hint("This project lists no kinds of error.");
+    desk.panel = kindPanel(desk);
+    desk.sheet.reveal();
+  },
+
+  alternatives(desk) {
+    if (!alternativesOf(desk.sheet.currentStep).length)
+      return hint("This step has no alternatives.");
+    desk.panel = alternativesPanel(desk);
+    hint("C, N and X now rate the alternatives. Enter closes them.");
+  },
+
+  solution(desk) {
+    const solution = desk.sheet.root.querySelector(".solution");
+    if (solution) solution.open = !solution.open;
+    else hint("There is no reference solution.");
+  },
+};
+
+function moveTo(desk, step) {
+  desk.sheet.work.moveTo(step);
+  desk.moved();
+}
+
+function editText(desk, options) {
+  desk.panel = textPanel(desk, { place: desk.sheet.tools, ...options });
+  desk.sheet.reveal();
+}

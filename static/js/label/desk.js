@@ -1,0 +1,211 @@
+import { hint, paintBar, speakCursor } from "./bar.js";
+import { startClock } from "./clock.js";
+import { byId, element } from "./dom.js";
+import { Drafts } from "./drafts.js";
+import { Outbox } from "./outbox.js";
+import { post } from "./server.js";
+import { Sheet } from "./sheet.js";
+import { storage } from "./storage.js";
+
+const KEPT_BEHIND = 20;
+const ASK_AGAIN_MS = { failed: 3000, idle: 5000 };
+
+/** Decides which trace is on the screen: the next, the one before, or none. */
+export class Desk {
+  sheet = null;
+  panel = null;
+  supplyTrouble = null;
+  #ahead = null;
+  #behind = [];
+  #putAside = [];
+  #isFetching = false;
+  #askAgain = 0;
+
+  constructor(root) {
+    this.config = root.dataset;
+    this.stage = byId("stage");
+    this.outbox = new Outbox(() => paintBar(this));
+    this.drafts = new Drafts(() => paintBar(this));
+    this.tick = startClock((elapsed) => {
+      if (this.sheet) this.sheet.activeMs += elapsed;
+    });
+  }
+
+  start() {
+    const first = this.stage.firstElementChild;
+    const sheet = "trace" in first.dataset ? this.#sheetFrom(first) : null;
+    if (sheet && "reopened" in this.config) {
+      this.#reopen(sheet);
+    } else if (sheet && sheet.state !== "open") {
+      this.#behind.push(sheet); // finished here, though the server has not heard yet
+      this.#advance();
+    } else if (sheet) {
+      this.#show(sheet);
+    } else {
+      this.supply();
+    }
+    paintBar(this);
+    this.outbox.send();
+  }
+
+  moved() {
+    this.#refresh(false);
+  }
+
+  edited() {
+    this.#refresh(true);
+  }
+
+  closePanel() {
+    this.panel?.close();
+    this.panel = null;
+    this.sheet?.list.focus({ preventScroll: true });
+  }
+
+  submit(finish) {
+    const { sheet } = this;
+    sheet.stored = { ...sheet.work.submission(), finish, active_ms: sheet.activeMs };
+    this.#send(sheet.isSubmitted ? "revise" : "submit", sheet.stored);
+    sheet.state = "submitted";
+    this.#leave();
+  }
+
+  /** Skip a new trace, or leave a submitted one as it was. */
+  pass() {
+    const { sheet } = this;
+    if (sheet.isSubmitted) {
+      sheet.work.load(sheet.stored);
+      this.outbox.discardRefused(sheet.assignment);
+    } else {
+      this.#send("skip");
+      sheet.state = "skipped";
+    }
+    this.#leave();
+  }
+
+  back() {
+    const earlier = this.#behind.pop();
+    if (earlier) {
+      if (this.sheet) this.#putAside.push(this.sheet);
+      this.#reopen(earlier);
+    } else {
+      this.#backAfterReload();
+    }
+  }
+
+  /** Keep one trace fetched ahead, or fetch the first if none is showing. */
+  async supply() {
+    clearTimeout(this.#askAgain);
+    if (this.#isFetching || this.#ahead) return;
+    this.#isFetching = true;
+    const shown = this.sheet;
+    const held = [shown, ...this.#putAside, ...this.outbox.entries];
+    const besides = [...new Set(held.filter(Boolean).map((each) => each.assignment))];
+    const reply = await post(this.config.supply, { besides, ahead: shown !== null });
+    this.#isFetching = false;
+
+    this.supplyTrouble = reply.outcome === "done" || this.sheet ? null : reply;
+    if (reply.outcome === "done") this.#receive(reply);
+    if (this.sheet !== shown) this.supply();
+    else if (reply.outcome !== "done") this.#askLater(ASK_AGAIN_MS.failed);
+    else if (!this.sheet) this.#askLater(ASK_AGAIN_MS.idle);
+    paintBar(this);
+  }
+
+  #receive({ text, headers }) {
+    const arrival = element("div", { innerHTML: text }).firstElementChild;
+    if (arrival && "trace" in arrival.dataset) {
+      this.#ahead = this.#sheetFrom(arrival);
+      if (!this.sheet) this.#advance();
+    } else if (arrival && !this.sheet) {
+      const isNews = this.stage.firstElementChild?.dataset.shortage !== arrival.dataset.shortage;
+      if (isNews) this.stage.replaceChildren(arrival);
+    }
+    const lost = (headers.get("Steplabel-Lost") ?? "").split(",").map(Number);
+    if (lost.includes(this.sheet?.assignment) && this.sheet.work.isBlank) this.#advance();
+  }
+
+  #askLater(delay) {
+    this.#askAgain = setTimeout(() => this.supply(), delay);
+  }
+
+  #sheetFrom(root) {
+    const sheet = new Sheet(root);
+    if (sheet.state === "reserved") sheet.state = "open";
+    const unsent = this.outbox.lastFor(sheet.assignment);
+    if (unsent?.body) {
+      sheet.stored = unsent.body;
+      sheet.work.load(unsent.body);
+    }
+    if (unsent) sheet.state = { skip: "skipped", resume: "open" }[unsent.action] ?? "submitted";
+    this.drafts.restore(sheet);
+    return sheet;
+  }
+
+  #reopen(sheet) {
+    this.closePanel();
+    const wasSkipped = sheet.state === "skipped";
+    if (wasSkipped) sheet.state = "open";
+    this.#show(sheet);
+    if (wasSkipped) this.#send("resume");
+    const verdict = { give_up: "gave up on this trace", bad_problem: "called this a bad problem" };
+    if (sheet.isSubmitted && verdict[sheet.stored.finish])
+      hint(`You ${verdict[sheet.stored.finish]}.`);
+  }
+
+  #backAfterReload() {
+    const last = storage.get(`last:${this.config.project}`);
+    if (last && last !== this.sheet?.assignment && !this.#putAside.length) {
+      location.assign(this.#pageOf(last));
+    } else {
+      hint("Earlier traces are under My labels.");
+    }
+  }
+
+  #send(action, body) {
+    const { assignment } = this.sheet;
+    this.outbox.add(assignment, action, body, this.#pageOf(assignment));
+  }
+
+  #leave() {
+    this.drafts.forget(this.sheet);
+    storage.set(`last:${this.config.project}`, this.sheet.assignment);
+    this.#behind = [...this.#behind, this.sheet].slice(-KEPT_BEHIND);
+    this.#advance();
+  }
+
+  #advance() {
+    this.closePanel();
+    let next = this.#putAside.pop();
+    if (!next) [next, this.#ahead] = [this.#ahead, null];
+    this.#show(next);
+  }
+
+  #show(sheet) {
+    this.tick();
+    this.sheet = sheet;
+    this.stage.replaceChildren(sheet?.root ?? "");
+    // While revising, a reload must come back to this trace and not to the queue.
+    const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
+    if (location.pathname !== page) history.replaceState(null, "", page);
+    if (sheet) {
+      sheet.list.focus({ preventScroll: true });
+      this.moved();
+    }
+    paintBar(this);
+    this.supply();
+  }
+
+  #refresh(edited) {
+    const { sheet } = this;
+    sheet.paint();
+    sheet.reveal();
+    this.drafts.save(sheet, { edited });
+    paintBar(this);
+    speakCursor(sheet);
+  }
+
+  #pageOf(assignment) {
+    return `${this.config.home}${assignment}/`;
+  }
+}

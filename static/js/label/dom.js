@@ -1,0 +1,16 @@
+export const byId = (id) => document.getElementById(id);
+
+/** Return a copy of the template `#<name>-piece`. */
+export const piece = (name) => byId(`${name}-piece`).content.firstElementChild.cloneNode(true);
+
+export function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Set an attribute, or remove it when `value` is null. */
+export function setAttribute(target, name, value) {
+  if (value === null) target.removeAttribute(name);
+  else if (target.getAttribute(name) !== String(value)) target.setAttribute(name, value);
+}

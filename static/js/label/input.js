@@ -1,0 +1,95 @@
+// Keys, clicks and taps become commands.
+
+import { run } from "./commands.js";
+
+const KEYS = {
+  c: "correct",
+  n: "neutral",
+  x: "incorrect",
+  a: "rest",
+  u: "undo",
+  b: "back",
+  e: "correction",
+  m: "comment",
+  t: "errorKind",
+  f: "flag",
+  l: "alternatives",
+  s: "skip",
+  p: "badProblem",
+  g: "giveUp",
+  w: "traceNote",
+  r: "raw",
+  o: "solution",
+  i: "guidelines",
+  d: "theme",
+  "?": "help",
+  enter: "submit",
+  escape: "close",
+  backspace: "clear",
+  delete: "clear",
+  arrowup: "up",
+  arrowdown: "down",
+};
+const REPEATABLE = new Set(["up", "down"]);
+
+export function listen(desk) {
+  addEventListener("keydown", (event) => onKey(desk, event));
+  addEventListener("click", (event) => onClick(desk, event));
+  // A clicked button must not take the focus, or the next Enter would press it again.
+  addEventListener("mousedown", (event) => {
+    if (event.target.closest(".sheet summary, button:not(dialog *, .menu *)"))
+      event.preventDefault();
+  });
+}
+
+function onKey(desk, event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const dialog = document.querySelector("dialog[open]");
+  const key = keyOf(event);
+  const name = /^\d$/.test(key) ? "digit" : KEYS[key];
+  if (dialog) {
+    if (name === dialog.id) dialog.close();
+  } else if (event.target.matches("textarea")) {
+    if (key === "escape" || (key === "enter" && !event.shiftKey)) take(desk, event, "close");
+  } else if (name && !belongsToBrowser(event.target, name)) {
+    take(desk, event, name, Number(key));
+  }
+}
+
+function take(desk, event, name, digit) {
+  event.preventDefault();
+  if (!event.repeat || REPEATABLE.has(name)) run(desk, name, digit);
+}
+
+/** On a keyboard without Latin letters or plain digits, go by the key's place. */
+function keyOf({ key, code, shiftKey }) {
+  const place = /^(?:Key|Digit)(.)$/.exec(code)?.[1].toLowerCase();
+  const isForeign = key.length === 1 && !/[a-z\d?]/i.test(key);
+  return place && isForeign && !shiftKey ? place : key.toLowerCase();
+}
+
+/** Enter presses a control that was tabbed to, and arrows scroll a problem that was. */
+function belongsToBrowser(target, name) {
+  if (name === "submit") return target.matches("a, button, summary");
+  return REPEATABLE.has(name) && target.matches(".context:focus-visible");
+}
+
+function onClick(desk, { target }) {
+  if (target.closest(".kinds, .panel label")) return;
+  const step = target.closest(".step");
+  const alternative = target.closest(".alternatives li");
+  const button = target.closest("[data-command], [data-rate]");
+  const isCurrent = step === desk.sheet?.currentStep;
+  if (alternative) {
+    run(desk, "point", alternative);
+  } else if (step && (!isCurrent || button?.dataset.rate)) {
+    desk.closePanel();
+    run(desk, "point", step);
+  }
+  if (button?.dataset.rate) run(desk, "rate", Number(button.dataset.rate));
+  else if (button) {
+    // The button means the trace, even where the Enter key would only close a panel.
+    if (button.id === "submit") desk.closePanel();
+    run(desk, button.dataset.command);
+  }
+}

@@ -1,0 +1,97 @@
+import { actionUrl, post } from "./server.js";
+import { storage } from "./storage.js";
+
+const RETRY_MS = [500, 1000, 2000, 4000];
+const SLOW_MS = 2000;
+
+/** Sends submissions in order, and keeps each in the browser until the server has it. */
+export class Outbox {
+  /** Why sending is held up, or null. */
+  trouble = null;
+  #refusals = new Map();
+  #failures = 0;
+  #retry = 0;
+  #isSending = false;
+
+  constructor(onChange) {
+    this.onChange = onChange;
+  }
+
+  get entries() {
+    return storage
+      .keys("outbox:")
+      .map((key) => ({ ...storage.get(key), key, refusal: this.#refusals.get(key) }))
+      .sort((one, other) => one.order - other.order);
+  }
+
+  get waiting() {
+    return this.entries.filter((entry) => !entry.refusal);
+  }
+
+  get refused() {
+    return this.entries.filter((entry) => entry.refusal);
+  }
+
+  lastFor(assignment) {
+    return this.entries.findLast((entry) => entry.assignment === assignment);
+  }
+
+  add(assignment, action, body, page) {
+    const order = (this.entries.at(-1)?.order ?? 0) + 1;
+    storage.set(`outbox:${assignment}:${Date.now()}:${order}`, {
+      order,
+      assignment,
+      action,
+      body,
+      page,
+    });
+    this.discardRefused(assignment);
+    this.send();
+  }
+
+  discardRefused(assignment) {
+    for (const entry of this.refused) {
+      if (entry.assignment === assignment) storage.remove(entry.key);
+    }
+    this.onChange();
+  }
+
+  async send() {
+    if (this.#isSending) return;
+    this.#isSending = true;
+    clearTimeout(this.#retry);
+    // Two tabs share these entries, and must not send them in different orders.
+    await (navigator.locks?.request("steplabel-outbox", () => this.#drain()) ?? this.#drain());
+    this.#isSending = false;
+    if (this.trouble) {
+      const delay = RETRY_MS[Math.min(this.#failures++, RETRY_MS.length - 1)];
+      this.#retry = setTimeout(() => this.send(), delay);
+    } else if (this.waiting.length) {
+      this.send();
+    }
+  }
+
+  async #drain() {
+    for (let [entry] = this.waiting; entry; [entry] = this.waiting) {
+      const slow = setTimeout(() => {
+        this.#report(this.trouble ?? { outcome: "failed", cause: "The server is slow to answer." });
+      }, SLOW_MS);
+      const reply = await post(actionUrl(entry.assignment, entry.action), entry.body);
+      clearTimeout(slow);
+      if (reply.outcome === "failed" || reply.outcome === "signed_out") return this.#report(reply);
+
+      // A refused skip loses nothing. Refused ratings stay until the person decides.
+      if (reply.outcome === "refused" && entry.body) this.#refusals.set(entry.key, reply.cause);
+      else storage.remove(entry.key);
+      this.#failures = 0;
+      this.#report(null);
+      document.body.dispatchEvent(new Event("saved"));
+    }
+    this.#report(null);
+  }
+
+  #report(trouble) {
+    this.trouble = trouble;
+    this.onChange();
+  }
+}

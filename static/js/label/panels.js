@@ -1,0 +1,107 @@
+// A panel is a small editor that has the keyboard for a while. Each has `close`, and may have
+// methods named after the commands that it takes over. Any other command closes it first.
+
+import { piece, setAttribute } from "./dom.js";
+import { alternativesOf, textOfAlternative } from "./sheet.js";
+
+/** Edit a text. What is typed is kept at once, so closing never loses it. */
+export function textPanel(desk, { place, name, command, text, write }) {
+  const { sheet } = desk;
+  const panel = piece("editor");
+  const field = panel.querySelector("textarea");
+  panel.querySelector("span").textContent = name;
+  panel.dataset.edits = command;
+  field.value = text;
+  field.addEventListener("input", () => sheet.work.remember(), { once: true });
+  field.addEventListener("input", () => {
+    write(field.value);
+    desk.edited();
+  });
+  place.before(panel);
+  field.focus({ preventScroll: true });
+  return { close: () => panel.remove() };
+}
+
+export function kindPanel(desk) {
+  const { sheet } = desk;
+  const { work } = sheet;
+  const step = work.cursor;
+  const panel = piece("kinds");
+  const buttons = [...panel.children];
+  let at = buttons.findIndex((button) => button.dataset.kind === work.noteOn(step).error_kind);
+
+  function highlight() {
+    buttons.forEach((button, index) => {
+      setAttribute(button, "aria-pressed", index === at);
+    });
+  }
+
+  function choose(index) {
+    if (!buttons[index]) return;
+    const { kind } = buttons[index].dataset;
+    work.remember();
+    work.noteOn(step).error_kind = work.noteOn(step).error_kind === kind ? "" : kind;
+    desk.closePanel();
+    desk.edited();
+  }
+
+  function move(by) {
+    at = (Math.max(at, by > 0 ? -1 : 0) + by + buttons.length) % buttons.length;
+    highlight();
+  }
+
+  buttons.forEach((button, index) => {
+    button.addEventListener("click", () => choose(index));
+  });
+  highlight();
+  sheet.tools.before(panel);
+  return {
+    close: () => panel.remove(),
+    digit: (digit) => choose(digit - 1),
+    up: () => move(-1),
+    down: () => move(1),
+    errorKind: () => desk.closePanel(),
+    submit() {
+      const isNew = at >= 0 && buttons[at].dataset.kind !== work.noteOn(step).error_kind;
+      if (isNew) choose(at);
+      else desk.closePanel();
+    },
+  };
+}
+
+export function alternativesPanel(desk) {
+  const { sheet } = desk;
+  const step = sheet.work.cursor;
+  const rows = alternativesOf(sheet.currentStep);
+  const list = rows[0].parentElement;
+  let at = 0;
+
+  function moveTo(index) {
+    at = Math.max(0, Math.min(index, rows.length - 1));
+    rows.forEach((row, each) => {
+      setAttribute(row, "aria-current", each === at || null);
+    });
+    sheet.reveal(rows[at]);
+  }
+
+  function rate(rating) {
+    sheet.work.rateAlternative(step, textOfAlternative(rows[at]), rating);
+    desk.edited();
+    moveTo(at + 1);
+  }
+
+  list.hidden = false;
+  moveTo(0);
+  return {
+    close() {
+      list.hidden = true;
+    },
+    rate,
+    point: (row) => moveTo(rows.indexOf(row)),
+    digit: (digit) => moveTo(digit - 1),
+    up: () => moveTo(at - 1),
+    down: () => moveTo(at + 1),
+    alternatives: () => desk.closePanel(),
+    submit: () => desk.closePanel(),
+  };
+}

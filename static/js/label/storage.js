@@ -1,0 +1,46 @@
+import { byId } from "./dom.js";
+
+const PREFIX = `steplabel:${byId("desk").dataset.person}:`;
+
+// What the browser refuses to keep stays here, for as long as the page does.
+const inMemory = new Map();
+
+export const storage = {
+  get(key) {
+    return JSON.parse(inMemory.get(key) ?? attempt(() => localStorage.getItem(PREFIX + key)));
+  },
+
+  set(key, value) {
+    const text = JSON.stringify(value);
+    try {
+      localStorage.setItem(PREFIX + key, text);
+      inMemory.delete(key);
+    } catch {
+      inMemory.set(key, text);
+    }
+  },
+
+  remove(key) {
+    inMemory.delete(key);
+    attempt(() => localStorage.removeItem(PREFIX + key));
+  },
+
+  keys(start) {
+    const kept = (attempt(() => Object.keys(localStorage)) ?? [])
+      .filter((key) => key.startsWith(PREFIX))
+      .map((key) => key.slice(PREFIX.length));
+    return [...new Set([...kept, ...inMemory.keys()])].filter((key) => key.startsWith(start));
+  },
+
+  get isOnlyInMemory() {
+    return inMemory.size > 0;
+  },
+};
+
+function attempt(action) {
+  try {
+    return action();
+  } catch {
+    return null;
+  }
+}

@@ -1,0 +1,128 @@
+export const CORRECT = 1;
+export const NEUTRAL = 0;
+export const INCORRECT = -1;
+
+const UNDO_DEPTH = 50;
+
+/** A person's ratings and notes on one trace, with undo. Steps count from 0 here. No DOM. */
+export class Work {
+  /** `rateable` says of each step whether it takes a rating; `sent` is in the API's shape. */
+  constructor(mode, rateable, sent) {
+    this.stopsAtError = mode === "first_error";
+    this.rateable = rateable;
+    this.history = [];
+    this.load(sent);
+    this.cursor = this.firstUnrated ?? this.firstError ?? 0;
+  }
+
+  load({ ratings = [], notes = [], comment = "" }) {
+    this.ratings = this.rateable.map((_, step) => ratings[step] ?? null);
+    this.notes = new Map(structuredClone(notes).map((note) => [note.step - 1, note]));
+    this.comment = comment;
+  }
+
+  get firstError() {
+    const step = this.ratings.indexOf(INCORRECT);
+    return step < 0 ? null : step;
+  }
+
+  /** How many steps count: in first-error mode, none after the error. */
+  get reach() {
+    return this.stopsAtError && this.firstError !== null
+      ? this.firstError + 1
+      : this.ratings.length;
+  }
+
+  get firstUnrated() {
+    const step = this.ratings.findIndex((rating, at) => rating === null && this.rateable[at]);
+    return step >= 0 && step < this.reach ? step : null;
+  }
+
+  get isBlank() {
+    const { ratings, notes, comment } = this.content();
+    return !comment && !notes.length && ratings.every((rating) => rating === null);
+  }
+
+  /** All that is held, with any ratings that an earlier error hides for now. */
+  content() {
+    const notes = [...this.notes.values()].filter(
+      (note) => note.comment || note.error_kind || note.flagged || note.alternatives?.length,
+    );
+    return structuredClone({ ratings: this.ratings, notes, comment: this.comment });
+  }
+
+  /** What the screen shows. */
+  submission() {
+    return { ...this.content(), ratings: this.ratings.slice(0, this.reach) };
+  }
+
+  remember() {
+    this.history.push({ content: this.content(), cursor: this.cursor });
+    this.history = this.history.slice(-UNDO_DEPTH);
+  }
+
+  undo() {
+    const earlier = this.history.pop();
+    if (!earlier) return false;
+    this.load(earlier.content);
+    this.cursor = earlier.cursor;
+    return true;
+  }
+
+  moveTo(step) {
+    this.cursor = Math.max(0, Math.min(step, this.ratings.length - 1));
+  }
+
+  rate(rating) {
+    this.remember();
+    this.ratings[this.cursor] = rating;
+    if (rating === INCORRECT && this.stopsAtError) {
+      this.#fill(this.cursor);
+    } else if (rating !== null) {
+      const next = this.rateable.indexOf(true, this.cursor + 1);
+      if (next >= 0) this.cursor = next;
+    }
+  }
+
+  rateRestCorrect() {
+    this.remember();
+    this.#fill(this.reach);
+  }
+
+  #fill(end) {
+    for (let step = 0; step < end; step++) {
+      if (this.rateable[step]) this.ratings[step] ??= CORRECT;
+    }
+  }
+
+  noteOn(step) {
+    if (!this.notes.has(step)) this.notes.set(step, { step: step + 1 });
+    return this.notes.get(step);
+  }
+
+  correctionOf(step) {
+    return this.notes.get(step)?.alternatives?.find(isHuman)?.text ?? "";
+  }
+
+  setCorrection(step, text) {
+    this.#replaceAlternative(step, isHuman, text.trim() && { text, source: "human" });
+  }
+
+  alternativeRating(step, text) {
+    return this.notes.get(step)?.alternatives?.find(isOffered(text))?.rating ?? null;
+  }
+
+  rateAlternative(step, text, rating) {
+    this.remember();
+    this.#replaceAlternative(step, isOffered(text), rating !== null && { text, rating });
+  }
+
+  #replaceAlternative(step, matches, replacement) {
+    const note = this.noteOn(step);
+    note.alternatives = (note.alternatives ?? []).filter((other) => !matches(other));
+    if (replacement) note.alternatives.push(replacement);
+  }
+}
+
+const isHuman = (other) => other.source === "human";
+const isOffered = (text) => (other) => !isHuman(other) && other.text === text;

@@ -1,0 +1,53 @@
+import { writeCookie } from "./cookies.js";
+import { typeset } from "./maths.js";
+import { switchTheme } from "./theme.js";
+
+writeCookie("steplabel_zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
+
+addEventListener("DOMContentLoaded", () => {
+  document.querySelectorAll("[data-typeset]").forEach(typeset);
+});
+
+addEventListener("click", (event) => {
+  const menu = document.querySelector(".menu[open]");
+  if (menu && !menu.contains(event.target)) menu.open = false;
+
+  const button = event.target.closest("button");
+  if (!button) return;
+  if ("switchTheme" in button.dataset) switchTheme();
+  if (button.dataset.confirm && !confirm(button.dataset.confirm)) event.preventDefault();
+  if (button.dataset.copy) copy(document.getElementById(button.dataset.copy), button);
+});
+
+async function copy(field, button) {
+  field.select();
+  try {
+    await navigator.clipboard.writeText(field.value);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected: copy it now";
+  }
+}
+
+// htmx would say nothing of a failure, and would put the sign-in page where a fragment belongs.
+addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (new URL(detail.xhr.responseURL).pathname === "/login/") {
+    detail.shouldSwap = false;
+    showFailure(detail, "You are signed out. Reload the page to sign in.");
+  } else if (detail.isError) {
+    const reply = new DOMParser().parseFromString(detail.serverResponse, "text/html");
+    const cause = reply.querySelector("[role=alert]")?.textContent;
+    showFailure(detail, cause ?? `The server answered ${detail.xhr.status}.`);
+  }
+});
+addEventListener("htmx:sendError", ({ detail }) => {
+  showFailure(detail, "The server did not answer. Try again.");
+});
+addEventListener("htmx:afterSwap", ({ detail }) => typeset(detail.target));
+
+function showFailure({ target }, text) {
+  if ("quiet" in target.dataset) return;
+  const notice = Object.assign(document.createElement("p"), { className: "notice bad" });
+  notice.textContent = text;
+  target.replaceChildren(notice);
+}

@@ -1,0 +1,1 @@
+"""Steplabel: the Django project and its command."""
