@@ -97,6 +97,16 @@ def progress_bar(*columns: ProgressColumn) -> Progress:
     )
 
 
-def site_address(host: str = DEFAULT_HOST, port: int = DEFAULT_PORT) -> str:
-    shown = f"[{host}]" if ":" in host else host
-    return settings.PUBLIC_URL or f"http://{shown}:{port}"
+def site_address() -> str:
+    """Where links should point: the public address, else wherever `serve` last listened."""
+    served = settings.HOME / "address"
+    default = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+    return settings.PUBLIC_URL or (served.read_text() if served.exists() else default)
+
+
+def note_address(host: str, port: int) -> None:
+    (settings.HOME / "address").write_text(f"http://{bracketed(host)}:{port}")
+
+
+def bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

@@ -1,5 +1,6 @@
 """Run the site in Granian."""
 
+import gc
 import multiprocessing
 import os
 import socket
@@ -7,8 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
+from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.db import connections
 from granian import Granian
@@ -58,6 +61,8 @@ def run(ip: str, port: int, banner: str) -> None:
 
 def _load(ip: str, port: int, banner: str) -> Callable[..., Any]:
     application = get_wsgi_application()
+    import_module(settings.ROOT_URLCONF)
+    gc.freeze()  # or every full collection, of which an import sets off dozens, walks all of Django
     threading.Thread(target=_announce, args=(ip, port, banner), daemon=True).start()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     return application

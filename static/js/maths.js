@@ -1,4 +1,5 @@
 const OPTIONS = { trust: false, strict: "ignore", maxSize: 20, maxExpand: 1000 };
+const SMALLEST = 0.7;
 
 // LaTeX that KaTeX lacks, and the nearest that it has. Numbered lines would be noise here.
 const STAND_INS = [
@@ -21,6 +22,17 @@ export function typeset(root) {
     } catch {
       formula.classList.add("broken");
     }
+  }
+}
+
+/** Shrink formulas that cannot break and are too wide. What still does not fit can be scrolled. */
+export function fitToWidth(root) {
+  const tooWide = [...root.querySelectorAll(".maths.display, .prose")]
+    .map((box) => [box, box.clientWidth / box.scrollWidth])
+    .filter(([, share]) => share < 0.995);
+  for (const [box, share] of tooWide) {
+    box.tabIndex = 0;
+    if (box.matches(".maths")) box.style.fontSize = `${Math.max(SMALLEST, share - 0.01)}em`;
   }
 }
 

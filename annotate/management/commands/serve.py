@@ -7,7 +7,14 @@ from django.core.management.base import CommandParser
 
 from annotate.demo.project import add_demo_once
 from annotate.management import server
-from annotate.management.base import DEFAULT_HOST, DEFAULT_PORT, SteplabelCommand, site_address
+from annotate.management.base import (
+    DEFAULT_HOST,
+    DEFAULT_PORT,
+    SteplabelCommand,
+    bracketed,
+    note_address,
+    site_address,
+)
 from annotate.people import accounts, links
 
 
@@ -25,7 +32,8 @@ class Command(SteplabelCommand):
             add_demo_once()
         self.allow_host(options["host"])
 
-        address = site_address(server.reachable(options["host"]), port)
+        note_address(server.reachable(options["host"]), port)
+        address = site_address()
         admin = accounts.admin_without_password()
         link = admin and address + links.sign_in.path_for(admin)
         banner = f"Steplabel is running at {address}"
@@ -40,7 +48,7 @@ class Command(SteplabelCommand):
 
     def allow_host(self, host: str) -> None:
         """Answer to the name we listen on: on every interface, any name, unless one is set."""
-        name = f"[{host}]" if ":" in host else host
+        name = bracketed(host)
         if server.reachable(host) != host:
             if settings.PUBLIC_URL or os.environ.get("STEPLABEL_HOSTS"):
                 return

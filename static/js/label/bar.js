@@ -19,7 +19,7 @@ export function paintBar({ sheet, outbox, supplyTrouble }) {
   for (const button of document.querySelectorAll(".verdicts button")) button.disabled = !sheet;
   byId("submit").textContent = sheet ? submitText(sheet) : "Submit";
   byId("submit").classList.toggle("unready", sheet?.work.firstUnrated !== null);
-  byId("skip").textContent = sheet?.isSubmitted ? "Leave as it was" : "Skip";
+  byId("skip").textContent = sheet?.isSubmitted ? "Leave" : "Skip";
   paintSaving(sheet, outbox);
   paintTrouble(outbox, supplyTrouble);
 }

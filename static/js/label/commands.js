@@ -1,5 +1,6 @@
 // All that a key or a button can ask for.
 
+import { fitToWidth } from "../maths.js";
 import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
 import { byId, piece } from "./dom.js";
@@ -117,6 +118,7 @@ const ON_A_TRACE = {
       command: "correction",
       name: `Step ${step + 1} as it should have been`,
       text: work.correctionOf(step) || original,
+      selected: !work.correctionOf(step),
       write: (text) => work.setCorrection(step, text === original ? "" : text),
     });
   },
@@ -147,8 +149,9 @@ const ON_A_TRACE = {
 
   solution(desk) {
     const solution = desk.sheet.root.querySelector(".solution");
-    if (solution) solution.open = !solution.open;
-    else hint("There is no reference solution.");
+    if (!solution) return hint("There is no reference solution.");
+    solution.open = !solution.open;
+    fitToWidth(solution);
   },
 };
 

@@ -1,3 +1,4 @@
+import { fitToWidth } from "../maths.js";
 import { hint, paintBar, speakCursor } from "./bar.js";
 import { startClock } from "./clock.js";
 import { byId, element } from "./dom.js";
@@ -189,8 +190,9 @@ export class Desk {
     const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
     if (location.pathname !== page) history.replaceState(null, "", page);
     if (sheet) {
-      sheet.list.focus({ preventScroll: true });
       this.moved();
+      fitToWidth(sheet.root);
+      sheet.list.focus({ preventScroll: true });
     }
     paintBar(this);
     this.supply();

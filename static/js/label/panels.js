@@ -5,7 +5,7 @@ import { piece, setAttribute } from "./dom.js";
 import { alternativesOf, textOfAlternative } from "./sheet.js";
 
 /** Edit a text. What is typed is kept at once, so closing never loses it. */
-export function textPanel(desk, { place, name, command, text, write }) {
+export function textPanel(desk, { place, name, command, text, write, selected }) {
   const { sheet } = desk;
   const panel = piece("editor");
   const field = panel.querySelector("textarea");
@@ -19,6 +19,7 @@ export function textPanel(desk, { place, name, command, text, write }) {
   });
   place.before(panel);
   field.focus({ preventScroll: true });
+  if (selected) field.select();
   return { close: () => panel.remove() };
 }
 
