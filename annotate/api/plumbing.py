@@ -51,6 +51,9 @@ class StructSchema(OpenApiSerializerExtension):
     def get_name(self, auto_schema: Any, direction: Any) -> str:
         return str(self.target.__name__)
 
+    def get_identity(self, auto_schema: Any, direction: Any) -> Any:
+        return self.get_name(auto_schema, direction)
+
     def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
         _, schemas = msgspec.json.schema_components(
             [self.target], ref_template="#/components/schemas/{name}"

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
@@ -18,6 +19,7 @@ _OPENS_DOCUMENT = re.compile(r'\s*(?:\[|\{\s*\n\s*")')
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 _UP_TO_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\\n]++|\\.)*+")*+')
 _NOT_AN_OBJECT = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"|[^,\n\[\]{])++')
+_scan = json.JSONDecoder().raw_decode
 
 
 class Piece(NamedTuple):
@@ -54,7 +56,7 @@ def _lines(text: IO[str]) -> Iterator[Piece | Rejection]:
 
 
 class _Document:
-    """Finds records by their brackets alone, so a fault inside one spares the others."""
+    """Finds a faulty record's end by its brackets, so that the fault spares the others."""
 
     def __init__(self, text: IO[str]) -> None:
         self.text = text
@@ -89,6 +91,11 @@ class _Document:
     def _record_length(self) -> int:
         if self.buffer[self.at] not in "[{":
             return max(1, self._run(_NOT_AN_OBJECT, 0))
+        with suppress(ValueError, RecursionError):
+            return _scan(self.buffer, self.at)[1] - self.at
+        return self._length_by_brackets()
+
+    def _length_by_brackets(self) -> int:
         length = depth = 0
         while True:
             length += self._run(_UP_TO_BRACKET, length)

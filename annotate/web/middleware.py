@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
@@ -32,10 +33,9 @@ def readers_time_zone(handler: Handler) -> Handler:
     """Show times, and count "today", in the zone that the browser reported."""
 
     def respond(request: HttpRequest) -> HttpResponse:
-        try:
+        zone = None
+        with suppress(KeyError, ValueError, OSError):
             zone = ZoneInfo(unquote(request.COOKIES["steplabel_zone"]))
-        except (KeyError, ValueError, OSError):
-            return handler(request)
         with timezone.override(zone):
             return handler(request)
 

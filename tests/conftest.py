@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from annotate.projects import settings as project_settings
+from tests.support.commands import Commands
+from tests.support.people import Person
+from tests.support.records import SLIP, as_lines
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("STEPLABEL_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("STEPLABEL_TEST_DATA does not name a folder of public data sets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def project(db):
+    return project_settings.create("maths")
+
+
+@pytest.fixture
+def hire(project):
+    """Make a new member of the project."""
+    return lambda name, role="annotator": Person.create(name, project, role)
+
+
+@pytest.fixture
+def annotator(hire):
+    return hire("annotator")
+
+
+@pytest.fixture
+def colleague(hire):
+    return hire("colleague")
+
+
+@pytest.fixture
+def researcher(hire):
+    return hire("researcher", "researcher")
+
+
+@pytest.fixture
+def admin(project):
+    return Person.create("admin", project, None, is_admin=True)
+
+
+@pytest.fixture
+def trace(researcher):
+    """The project's one trace: three steps, of which the first is wrong."""
+    researcher.upload([SLIP])
+    return researcher.project.traces.get()
+
+
+@pytest.fixture
+def steplabel(db, capsysbinary):
+    return Commands(capsysbinary)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write records, text or bytes to a file, and return its path."""
+
+    def write_file(content, name="traces.jsonl"):
+        content = as_lines(content) if isinstance(content, list) else content
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file

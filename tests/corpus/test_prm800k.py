@@ -1,0 +1,151 @@
+import uuid
+from datetime import datetime
+
+import pytest
+
+from annotate.models import Annotation
+from tests.support.records import SLIP, from_lines, position, prm800k_line
+
+REAL_FILES = [("prm800k/phase1_test.jsonl", 106), ("prm800k/phase2_raw_samples.jsonl", 10)]
+
+AUDIT = prm800k_line(
+    [position(("a", 1)), position(("b", -1), ("b2", 1), ("b2", 0), chosen=None)],
+    ["a", "b", "c"],
+    "found_error",
+)
+SHAPES = {
+    "an error with alternatives": AUDIT,
+    "a chosen error": prm800k_line([position(("a", -1)), position(("b", 1))], ["a", "b"]),
+    "an alternative chosen": prm800k_line([position(("a", -1), ("x", 1), chosen=1)], ["a", "b"]),
+    "a step that is not the solution's": prm800k_line([position(("z", 1))], ["a"]),
+    "a bad problem": prm800k_line([], ["a"], "bad_problem", is_quality_control_question=True),
+    "a written step": prm800k_line([position(("x", -1), chosen=None, human="a", flagged=False)]),
+    "a later choice": prm800k_line([position(("x", 0), ("a", 1), chosen=1, human="draft")]),
+    "giving up at once": prm800k_line([position(("x", None), chosen=None)], finish="give_up"),
+    "a flag": prm800k_line([position(("a", None), flagged=True)], ["a"], "give_up"),
+    "an unknown field": AUDIT | {"batch": {"n": [1]}},
+    "a time in whole seconds": AUDIT | {"timestamp": "2024-01-02T03:04:05"},
+}
+
+
+@pytest.mark.parametrize(("name", "count"), REAL_FILES)
+def test_real_files_come_out_equal_record_for_record(steplabel, real_data, name, count):
+    original = from_lines((real_data / name).read_bytes())
+
+    assert steplabel("import", real_data / name, "--project", "p").status == 0
+    exported = from_lines(steplabel("export", "--project", "p", "--format", "prm800k").out)
+
+    assert len(original) == count
+    assert exported == original
+
+
+def test_real_files_share_a_project_and_survive_the_native_format(admin, real_data):
+    content = b"".join((real_data / name).read_bytes() for name, _ in REAL_FILES)
+    admin.upload(content)
+    copy = admin.in_new_project("copy")
+
+    copy.upload(admin.export_text("traces"))
+
+    def in_order(lines):
+        return sorted(lines, key=lambda line: line["timestamp"])
+
+    assert admin.export("prm800k") == from_lines(content)
+    assert in_order(copy.export("prm800k")) == in_order(from_lines(content))
+
+
+@pytest.mark.parametrize(("name", "count"), REAL_FILES)
+def test_the_export_follows_the_stored_ratings(researcher, real_data, name, count):
+    expected = from_lines((real_data / name).read_bytes())
+    researcher.upload(expected)
+    annotation = Annotation.objects.earliest("pk")
+    assert annotation.ratings[0] == 1
+
+    annotation.ratings[0] = 0
+    annotation.save()
+
+    expected[0]["label"]["steps"][0]["completions"][0]["rating"] = 0
+    assert researcher.export("prm800k") == expected
+    for origin in Annotation.objects.values_list("origin", flat=True):
+        places = [each["path"][-1] for each in origin["prm800k"].get("differences", [])]
+        assert not {"text", "rating", "steps", "label"} & set(places)
+
+
+@pytest.mark.parametrize("line", SHAPES.values(), ids=SHAPES)
+def test_each_shape_of_line_comes_out_equal(researcher, line):
+    assert researcher.upload([line])["rejected"] == []
+    assert researcher.export("prm800k") == [line]
+
+
+@pytest.mark.parametrize("answers", [("4", "four"), (None, "4"), ("4", None)])
+def test_lines_on_one_trace_keep_the_references_that_each_had(researcher, answers):
+    lines = [
+        AUDIT
+        | {"labeler": f"l{n}", "question": AUDIT["question"] | {"ground_truth_answer": answer}}
+        for n, answer in enumerate(answers)
+    ]
+
+    assert researcher.upload(lines)["added"] == 1
+    assert researcher.export("prm800k") == lines
+
+
+def test_the_unchosen_error_is_an_incorrect_step_and_later_steps_stay_unrated(researcher):
+    researcher.upload([AUDIT])
+
+    [trace] = researcher.export("traces")
+    assert trace["label"]["ratings"] == [1, -1, None]
+    assert trace["annotations"][0]["annotator"] == AUDIT["labeler"]
+
+
+def test_work_done_here_comes_out_in_the_phase_two_shape(researcher, annotator, trace):
+    correction = {"step": 2, "flagged": True, "alternatives": [{"text": "360", "source": "human"}]}
+    annotator.label([0, -1], notes=[correction], active_ms=4200)
+
+    [line] = researcher.export("prm800k")
+
+    assert datetime.fromisoformat(line.pop("timestamp")).tzinfo is None
+    assert uuid.UUID(line.pop("labeler")) == annotator.user.pseudonym
+    assert line == {
+        "generation": 0,
+        "is_quality_control_question": False,
+        "is_initial_screening_question": False,
+        "question": {
+            "problem": SLIP["problem"],
+            "ground_truth_solution": None,
+            "ground_truth_answer": "360",
+            "pre_generated_steps": SLIP["steps"],
+            "pre_generated_answer": "350",
+            "pre_generated_verifier_score": None,
+        },
+        "label": {
+            "steps": [
+                position(("15 × 4 = 50", 0)),
+                position(("300 + 50 = 350", -1), chosen=None, human="360", flagged=True),
+            ],
+            "total_time": 4200,
+            "finish_reason": "found_error",
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    ("ratings", "finish", "reason"),
+    [
+        ([1, 1, 1], "complete", "solution"),
+        ([1], "give_up", "give_up"),
+        ([], "bad_problem", "bad_problem"),
+    ],
+)
+def test_each_ending_has_its_finish_reason(researcher, annotator, trace, ratings, finish, reason):
+    annotator.label(ratings, finish=finish)
+
+    [line] = researcher.export("prm800k")
+    assert (line["label"]["finish_reason"], len(line["label"]["steps"])) == (reason, len(ratings))
+
+
+def test_a_revision_replaces_the_line(researcher, annotator, trace):
+    assignment = annotator.label([1, 1, 1])
+
+    annotator.act(assignment, "revise", ratings=[-1])
+
+    [line] = researcher.export("prm800k")
+    assert line["label"]["steps"] == [position(("15 × 4 = 50", -1), chosen=None)]

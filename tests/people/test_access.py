@@ -1,0 +1,193 @@
+"""Every role against every route. A new route fails here until it has a row."""
+
+import pytest
+from django.db import transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver, reverse
+
+from annotate.models import Invitation
+from annotate.people import invitations, links
+from tests.support.people import Person
+from tests.support.records import as_lines, numbered
+
+ROLES = ["visitor", "outsider", "annotator", "reviewer", "researcher", "admin"]
+ANYONE, SIGNED_IN, MEMBERS, RESEARCHERS, ADMINS = (ROLES[start:] for start in (0, 1, 2, 4, 5))
+# The assignment is the annotator's. No other role, however high, may act as them.
+ITS_OWNER = ["annotator"]
+RATINGS = {"ratings": [-1]}
+
+# Route, method, who is let in, what is sent.
+TABLE = [
+    ("health", "GET", ANYONE, None),
+    ("api_docs", "GET", ANYONE, None),
+    ("login", "GET", ANYONE, None),
+    ("login", "POST", ANYONE, {}),
+    ("logout", "POST", SIGNED_IN, {}),
+    ("sign_in_link", "GET", ANYONE, None),
+    ("password_reset", "GET", ANYONE, None),
+    ("password_reset", "POST", ANYONE, {}),
+    ("join", "GET", ANYONE, None),
+    ("join", "POST", ANYONE, {}),
+    ("home", "GET", SIGNED_IN, None),
+    ("password", "GET", SIGNED_IN, None),
+    ("password", "POST", SIGNED_IN, {}),
+    ("tokens", "GET", SIGNED_IN, None),
+    ("tokens", "POST", SIGNED_IN, {"name": "script"}),
+    ("revoke_token", "POST", ITS_OWNER, {}),
+    ("users", "GET", ADMINS, None),
+    ("change_user", "POST", ADMINS, {"action": "make_admin"}),
+    ("new_project", "GET", ADMINS, None),
+    ("new_project", "POST", ADMINS, {"name": "New", "mode": "first_error", "overlap": 1}),
+    ("overview", "GET", MEMBERS, None),
+    ("guidelines", "GET", MEMBERS, None),
+    ("label", "GET", MEMBERS, None),
+    ("supply", "POST", MEMBERS, "{}"),
+    ("tally", "GET", MEMBERS, None),
+    ("my_labels", "GET", MEMBERS, None),
+    ("reopen", "GET", ITS_OWNER, None),
+    ("settings", "GET", RESEARCHERS, None),
+    ("settings", "POST", RESEARCHERS, {}),
+    ("import", "GET", RESEARCHERS, None),
+    ("import", "POST", RESEARCHERS, {}),
+    ("export", "GET", RESEARCHERS, None),
+    ("people", "GET", RESEARCHERS, None),
+    ("add_member", "POST", RESEARCHERS, {"username": "outsider", "role": "reviewer"}),
+    ("change_member", "POST", RESEARCHERS, {"role": "reviewer"}),
+    ("invite", "POST", RESEARCHERS, {"role": "annotator"}),
+    ("withdraw", "POST", RESEARCHERS, {}),
+    ("api:schema", "GET", ANYONE, None),
+    ("api:projects", "GET", SIGNED_IN, None),
+    ("api:projects", "POST", ADMINS, {"slug": "new"}),
+    ("api:project", "GET", MEMBERS, None),
+    ("api:project", "PATCH", RESEARCHERS, {"settings": {"overlap": 2}}),
+    ("api:import", "POST", RESEARCHERS, as_lines(numbered(1))),
+    ("api:export", "GET", RESEARCHERS, None),
+    ("api:next", "POST", MEMBERS, {}),
+    ("api:assignment", "GET", ITS_OWNER, None),
+    ("api:draft", "POST", ITS_OWNER, RATINGS),
+    ("api:submit", "POST", ITS_OWNER, RATINGS),
+    ("api:revise", "POST", ITS_OWNER, RATINGS),
+    ("api:skip", "POST", ITS_OWNER, {}),
+    ("api:resume", "POST", ITS_OWNER, {}),
+]
+
+
+def routes(patterns=None, prefix="", parameters=()):
+    """Yield the name of each route that the site has, with the names of its parameters."""
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        own = (*parameters, *entry.pattern.converters)
+        if isinstance(entry, URLResolver):
+            namespace = f"{entry.namespace}:" if entry.namespace else ""
+            yield from routes(entry.url_patterns, prefix + namespace, own)
+        else:
+            yield f"{prefix}{entry.name}", own
+
+
+@pytest.fixture
+def cast(admin, annotator, researcher, hire, trace):
+    elsewhere = admin.in_new_project("elsewhere").project
+    return {
+        "outsider": Person.create("outsider", elsewhere, "researcher"),
+        "annotator": annotator,
+        "reviewer": hire("reviewer", "reviewer"),
+        "researcher": researcher,
+        "admin": admin,
+    }
+
+
+@pytest.fixture
+def address_of(cast, colleague):
+    annotator, project = cast["annotator"], colleague.project
+    assignment = annotator.next()
+    secret = invitations.invite(cast["admin"].user, project, "annotator")
+
+    def address(name):
+        if name == "api:revise":
+            annotator.submit(assignment, [1, -1])
+        link = links.sign_in if name == "sign_in_link" else links.password_reset
+        values = {
+            "slug": project.slug,
+            "assignment": assignment,
+            "assignment_id": assignment,
+            "format_name": "traces",
+            "invitation_id": Invitation.objects.get().pk,
+            "secret": secret,
+            "token": link.make_token(colleague.user),
+            "token_id": annotator.user.tokens.get().pk,
+            "user_id": colleague.user.pk,
+        }
+        return reverse(name, kwargs={key: values[key] for key in dict(routes())[name]})
+
+    return address
+
+
+def attempt(client, method, address, data):
+    """Return "in", "out" or an unexpected status, and undo whatever the request did."""
+    as_json = address.startswith("/api/") or isinstance(data, str)
+    options = {"content_type": "application/json"} if as_json and data is not None else {}
+    with transaction.atomic():
+        reply = getattr(client, method.lower())(address, data, **options)
+        transaction.set_rollback(True)
+    if reply.status_code in (401, 403, 404) or reply.get("Location", "").startswith(
+        "/login/?next="
+    ):
+        return "out"
+    return "in" if reply.status_code < 400 else reply.status_code
+
+
+def test_every_route_has_a_row():
+    assert {name for name, *_ in TABLE} == {name for name, _ in routes()}
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "allowed", "data"), TABLE, ids=[f"{row[1]} {row[0]}" for row in TABLE]
+)
+def test_each_role_is_let_in_or_kept_out(cast, address_of, name, method, allowed, data):
+    address = address_of(name)
+    way = "api" if name.startswith("api:") else "browser"
+    clients = {"visitor": Client()} | {role: getattr(person, way) for role, person in cast.items()}
+
+    outcomes = {role: attempt(client, method, address, data) for role, client in clients.items()}
+
+    assert outcomes == {role: "in" if role in allowed else "out" for role in ROLES}
+
+
+def test_no_route_answers_a_method_that_has_no_row(cast, address_of):
+    listed = {(name, method) for name, method, *_ in TABLE} | {("login", "PUT")}
+    unlisted = {
+        (name, method): attempt(cast["admin"].browser, method, address_of(name), None)
+        for name, _ in routes()
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+        if (name, method) not in listed
+    }
+
+    assert {key for key, outcome in unlisted.items() if outcome != 405} == set()
+
+
+def test_an_id_from_one_project_opens_nothing_in_another(cast, address_of):
+    outsider, annotator = cast["outsider"], cast["annotator"]
+    invitation = Invitation.objects.get()
+    outsider.send_form("people/add/", username="annotator", role="annotator")
+
+    outsider.send_form(f"invitations/{invitation.pk}/withdraw/")
+
+    assert Invitation.objects.exists()
+    assert outsider.send_form(f"people/{cast['reviewer'].user.pk}/", remove="").status_code == 404
+    assert (
+        annotator.browser.get(f"/projects/elsewhere/label/{annotator.next()}/").status_code == 404
+    )
+
+
+def test_a_session_cannot_be_used_from_another_site(annotator, trace):
+    browser = Client(enforce_csrf_checks=True)
+    browser.force_login(annotator.user)
+
+    assert browser.post(f"/api/v1/assignments/{annotator.next()}/skip/").status_code == 403
+    assert browser.post("/account/tokens/", {"name": "x"}).status_code == 403
+
+
+@pytest.mark.parametrize("address", ["/signup/", "/register/", "/join/guessed/", "/admin/"])
+def test_a_stranger_cannot_sign_up(db, client, address):
+    form = {"username": "stranger", "password1": "a long password", "password2": "a long password"}
+
+    assert client.post(address, form).status_code == 404

@@ -1,0 +1,73 @@
+import signal
+
+import httpx
+
+from tests.support.people import PASSWORD
+from tests.support.site import sign_in_link, wait_until
+
+
+def visit(url):
+    return httpx.get(url, follow_redirects=True, trust_env=False)
+
+
+def test_the_first_start_prints_a_link_that_signs_in_once(site):
+    link = sign_in_link(site.start("--demo"))
+
+    first, second = visit(link), visit(link)
+
+    assert "Demo: school maths" in first.text
+    assert "Choose a password" in first.text
+    assert second.status_code == 404
+
+
+def test_a_link_is_printed_for_as_long_as_no_admin_has_a_password(site):
+    visit(sign_in_link(site.start()))
+    site.kill()
+    assert visit(sign_in_link(site.start())).status_code == 200
+    site.kill()
+
+    site.run("user", "admin", "--password-stdin", stdin=PASSWORD)
+
+    assert "/login/" not in site.start()
+
+
+def test_a_busy_port_is_refused_and_ctrl_c_stops_cleanly(site):
+    site.start()
+
+    second = site.run("serve", "--port", site.port, check=False)
+    site.process.send_signal(signal.SIGINT)
+
+    assert second.returncode == 1
+    assert "Choose another with --host or --port" in second.stderr
+    assert site.process.wait(timeout=20) == 0
+
+
+def test_the_worker_does_not_outlive_the_command(site):
+    site.start()
+
+    site.process.kill()
+
+    assert wait_until(lambda: not site.answers(), seconds=20)
+
+
+def test_a_wrong_set_up_is_explained_without_a_traceback(site):
+    faults = {
+        "STEPLABEL_HOME": ("/dev/null/data", "Cannot keep data in"),
+        "DATABASE_URL": (f"postgresql://127.0.0.1:{site.port}/absent", "The database failed"),
+        "STEPLABEL_URL": ("labels", "STEPLABEL_URL must look like"),
+    }
+    sound = site.env
+    for name, (value, cause) in faults.items():
+        site.env = sound | {name: value}
+
+        result = site.run("project", "p", check=False)
+
+        assert result.returncode == 1
+        assert result.stderr.startswith(f"Error: {cause}")
+
+
+def test_an_unknown_command_is_wrong_usage(site):
+    result = site.run("exprot", check=False)
+
+    assert result.returncode == 2
+    assert "export" in result.stderr

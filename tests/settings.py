@@ -1,0 +1,20 @@
+"""The product's settings, kept away from whatever data the developer has."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["STEPLABEL_HOME"] = _home = tempfile.mkdtemp(prefix="steplabel-tests-")
+os.environ["DATABASE_URL"] = os.environ.get("STEPLABEL_TEST_DATABASE_URL", "")
+os.environ.pop("STEPLABEL_URL", None)
+atexit.register(shutil.rmtree, _home, ignore_errors=True)
+
+from steplabel.settings import *  # noqa: E402, F403
+from steplabel.settings import DATABASES, HOME  # noqa: E402
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # or each test client would list every static file
+if not os.environ["DATABASE_URL"]:
+    # In a file, so that threads lock one another out as they do in use.
+    DATABASES["default"]["TEST"] = {"NAME": str(HOME / "test.sqlite3")}

@@ -1,0 +1,99 @@
+from datetime import timedelta
+
+from django.test import Client
+from django.utils import timezone
+
+from annotate.models import Assignment, Membership, User
+from annotate.people import tokens
+from tests.support.records import as_lines, from_lines
+
+PASSWORD = "a long test password"
+
+
+class Person:
+    """Someone using the product: through `api` with a token, or `browser` with a session."""
+
+    def __init__(self, user, project):
+        self.user, self.project = user, project
+        self.api = Client(headers={"Authorization": f"Bearer {tokens.issue(user, 'tests')}"})
+        self.browser = Client()
+        self.browser.force_login(user)
+
+    @classmethod
+    def create(cls, name, project, role, is_admin=False):
+        user = User(username=name, is_admin=is_admin)
+        user.set_password(PASSWORD)
+        user.save()
+        if role:
+            Membership.objects.create(project=project, user=user, role=role)
+        return cls(user, project)
+
+    def page(self, path=""):
+        return self.browser.get(f"/projects/{self.project.slug}/{path}")
+
+    def send_form(self, path, **fields):
+        return self.browser.post(f"/projects/{self.project.slug}/{path}", fields)
+
+    def ask(self):
+        return self.api.post(self._url("next/"))
+
+    def next(self):
+        """Return the id of the next assignment, or None when nothing is free."""
+        reply = self.ask()
+        assert reply.status_code in (200, 204), reply.content
+        return reply.json()["assignment"] if reply.status_code == 200 else None
+
+    def act(self, assignment, action, **body):
+        url = f"/api/v1/assignments/{assignment}/{action}/"
+        return self.api.post(url, body, content_type="application/json")
+
+    def submit(self, assignment, ratings, **more):
+        return self.act(assignment, "submit", ratings=ratings, **more)
+
+    def label(self, ratings, **more):
+        assignment = self.next()
+        reply = self.submit(assignment, ratings, **more)
+        assert reply.status_code == 201, reply.content
+        return assignment
+
+    def supply(self, besides, ahead=True):
+        """Do what the labelling screen does to fetch a trace."""
+        url = f"/projects/{self.project.slug}/label/supply/"
+        return self.browser.post(url, {"besides": besides, "ahead": ahead}, "application/json")
+
+    def leave_until_lease_expires(self):
+        past = timezone.now() - timedelta(seconds=1)
+        Assignment.objects.filter(annotator__user=self.user).update(expires_at=past)
+
+    def upload(self, content, query=""):
+        content = as_lines(content) if isinstance(content, list) else content
+        reply = self.api.post(self._url(f"imports/?{query}"), content, "application/x-ndjson")
+        assert reply.status_code == 200, reply.content
+        return reply.json()
+
+    def export_text(self, format_name, query=""):
+        reply = self.api.get(self._url(f"exports/{format_name}/?{query}"))
+        assert reply.status_code == 200, reply.content
+        return b"".join(reply.streaming_content).decode()
+
+    def export(self, format_name, query=""):
+        return from_lines(self.export_text(format_name, query))
+
+    def configure(self, **settings):
+        reply = self.api.patch(self._url(""), {"settings": settings}, "application/json")
+        assert reply.status_code == 200, reply.content
+        return reply.json()
+
+    def summary(self):
+        return self.api.get(self._url("")).json()
+
+    def in_new_project(self, slug):
+        """Return this site admin at work in another, empty project."""
+        assert (
+            self.api.post("/api/v1/projects/", {"slug": slug}, "application/json").status_code
+            == 201
+        )
+        return Person(self.user, type(self.project).objects.get(slug=slug))
+
+    def _url(self, path):
+        return f"/api/v1/projects/{self.project.slug}/{path}"

@@ -1,0 +1,64 @@
+import json
+
+SLIP = {
+    "id": "slip-1",
+    "problem": "What is 15 × 24?",
+    "answer": "360",
+    "steps": ["15 × 4 = 50", "300 + 50 = 350", "Answer: 350"],
+    "meta": {"generator": "policy-7b"},
+}
+
+
+def numbered(count, steps=3):
+    return [
+        {
+            "problem": f"Problem {n}",
+            "steps": [f"Step {s} of problem {n}" for s in range(1, steps + 1)],
+        }
+        for n in range(1, count + 1)
+    ]
+
+
+def rated(*ratings, record=SLIP):
+    """Return `record` with one annotation for each list of ratings, each by another annotator."""
+    annotations = [{"annotator": f"ann-{n}", "ratings": each} for n, each in enumerate(ratings, 1)]
+    return record | {"annotations": annotations}
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def from_lines(content):
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def prm800k_line(steps, pre_generated=None, finish="solution", **fields):
+    """Return a PRM800K line: phase 2 if `pre_generated` is given, else phase 1."""
+    question = {"problem": "What is 2 + 2?", "ground_truth_answer": "4"}
+    if pre_generated is not None:
+        question |= {
+            "ground_truth_solution": "It is 4.",
+            "pre_generated_steps": pre_generated,
+            "pre_generated_answer": "5",
+            "pre_generated_verifier_score": 0.25,
+        }
+    return {
+        "labeler": "00000000-0000-4000-8000-000000000001",
+        "timestamp": "2024-01-02T03:04:05.678901",
+        "generation": None if pre_generated is None else 3,
+        "is_quality_control_question": False,
+        "is_initial_screening_question": False,
+        "question": question,
+        "label": {"steps": steps, "total_time": 1234, "finish_reason": finish},
+    } | fields
+
+
+def position(*completions, chosen=0, human=None, flagged=None):
+    """Return one of a PRM800K line's steps, from (text, rating) pairs."""
+    written = human and {"text": human, "rating": None, "source": "human", "flagged": False}
+    return {
+        "completions": [{"text": t, "rating": r, "flagged": flagged} for t, r in completions],
+        "human_completion": written,
+        "chosen_completion": chosen,
+    }

@@ -1,0 +1,125 @@
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+import httpx
+import psycopg
+
+from benchmarks.processes import free_port
+from tests.support.people import PASSWORD
+from tests.support.records import as_lines, from_lines
+
+
+class Site:
+    """A real `steplabel serve`, with a data folder of its own."""
+
+    def __init__(self, home, database_url="", program=(sys.executable, "-m", "steplabel")):
+        self.home, self.program, self.port = home, list(program), free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "STEPLABEL_HOME": str(home / "data"),
+            "DATABASE_URL": database_url,
+        }
+        self.process = None
+
+    def run(self, *arguments, stdin="", check=True):
+        command = [*self.program, *map(str, arguments)]
+        result = subprocess.run(
+            command, env=self.env, cwd=self.home, input=stdin, text=True, capture_output=True
+        )
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def start(self, *flags):
+        """Start serving, and return what the command printed."""
+        log = self.home / "serve.log"
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                [*self.program, "serve", "--port", str(self.port), *flags],
+                env=self.env,
+                cwd=self.home,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        wait_until(lambda: "is running" in log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, log.read_text()
+        return log.read_text()
+
+    def kill(self):
+        if self.process:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            wait_until(lambda: not self.answers())
+
+    def answers(self):
+        try:
+            return httpx.get(f"{self.url}/healthz", trust_env=False).status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def add_user(self, name, *flags):
+        """Create a user, and return an API client that is theirs."""
+        self.run("user", name, "--password-stdin", *flags, stdin=PASSWORD)
+        headers = {"Authorization": f"Bearer {self.run('token', name).stdout.strip()}"}
+        return Api(base_url=f"{self.url}/api/v1/", headers=headers, trust_env=False, timeout=60)
+
+
+class Api(httpx.Client):
+    def new_project(self, content, query="", **settings):
+        slug = f"project-{secrets.token_hex(4)}"
+        self.post("projects/", json={"slug": slug, "settings": settings}).raise_for_status()
+        content = as_lines(content) if isinstance(content, list) else content
+        if content:
+            report = self.post(f"projects/{slug}/imports/?{query}", content=content).json()
+            assert not report["rejected"]
+        return slug
+
+    def export(self, slug, format_name):
+        return from_lines(self.get(f"projects/{slug}/exports/{format_name}/").content)
+
+
+@contextmanager
+def new_site(home, **options):
+    """Yield a site that is not started yet: on PostgreSQL, if that is what the tests are using."""
+    with _new_database() as url:
+        site = Site(home, url, **options)
+        try:
+            yield site
+        finally:
+            site.kill()
+
+
+@contextmanager
+def _new_database():
+    server = os.environ.get("STEPLABEL_TEST_DATABASE_URL")
+    if not server:
+        yield ""
+        return
+    name = f"steplabel_{secrets.token_hex(6)}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server)._replace(path=f"/{name}").geturl()
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def sign_in_link(output):
+    return re.search(r"http://\S+/login/\S+", output)[0]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.03)
+    return result
