@@ -8,6 +8,7 @@ import msgspec
 
 from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
+from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
 from annotate.db import writing
@@ -18,7 +19,7 @@ from annotate.labelling import queue
 from annotate.models import Import, Project, User
 
 # Small enough that people who are labelling on SQLite don't notice the wait.
-BATCH_RECORDS = 250
+BATCH_RECORDS = 1000
 BATCH_CHARACTERS = 2_000_000
 
 
@@ -48,7 +49,8 @@ def import_file(
         with writing():
             # The lock makes two imports into one project take turns, batch by batch.
             project.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
-            stored = store_traces(run, batch, report)
+            stored = store_traces(project, batch, report)
+            store_sightings(run, stored)
             store_annotations(project, stored, report)
             store_suggestions(project, stored, report)
     with writing():

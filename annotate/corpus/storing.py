@@ -1,4 +1,4 @@
-"""Store a batch of problems and traces, each once, and remember every sighting of them."""
+"""Store a batch of problems and traces, each once."""
 
 import random
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
 from annotate.db import insert
 from annotate.formats.records import References, Step, TraceRecord
-from annotate.models import Import, Problem, Project, Sighting, Trace, TraceText
+from annotate.models import Problem, Project, Trace, TraceText
 
 _OTHER_SPLIT = "The problem is already in another split, and stays there."
 _OTHER_REFERENCES = (
@@ -35,19 +35,20 @@ class Stored:
     contradicts_problem: bool = False
 
 
-def store_traces(run: Import, records: list[TraceRecord], report: ImportReport) -> list[Stored]:
+def store_traces(
+    project: Project, records: list[TraceRecord], report: ImportReport
+) -> list[Stored]:
     batch = [Stored(r, identity.problem_digest(r), identity.trace_digest(r)) for r in records]
-    _store_problems(run.project, batch, report)
+    _store_problems(project, batch, report)
     with_steps = [each for each in batch if each.trace_digest]
-    _store_new_traces(run.project, with_steps)
+    _store_new_traces(project, with_steps)
     repeated = [each for each in with_steps if not each.trace_is_new]
     _merge_repeats(repeated, report)
-    _store_sightings(run, batch)
 
     report.added += len(with_steps) - len(repeated)
     report.duplicates += len(repeated)
     report.problems_without_trace += len(batch) - len(with_steps)
-    return with_steps
+    return batch
 
 
 def _store_problems(project: Project, batch: list[Stored], report: ImportReport) -> None:
@@ -66,7 +67,8 @@ def _store_problems(project: Project, batch: list[Stored], report: ImportReport)
                 "digest": digest,
                 "text": record.problem,
                 "split": record.split or identity.hashed_split(record.problem),
-            } | dict.fromkeys(_REFERENCE_FIELDS)
+            } | msgspec.structs.asdict(record.references)
+            continue
         row = known[digest]
         if record.split not in (None, row["split"]):
             report.warn(_OTHER_SPLIT)
@@ -148,46 +150,9 @@ def _add_alternatives(steps: list[Step], seen_again: list[Step]) -> bool:
     gained = False
     for step, again in zip(steps, seen_again, strict=True):
         if more := [text for text in again.alternatives if text not in step.alternatives]:
-            step.alternatives.extend(more)
+            step.alternatives = (*step.alternatives, *more)
             gained = True
     return gained
-
-
-def _store_sightings(run: Import, batch: list[Stored]) -> None:
-    rows: dict[tuple[int, str], dict[str, Any]] = {}
-    for each in batch:
-        for sighting in each.record.seen:
-            digest = identity.sighting_digest(each.trace_digest, sighting)
-            row = rows.setdefault(
-                (each.problem_id, digest),
-                {
-                    "problem_id": each.problem_id,
-                    "trace_id": each.trace_id or None,
-                    "digest": digest,
-                    "record_id": sighting.id,
-                    "meta": sighting.meta,
-                    "last_import_id": run.pk,
-                    "count": 0,
-                },
-            )
-            row["count"] = row["count_in_last_import"] = _capped(row["count"] + sighting.count)
-
-    earlier = Sighting.objects.defer("meta", "record_id").filter(
-        problem_id__in={each.problem_id for each in batch if not each.problem_is_new},
-        digest__in={digest for _, digest in rows},
-    )
-    for stored in earlier:
-        times = rows.pop((stored.problem_id, stored.digest))["count"]
-        if stored.last_import_id == run.pk:
-            times = _capped(times + stored.count_in_last_import)
-        Sighting.objects.filter(pk=stored.pk).update(
-            count=max(stored.count, times), last_import=run, count_in_last_import=times
-        )
-    insert(Sighting, list(rows.values()))
-
-
-def _capped(count: int) -> int:
-    return min(count, 2**31 - 1)
 
 
 def _keep_references_in_meta(record: TraceRecord, report: ImportReport) -> None:

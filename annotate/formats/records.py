@@ -19,10 +19,10 @@ Json = dict[str, Any]
 CONTEXT_KINDS = frozenset({"observation", "user_turn"})
 
 
-class Step(Struct, omit_defaults=True):
+class Step(Struct, omit_defaults=True, gc=False):
     text: str
     kind: StepKind
-    alternatives: list[str] = []
+    alternatives: tuple[str, ...] = ()
 
     @property
     def takes_rating(self) -> bool:

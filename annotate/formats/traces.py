@@ -31,7 +31,7 @@ UNNAMED_ANNOTATOR = "imported"
 class _Step(Struct, forbid_unknown_fields=True):
     text: str
     kind: StepKind = "reasoning"
-    alternatives: list[str] = []
+    alternatives: tuple[str, ...] = ()
 
 
 class _Record(Struct):
@@ -118,8 +118,11 @@ def _steps(record: _Record, fields: Json) -> tuple[list[Step] | None, list[str] 
     if record.steps is not None and (record.steps or not record.response):
         if record.separators is not None and len(record.separators) != len(record.steps) + 1:
             raise InvalidError("separators: Expected one more than there are steps.")
-        given = [_Step(step) if isinstance(step, str) else step for step in record.steps]
-        return [Step(s.text, s.kind, s.alternatives) for s in given], record.separators
+        steps = [
+            Step(s, "reasoning") if isinstance(s, str) else Step(s.text, s.kind, s.alternatives)
+            for s in record.steps
+        ]
+        return steps, record.separators
     if record.response is not None:
         texts, separators = split_response(record.response)
         return [Step(text, "reasoning") for text in texts], separators

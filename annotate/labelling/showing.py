@@ -13,7 +13,7 @@ class ShownTrace(Struct):
     problem: str
     steps: list[str]
     kinds: list[StepKind]
-    alternatives: list[list[str]]
+    alternatives: list[tuple[str, ...]]
     answer: str | None
     reference_solution: str | None
 

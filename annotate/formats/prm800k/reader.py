@@ -193,7 +193,7 @@ def _steps(texts: list[str], notes: list[StepNote]) -> list[Step]:
         if note.step <= len(steps):
             step = steps[note.step - 1]
             offered = [a.text for a in note.alternatives if a.source == "model"]
-            step.alternatives = [text for text in dict.fromkeys(offered) if text != step.text]
+            step.alternatives = tuple(text for text in dict.fromkeys(offered) if text != step.text)
     return steps
 
 
