@@ -106,6 +106,8 @@ def _traces(
             if reading.format not in report.formats:
                 report.formats.append(reading.format)
             trace = reading.trace
+            for warning in trace.warnings:
+                report.warn(warning)
             trace.split = options.split or trace.split
             if options.without_labels:
                 trace.annotations, trace.history, trace.suggestions = [], [], []

@@ -16,16 +16,19 @@ MAX_DEPTH = 100
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 # PostgreSQL cannot store NUL, and UTF-8 cannot hold half of a surrogate pair.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_PYTHON_NAMES = {
-    "`str`": "text",
-    "`int`": "a whole number",
-    "`float`": "a decimal number",
-    "`bool`": "true or false",
-    "`array`": "a list",
-    "`object`": "an object",
+_TYPE_NAMES = {
+    "str": "text",
+    "int": "a whole number",
+    "float": "a decimal number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+_PHRASES = {
     "Object missing required field": "Missing the field",
     "Object contains unknown field": "Unknown field",
     "Invalid enum value": "Unknown value",
+    "Invalid RFC3339 encoded datetime": "Expected a time such as 2024-03-31T14:05:00",
 }
 
 
@@ -46,8 +49,9 @@ def convert(value: Any, shape: type[T], *, strict: bool = False) -> T:
         return msgspec.convert(value, shape, strict=strict)
     except msgspec.ValidationError as error:
         fault, _, place = str(error).partition(" - at `$")
-        for name, plain in _PYTHON_NAMES.items():
-            fault = fault.replace(name, plain)
+        fault = re.sub(r"(?:(?<=Expected )|(?<=got ))`([^`]+)`", _plain_types, fault)
+        for phrase, plain in _PHRASES.items():
+            fault = fault.replace(phrase, plain)
         place = place.strip("`.")
         raise InvalidError(f"{place}: {fault[:200]}." if place else f"{fault[:200]}.") from None
 
@@ -59,6 +63,10 @@ def in_utc(moment: datetime | None) -> datetime | None:
     if not 1900 < moment.year < 9000:
         raise InvalidError(f"The time {moment.isoformat()} is out of range.")
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _plain_types(union: re.Match[str]) -> str:
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in union[1].split(" | "))
 
 
 def _parse_as_python_writes(text: str) -> Any:

@@ -111,6 +111,8 @@ class TraceRecord(Struct):
     suggestions: list[SuggestionRecord] = []
     trace_id: str | None = None
     label: Label | None = None
+    # What a reader kept in another way than the file may have meant.
+    warnings: list[str] = []
 
 
 class Rejection(Struct, omit_defaults=True):

@@ -1,7 +1,7 @@
 from typing import Any, get_args
 
 from django import forms
-from django.contrib.auth.forms import BaseUserCreationForm, UsernameField
+from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm, UsernameField
 from django.forms.renderers import TemplatesSetting
 from django.utils.text import slugify
 
@@ -16,6 +16,10 @@ from annotate.people import accounts
 class Renderer(TemplatesSetting):
     form_template_name = "forms/form.html"
     field_template_name = "forms/field.html"
+
+
+class SignInForm(AuthenticationForm):
+    error_messages = {"invalid_login": "That username and password do not match."}
 
 
 class JoinForm(BaseUserCreationForm[User]):
@@ -76,9 +80,7 @@ class TokenForm(forms.Form):
 
 
 class ImportForm(forms.Form):
-    file = forms.FileField(
-        allow_empty_file=True, help_text="JSON Lines or a JSON list, of any size."
-    )
+    file = forms.FileField(allow_empty_file=True, help_text="JSON Lines or a JSON list.")
     without_labels = forms.BooleanField(
         label="Leave out the file's labels, so that its traces are labelled afresh", required=False
     )

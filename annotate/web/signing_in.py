@@ -13,18 +13,19 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from annotate.models import User
 from annotate.people import accounts, invitations, links, throttle
-from annotate.web.forms import JoinForm
+from annotate.web.forms import JoinForm, SignInForm
 from annotate.web.request import posted
 
 
 class SignIn(LoginView):
     template_name = "account/login.html"
+    form_class = SignInForm
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         username = request.POST.get("username", "")[:150]
         if throttle.allow(username, request.META.get("REMOTE_ADDR", "")):
             return super().post(request, *args, **kwargs)
-        form = AuthenticationForm(request, initial={"username": username})
+        form = SignInForm(request, initial={"username": username})
         minutes = throttle.WINDOW.seconds // 60
         context = self.get_context_data(form=form, wait_minutes=minutes)
         return self.render_to_response(

@@ -88,6 +88,24 @@ def test_lines_on_one_trace_keep_the_references_that_each_had(researcher, answer
     assert researcher.export("prm800k") == lines
 
 
+@pytest.mark.parametrize("spelling", [-1.0, "-1"])
+def test_a_rating_may_be_spelled_as_a_data_frame_or_a_person_would(researcher, spelling):
+    def line(rating):
+        return prm800k_line([position(("a", rating), chosen=None)], ["a"], "found_error")
+
+    researcher.upload([line(spelling)])
+
+    assert researcher.export("prm800k") == [line(-1)]
+
+
+@pytest.mark.parametrize(("text", "rating"), [(" a\xa0b", 1), ("other", None)])
+def test_a_completion_rates_a_step_only_if_it_is_that_step(researcher, text, rating):
+    report = researcher.upload([prm800k_line([position((text, 1))], ["a b"])])
+
+    assert researcher.export("traces")[0]["annotations"][0]["ratings"] == [rating]
+    assert bool(report["warnings"]) == (rating is None)
+
+
 def test_the_unchosen_error_is_an_incorrect_step_and_later_steps_stay_unrated(researcher):
     researcher.upload([AUDIT])
 

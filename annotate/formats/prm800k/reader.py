@@ -1,8 +1,8 @@
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal, cast
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
@@ -27,7 +27,8 @@ from annotate.formats.records import (
 
 class _Completion(Struct):
     text: str
-    rating: Rating | None = None
+    # Not the Rating type, which would refuse the 1.0 that data frames write.
+    rating: Annotated[int, Meta(ge=-1, le=1)] | None = None
     flagged: bool | None = None
 
 
@@ -68,6 +69,10 @@ class _Line(Struct):
     is_initial_screening_question: bool = False
 
 
+_UNMATCHED = (
+    "A step of `pre_generated_steps` is not among its completions. It stays unrated, "
+    "and they are kept as its alternatives."
+)
 _UNFINISHED: dict[str, Finish] = {"give_up": "give_up", "bad_problem": "bad_problem"}
 
 
@@ -105,10 +110,12 @@ def read(fields: Json) -> TraceRecord:
         verifier_score=question.pre_generated_verifier_score,
         own=own,
     )
-    origin.differences = [
-        *differences(writer.build(trace, annotation, origin), fields, []),
-        *_unknown_to_labeler(fields["question"]),
-    ]
+    found = differences(writer.build(trace, annotation, origin), fields, [])
+    # A rating is always written from the model, however the file spelled it.
+    origin.differences = [each for each in found if each.path[-1] != "rating"]
+    origin.differences += _unknown_to_labeler(fields["question"])
+    if origin.phase == 2 and None in own[: len(texts)]:
+        trace.warnings.append(_UNMATCHED)
     annotation.origin = {"prm800k": msgspec.to_builtins(origin)}
     return trace
 
@@ -154,9 +161,9 @@ def _audited_path(texts: list[str], positions: list[_Position]) -> list[int | No
     own: list[int | None] = []
     for text, position in zip([*texts, None], positions, strict=False):
         same = [i for i, completion in position.candidates().items() if completion.text == text]
-        # After white space was trimmed on one side, the first completion is still the step.
+        # With only its spacing changed, the first completion is still the step.
         first = position.candidates().get(0)
-        if not same and first and text is not None and first.text.strip() == text.strip():
+        if not same and first and text is not None and first.text.split() == text.split():
             same = [0]
         own.append(same[0] if same else None)
     return own
@@ -168,11 +175,11 @@ def _annotation(line: _Line, length: int, own: list[int | None]) -> AnnotationRe
     for index, (position, choice) in enumerate(zip(line.label.steps, own, strict=True)):
         note = StepNote(index + 1)
         for key, candidate in position.candidates().items():
-            flagged = bool(candidate.flagged)
+            rating, flagged = cast(Rating | None, candidate.rating), bool(candidate.flagged)
             if key == choice:
-                ratings[index], note.flagged = candidate.rating, flagged
+                ratings[index], note.flagged = rating, flagged
             else:
-                other = Alternative(candidate.text, candidate.rating, flagged)
+                other = Alternative(candidate.text, rating, flagged)
                 other.source = "human" if key == HUMAN else "model"
                 note.alternatives.append(other)
         if not note.is_empty:
