@@ -35,10 +35,8 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
         for annotation in each.record.annotations:
             annotation.superseded_at = None
         for annotation in (*each.record.history, *each.record.annotations):
-            digest, annotator = (
-                identity.annotation_digest(annotation),
-                annotators[annotation.annotator],
-            )
+            digest = identity.annotation_digest(annotation)
+            annotator = annotators[annotation.annotator]
             by_content = (each.trace_id, digest)
             if by_content in known or (each.trace_id, annotator, annotation.timestamp) in known:
                 continue
@@ -47,7 +45,7 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
             rows.append(keys | {"digest": digest, "stored_at": now} | _columns(annotation))
             report.annotations += annotation.superseded_at is None
     insert(Annotation, rows)
-    slots.recount(sorted({row["trace_id"] for row in rows}), project.overlap)
+    slots.recount(sorted({row["trace_id"] for row in rows}))
 
 
 def store_suggestions(project: Project, batch: list[Stored], report: ImportReport) -> None:
@@ -92,15 +90,20 @@ def _annotator_ids(project: Project, names: set[str]) -> dict[str, int]:
 
 
 def _known_annotations(trace_ids: list[int]) -> set[tuple[Any, ...]]:
-    """Imported annotations are known by content; those made here by who made them, and when."""
+    """Lock these traces, and return the keys of their annotations.
+
+    An imported one is known by its content. Where the time in our exports is our own, it is
+    known by who and when too, so that an export that comes back adds nothing.
+    """
     list(Trace.objects.select_for_update(no_key=True).filter(pk__in=trace_ids).values_list("pk"))
-    stored = Annotation.objects.filter(trace_id__in=trace_ids)
-    return {
-        (trace_id, digest) if digest else (trace_id, annotator_id, made_at)
-        for trace_id, digest, annotator_id, made_at in stored.values_list(
-            "trace_id", "digest", "annotator_id", "made_at"
-        )
-    }
+    known: set[tuple[Any, ...]] = set()
+    columns = ("trace_id", "digest", "annotator_id", "made_at", "stored_at")
+    stored = Annotation.objects.filter(trace_id__in=trace_ids).values_list(*columns)
+    for trace_id, digest, annotator_id, made_at, stored_at in stored:
+        known.add((trace_id, digest))
+        if digest is None or made_at is None:
+            known.add((trace_id, annotator_id, made_at or stored_at))
+    return known
 
 
 def _columns(annotation: AnnotationRecord) -> dict[str, Any]:

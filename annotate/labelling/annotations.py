@@ -37,7 +37,7 @@ def submit(assignment: Assignment, work: Work) -> Outcome:
     """Store the person's annotation once, however often it is sent, and even after the lease."""
     annotation = _annotation(assignment, work)
     with writing():
-        _lock(assignment)
+        slots.lock_assignment(assignment)
         if assignment.state == State.SKIPPED:
             raise ConflictError("You skipped this trace, so it cannot be submitted.")
         if assignment.state == State.SUBMITTED:
@@ -54,7 +54,7 @@ def revise(assignment: Assignment, work: Work) -> Outcome:
     """Supersede the assignment's annotation. The earlier one stays as history."""
     annotation = _annotation(assignment, work)
     with writing():
-        _lock(assignment)
+        slots.lock_assignment(assignment)
         earlier = standing(assignment)
         if earlier is None:
             raise ConflictError("There is nothing to revise: this trace is not submitted yet.")
@@ -105,19 +105,13 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
     )
 
 
-def _lock(assignment: Assignment) -> None:
-    slots.lock(assignment.trace_id)
-    current = Assignment.objects.select_for_update(no_key=True).values_list("state", "slot")
-    assignment.state, assignment.slot = current.get(pk=assignment.pk)
-
-
 def _store(assignment: Assignment, annotation: Annotation) -> Outcome:
     annotation.save()
     assignment.state, assignment.draft, assignment.mode = State.SUBMITTED, None, annotation.mode
     if annotation.finish not in slots.OPINIONS:
         assignment.slot = None
     assignment.save(update_fields=["state", "draft", "mode", "slot"])
-    slots.recount([assignment.trace_id], assignment.annotator.project.overlap)
+    slots.recount([assignment.trace_id])
     return Outcome(annotation, is_new=True)
 
 

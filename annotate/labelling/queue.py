@@ -57,28 +57,29 @@ def next_for(
                 trace_id = finding.first_free(annotator, now, take_reserved=True)
             if trace_id is None:
                 return None
-            state = State.RESERVED if ahead else State.OPEN
-            if leased := _lease(annotator, trace_id, state, now, take_reserved=take_reserved):
-                _drop_reservations([each for each in pending if each.pk != leased.pk])
-                annotator.save(update_fields=["queue_rank"])
-                return leased
-        # Someone took the last slot between the search and the lock. Their lease now shows.
+            slot, own = slots.free_slot(trace_id, annotator.pk, now, take_reserved=take_reserved)
+            if slot is None or (own and own.state != State.RESERVED):
+                continue  # it changed between the search and the lock, as the next search will see
+            leased = own or Assignment(trace_id=trace_id, reason=annotator.project.order)
+            leased.annotator, leased.mode = annotator, annotator.project.mode
+            leased.state, leased.slot = State.RESERVED if ahead else State.OPEN, slot
+            leased.expires_at = lease_end(annotator.project, now)
+            leased.save()
+            annotator.save(update_fields=["queue_rank"])
+        _drop_reservations([each for each in pending if each.pk != leased.pk])
+        return leased
 
 
 def start_clocks(annotator: Annotator, shown: Collection[int]) -> list[int]:
     """Open the reserved assignments among `shown`. Return those that went to someone else."""
-    lost = []
-    for assignment in annotator.assignments.filter(pk__in=shown, state=State.RESERVED):
-        with writing():
-            if not _reopen(assignment) and assignment.state == State.RESERVED:
-                lost.append(assignment.pk)
-    return lost
+    reserved = annotator.assignments.filter(pk__in=shown, state=State.RESERVED)
+    return [each.pk for each in reserved if not _open(each, State.RESERVED)]
 
 
 def resume(assignment: Assignment) -> None:
     """Take back a skip. If the trace has gone to someone else, this person's work is extra."""
     with writing():
-        if not _reopen(assignment) and assignment.state == State.SKIPPED:
+        if not _open(assignment, State.SKIPPED):
             assignment.state, assignment.draft = State.OPEN, assignment.draft or {}
             assignment.save(update_fields=["state", "draft"])
 
@@ -124,30 +125,25 @@ def _renew(assignment: Assignment, now: datetime) -> Assignment:
     return assignment
 
 
-def _lease(
-    annotator: Annotator, trace_id: int, state: State, now: datetime, *, take_reserved: bool
-) -> Assignment | None:
-    slot, own = slots.free_slot(trace_id, annotator.pk, now, take_reserved=take_reserved)
-    if slot is None or (own and own.state in (State.OPEN, State.SUBMITTED)):
-        return None
-    project = annotator.project
-    assignment = own or Assignment(trace_id=trace_id, reason=project.order)
-    assignment.annotator = annotator
-    assignment.state, assignment.slot = state, slot
-    assignment.expires_at, assignment.mode = lease_end(project, now), project.mode
-    assignment.save()
-    return assignment
+def _open(assignment: Assignment, was: State) -> bool:
+    """Open an assignment if it still `was` so. False if that needs a slot and there is none.
 
-
-def _reopen(assignment: Assignment) -> bool:
-    now = timezone.now()
-    if _lease(assignment.annotator, assignment.trace_id, State.OPEN, now, take_reserved=True):
-        return True
-    assignment.refresh_from_db(fields=["state"])
-    return False
+    Its mode stays, for the person's screen has it already.
+    """
+    annotator, now = assignment.annotator, timezone.now()
+    with writing():
+        if slots.lock_assignment(assignment).state != was:
+            return True
+        slot, _ = slots.free_slot(assignment.trace_id, annotator.pk, now, take_reserved=True)
+        if slot is not None:
+            assignment.state, assignment.slot = State.OPEN, slot
+            assignment.expires_at = lease_end(annotator.project, now)
+            assignment.save(update_fields=["state", "slot", "expires_at"])
+    return slot is not None
 
 
 def _drop_reservations(assignments: list[Assignment]) -> None:
-    """A person holds one trace ahead at most."""
+    """A person holds one trace ahead at most. Apart, so that no writer locks two traces' rows."""
     if ids := [a.pk for a in assignments if a.state == State.RESERVED and a.slot is not None]:
-        Assignment.objects.filter(pk__in=ids, state=State.RESERVED).update(slot=None)
+        with writing():
+            Assignment.objects.filter(pk__in=ids, state=State.RESERVED).update(slot=None)

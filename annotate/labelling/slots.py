@@ -12,13 +12,17 @@ State = Assignment.State
 # A person who calls the problem bad has given their opinion; one who gives up has not.
 OPINIONS = ("complete", "bad_problem")
 
+# The overlap is read here, under the lock: the caller's copy of the project may be stale.
 _RECOUNT = f"""
     UPDATE annotate_trace SET wanted = (
-        SELECT CASE WHEN COUNT(DISTINCT a.annotator_id) < %s
-                    THEN %s - COUNT(DISTINCT a.annotator_id) ELSE 0 END
-        FROM annotate_annotation a
-        WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL
-          AND a.finish IN {OPINIONS}
+        SELECT CASE WHEN missing > 0 THEN missing ELSE 0 END FROM (
+            SELECT p.overlap - (
+                SELECT COUNT(DISTINCT a.annotator_id) FROM annotate_annotation a
+                WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL
+                  AND a.finish IN {OPINIONS}
+            ) AS missing
+            FROM annotate_project p WHERE p.id = annotate_trace.project_id
+        ) AS counted
     )
     WHERE rateable_steps > 0 AND
 """
@@ -30,17 +34,27 @@ def lock(trace_id: int) -> int:
     return traces.values_list("wanted", flat=True).get(pk=trace_id)
 
 
-def recount(trace_ids: Sequence[int], overlap: int) -> None:
-    """Derive `wanted` afresh from the standing annotations, so that it cannot drift."""
+def lock_assignment(assignment: Assignment) -> Assignment:
+    """Lock the trace and then the assignment, and bring its state and slot up to date."""
+    lock(assignment.trace_id)
+    current = Assignment.objects.select_for_update(no_key=True).values_list("state", "slot")
+    assignment.state, assignment.slot = current.get(pk=assignment.pk)
+    return assignment
+
+
+def recount(trace_ids: Sequence[int]) -> None:
+    """Derive `wanted` afresh for locked traces from their annotations, so it cannot drift."""
     if trace_ids:
         places = ", ".join(["%s"] * len(trace_ids))
         with connection.cursor() as cursor:
-            cursor.execute(f"{_RECOUNT} id IN ({places})", [overlap, overlap, *trace_ids])
+            cursor.execute(f"{_RECOUNT} id IN ({places})", list(trace_ids))
 
 
-def recount_project(project_id: int, overlap: int) -> None:
+def recount_project(project_id: int) -> None:
     with connection.cursor() as cursor:
-        cursor.execute(f"{_RECOUNT} project_id = %s", [overlap, overlap, project_id])
+        # The first statement waits for submissions under way, so that the second counts them.
+        cursor.execute("UPDATE annotate_trace SET wanted = 0 WHERE project_id = %s", [project_id])
+        cursor.execute(f"{_RECOUNT} project_id = %s", [project_id])
 
 
 def free_slot(
@@ -52,7 +66,7 @@ def free_slot(
     The unique constraint on (trace, slot) has the last word.
     """
     wanted = lock(trace_id)
-    assignments = list(Assignment.objects.filter(trace_id=trace_id))
+    assignments = list(Assignment.objects.select_for_update(no_key=True).filter(trace_id=trace_id))
     own = next((each for each in assignments if each.annotator_id == annotator_id), None)
     holders = [each for each in assignments if each.slot is not None and each is not own]
     leases = [each for each in holders if each.is_pending]

@@ -117,7 +117,7 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
             )
         project.save()
         if project.overlap != before["overlap"]:
-            slots.recount_project(project.pk, project.overlap)
+            slots.recount_project(project.pk)
         if project.order != before["order"]:
             queue.reorder(project)
     queue.restart_searches(project)

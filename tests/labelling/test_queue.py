@@ -1,13 +1,17 @@
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import pytest
 from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from annotate.labelling import annotations
+from annotate.labelling.work import Work
 from annotate.models import Annotation, Assignment
+from annotate.people.access import assignment_for
 from tests.support.records import numbered, rated
 
 SOUND = [1, 1, 1]
@@ -188,8 +192,8 @@ def test_a_trace_that_comes_back_behind_someone_still_reaches_them(
 
 
 def test_only_finished_imported_annotations_count_towards_the_overlap(annotator, researcher):
-    whole, partial = numbered(2)
-    researcher.upload([rated([1, -1], record=whole), rated([1], record=partial)])
+    whole, begun = numbered(2)
+    researcher.upload([rated([1, -1], record=whole), rated([1], record=begun)])
 
     assert label_all(annotator) == ["Problem 2"]
 
@@ -260,7 +264,7 @@ def test_one_person_cannot_hold_the_whole_queue(annotator, researcher):
 
 
 def test_the_queue_and_the_counts_read_no_trace_text(annotator, researcher):
-    researcher.upload(numbered(1))
+    researcher.upload(numbered(2))
     annotator.label(SOUND)
 
     with CaptureQueriesContext(connection) as queries:
@@ -271,9 +275,47 @@ def test_the_queue_and_the_counts_read_no_trace_text(annotator, researcher):
             annotator.page("label/tally/"),
         )
 
-    statements = " ".join(query["sql"] for query in queries)
-    assert "annotate_trace" in statements
-    assert not re.search("annotate_tracetext|annotate_problem", statements)
+    reads_text = re.compile("annotate_tracetext|annotate_problem").search
+    [the_leased_trace] = [query["sql"] for query in queries if reads_text(query["sql"])]
+    assert 'WHERE "annotate_trace"."id" =' in the_leased_trace
+
+
+def test_a_submission_that_crosses_a_change_of_overlap_counts_by_the_new_one(
+    annotator, researcher, trace
+):
+    loaded_before = assignment_for(annotator.user, annotator.next())
+    researcher.configure(overlap=2)
+
+    annotations.submit(loaded_before, Work(SOUND))
+
+    assert researcher.summary()["left"] == 1
+
+
+def test_a_trace_fetched_ahead_can_be_submitted_in_the_mode_that_it_came_in(annotator, researcher):
+    researcher.upload(numbered(2))
+    current = annotator.next()
+    ahead = assignment_in(annotator.supply([current]))
+    researcher.configure(mode="every_step")
+
+    annotator.supply([current, ahead])
+
+    assert annotator.submit(ahead, [-1]).status_code == 201
+
+
+@pytest.mark.django_db(transaction=True)
+def test_starting_a_traces_clock_never_undoes_its_skip(annotator, researcher):
+    researcher.upload(numbered(45))
+    current = annotator.next()
+
+    for _ in range(20):
+        ahead = assignment_in(annotator.supply([current]))
+        show, skip = (
+            partial(annotator.supply, [current, ahead]),
+            partial(annotator.act, ahead, "skip"),
+        )
+        all_at_once(lambda action: action(), [show, skip])
+
+        assert Assignment.objects.get(pk=ahead).state == "skipped"
 
 
 def test_a_round_of_work_takes_a_fixed_number_of_queries(
