@@ -71,6 +71,32 @@ def test_every_step_mode_goes_on_after_an_error(open_screen):
     assert screen.stored() == [[-1, 1, -1]]
 
 
+def test_a_correction_straight_after_an_error_is_for_that_step(open_screen):
+    screen = open_screen([SLIP], mode="every_step")
+
+    screen.press("x t 1 e 6 0 Enter")
+    screen.finish("c x Enter")
+
+    [annotation] = screen.annotations()
+    [note] = annotation["notes"]
+    assert annotation["ratings"] == [-1, 1, -1]
+    assert (note["step"], note["error_kind"], note["alternatives"][0]["text"]) == (
+        1,
+        "Calculation",
+        "60",
+    )
+
+
+def test_a_double_click_passes_one_verdict(open_screen):
+    screen = open_screen(numbered(3))
+    screen.page.wait_for_load_state("networkidle")
+
+    screen.page.get_by_role("button", name="Bad problem").dblclick(delay=60)
+
+    screen.shows("Problem 2")
+    assert len(screen.annotations()) == 1
+
+
 def test_three_ratings_of_one_step_leave_the_last(open_screen):
     screen = open_screen([SLIP])
 

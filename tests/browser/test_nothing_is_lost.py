@@ -42,6 +42,33 @@ def test_a_draft_follows_the_person_to_another_browser_and_back(open_screen, new
     assert here.ratings == [0, -1, None]
 
 
+def test_a_browser_that_only_looked_shows_what_was_done_elsewhere(open_screen, api):
+    screen = open_screen([SLIP])
+    assignment = screen.page.locator("[data-trace]").get_attribute("data-assignment")
+
+    for action, ratings in [
+        ("draft", [0, 0, None]),
+        ("submit", [1, -1, None]),
+        ("revise", [1, 1, -1]),
+    ]:
+        screen.press("ArrowDown")
+        api.post(f"assignments/{assignment}/{action}/", json={"ratings": ratings})
+        screen.page.goto(f"/projects/{screen.slug}/label/{assignment}/")
+        assert screen.ratings == ratings
+
+
+def test_one_submission_that_keeps_failing_does_not_hold_up_the_rest(open_screen, api):
+    screen = open_screen(numbered(3))
+    first = screen.page.locator("[data-trace]").get_attribute("data-assignment")
+    screen.page.route(f"**/{first}/submit/", lambda route: route.fulfill(status=500))
+
+    screen.finish("x Enter")
+    screen.finish("a Enter")
+
+    expect(screen.page.locator(".tally")).to_contain_text("1 today")
+    assert api.export(screen.slug, "stepwise")[0]["prompt"] == "Problem 2"
+
+
 @pytest.mark.parametrize(("failure", "cause"), FAILURES.values(), ids=FAILURES)
 def test_a_failed_submission_is_shown_kept_and_sent_later(open_screen, failure, cause):
     screen = open_screen(numbered(2))
@@ -99,16 +126,16 @@ def test_work_done_while_signed_out_is_sent_after_signing_in(open_screen):
     assert screen.stored() == [[-1, None, None]]
 
 
-def test_ratings_that_clash_with_another_tab_can_be_sent_as_a_revision(open_screen, api):
+@pytest.mark.parametrize("elsewhere", ["submit", "skip"])
+def test_ratings_that_clash_with_another_tab_can_still_be_saved(open_screen, api, elsewhere):
     screen = open_screen([SLIP])
     assignment = screen.page.locator("[data-trace]").get_attribute("data-assignment")
-    api.post(f"assignments/{assignment}/submit/", json={"ratings": [1, 1, 1]})
+    api.post(f"assignments/{assignment}/{elsewhere}/", json={"ratings": [1, 1, 1]})
 
     screen.press("x Enter")
-    screen.warns("already submitted with other ratings")
+    screen.warns("One trace was not saved")
     screen.page.get_by_role("link", name="Open it").click()
     expect(screen.step(1)).to_have_attribute("data-rating", "-1")
-    screen.warns("already submitted")
     screen.finish("Enter")
 
     assert screen.stored() == [[-1, None, None]]

@@ -47,7 +47,8 @@ function paintSaving(sheet, outbox) {
   const saving = byId("saving");
   saving.classList.toggle("unsaved", unsaved > 0);
   if (unsaved) saving.textContent = `${unsaved} unsaved`;
-  else if (sheet?.isSubmitted) saving.textContent = "Revising";
+  else if (sheet?.isSubmitted && sheet.draftState === "none") saving.textContent = "Submitted";
+  else if (sheet?.isSubmitted) saving.textContent = "Changes not sent";
   else if (!["edited", "sending"].includes(sheet?.draftState)) {
     saving.textContent = DRAFT_TEXTS[sheet?.draftState] ?? "";
   }

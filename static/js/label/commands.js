@@ -50,7 +50,9 @@ const ON_A_TRACE = {
     const number = joined <= work.ratings.length ? joined : digit;
     typed = { number, at: now };
     if (number >= 1 && number <= work.ratings.length) moveTo(desk, number - 1);
-    else hint(`There is no step ${joined}.`);
+    if (number !== joined || number < 1 || number > work.ratings.length) {
+      hint(`There is no step ${joined}. This is step ${work.cursor + 1}.`);
+    }
   },
 
   rate(desk, work, rating) {
@@ -112,10 +114,11 @@ const ON_A_TRACE = {
   },
 
   correction(desk, work) {
-    const step = work.cursor;
+    const step = work.stepToMend;
     const original = desk.sheet.textOf(step);
     editText(desk, {
       command: "correction",
+      parent: desk.sheet.steps[step],
       name: `Step ${step + 1} as it should have been`,
       text: work.correctionOf(step) || original,
       selected: !work.correctionOf(step),
@@ -127,7 +130,7 @@ const ON_A_TRACE = {
     editText(desk, {
       command: "traceNote",
       name: "Note on this trace",
-      place: desk.sheet.traceNote.lastElementChild,
+      parent: desk.sheet.traceNote,
       text: work.comment,
       write: (text) => Object.assign(work, { comment: text }),
     });
@@ -141,6 +144,7 @@ const ON_A_TRACE = {
   },
 
   alternatives(desk) {
+    if (!("rating" in desk.sheet.currentStep.dataset)) return hint("Rate the step itself first.");
     if (!alternativesOf(desk.sheet.currentStep).length)
       return hint("This step has no alternatives.");
     desk.panel = alternativesPanel(desk);
@@ -161,6 +165,6 @@ function moveTo(desk, step) {
 }
 
 function editText(desk, options) {
-  desk.panel = textPanel(desk, { place: desk.sheet.tools, ...options });
+  desk.panel = textPanel(desk, { parent: desk.sheet.currentStep, ...options });
   desk.sheet.reveal();
 }

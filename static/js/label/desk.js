@@ -100,7 +100,7 @@ export class Desk {
     if (this.#isFetching || this.#ahead) return;
     this.#isFetching = true;
     const shown = this.sheet;
-    const held = [shown, ...this.#putAside, ...this.outbox.entries];
+    const held = [shown, ...this.#putAside, ...this.outbox.waiting];
     const besides = [...new Set(held.filter(Boolean).map((each) => each.assignment))];
     const reply = await post(this.config.supply, { besides, ahead: shown !== null });
     this.#isFetching = false;
@@ -134,12 +134,14 @@ export class Desk {
     const sheet = new Sheet(root);
     if (sheet.state === "reserved") sheet.state = "open";
     const unsent = this.outbox.lastFor(sheet.assignment);
-    if (unsent?.body) {
-      sheet.stored = unsent.body;
-      sheet.work.load(unsent.body);
+    if (unsent?.body) sheet.work.load(unsent.body);
+    // What the server refused has not happened, so then its own word on the state stands.
+    if (unsent && !unsent.refusal) {
+      sheet.stored = unsent.body ?? sheet.stored;
+      sheet.state = { skip: "skipped", resume: "open" }[unsent.action] ?? "submitted";
     }
-    if (unsent) sheet.state = { skip: "skipped", resume: "open" }[unsent.action] ?? "submitted";
-    this.drafts.restore(sheet);
+    if (unsent?.refusal) sheet.draftState = "edited";
+    else this.drafts.restore(sheet);
     return sheet;
   }
 

@@ -6,6 +6,11 @@ const RETRY_MS = 4000;
 
 const keyOf = (sheet) => `draft:${sheet.assignment}`;
 
+/** What a draft builds on: nothing, or the ratings that it revises. */
+function baseOf({ isSubmitted, stored, steps }) {
+  return isSubmitted ? steps.map((_, step) => stored.ratings[step]).join() : "new";
+}
+
 /** Keeps every key press in the browser at once, and on the server soon after. */
 export class Drafts {
   #timer = 0;
@@ -15,19 +20,20 @@ export class Drafts {
     this.onChange = onChange;
   }
 
-  /** Put back what this browser knows of a sheet and the server may not. */
+  /** Put back what this browser knows of a sheet, unless the server has something newer. */
   restore(sheet) {
     const draft = storage.get(keyOf(sheet));
-    if (!draft || draft.isSubmitted !== sheet.isSubmitted) return;
-    const { work } = sheet;
-    // A draft that reached the server may since have been continued in another browser.
-    const isOvertaken = draft.isOnServer && sheet.activeMs > draft.activeMs;
+    if (draft?.base !== baseOf(sheet)) return;
+    // Active time only grows, so more of it means that another browser took the draft further.
+    const isOvertaken = draft.sentMs !== null && sheet.activeMs > draft.sentMs;
     if (isOvertaken) return;
-    work.load(draft.content);
-    work.history = draft.history;
-    work.moveTo(draft.cursor);
-    sheet.activeMs = draft.activeMs;
-    sheet.draftState = draft.isOnServer ? "saved" : draft.isEdited ? "edited" : "none";
+    sheet.work.moveTo(draft.cursor);
+    sheet.activeMs = Math.max(sheet.activeMs, draft.activeMs);
+    if (!draft.content) return;
+    sheet.work.load(draft.content);
+    sheet.work.history = draft.history;
+    sheet.draftState = draft.sentMs === null ? "edited" : "saved";
+    sheet.sentMs = draft.sentMs;
   }
 
   save(sheet, { edited }) {
@@ -42,15 +48,14 @@ export class Drafts {
   }
 
   #keep(sheet) {
-    const { work, draftState, isSubmitted, activeMs } = sheet;
+    const { work, draftState, activeMs } = sheet;
     storage.set(keyOf(sheet), {
-      content: work.content(),
+      base: baseOf(sheet),
+      content: draftState === "none" ? null : work.content(),
       history: work.history,
       cursor: work.cursor,
       activeMs,
-      isSubmitted,
-      isEdited: draftState !== "none",
-      isOnServer: draftState === "saved",
+      sentMs: draftState === "saved" ? sheet.sentMs : null,
     });
   }
 
@@ -64,7 +69,8 @@ export class Drafts {
   async #send(sheet) {
     if (!["edited", "offline"].includes(sheet.draftState) || sheet.isSubmitted) return;
     sheet.draftState = "sending";
-    const body = { ...sheet.work.content(), active_ms: sheet.activeMs };
+    sheet.sentMs = sheet.activeMs;
+    const body = { ...sheet.work.content(), active_ms: sheet.sentMs };
     const { outcome } = await post(actionUrl(sheet.assignment, "draft"), body);
     if (sheet.draftState !== "sending") return;
     sheet.draftState = outcome === "done" ? "saved" : "offline";

@@ -74,15 +74,18 @@ function belongsToBrowser(target, name) {
   return REPEATABLE.has(name) && target.matches(".context:focus-visible");
 }
 
-function onClick(desk, { target }) {
+function onClick(desk, { target, detail }) {
+  // The second half of a double click would pass a verdict on the next trace, unread.
+  if (detail > 1 && target.closest(".verdicts")) return;
   if (target.closest(".kinds, .panel label")) return;
   const step = target.closest(".step");
   const alternative = target.closest(".alternatives li");
   const button = target.closest("[data-command], [data-rate]");
-  const isCurrent = step === desk.sheet?.currentStep;
+  const togglesAlternatives = button?.dataset.command === "alternatives";
+  const staysPut = step === desk.sheet?.currentStep && (!button || togglesAlternatives);
   if (alternative) {
     run(desk, "point", alternative);
-  } else if (step && (!isCurrent || button?.dataset.rate)) {
+  } else if (step && !target.closest(".panel") && !staysPut) {
     desk.closePanel();
     run(desk, "point", step);
   }

@@ -8,7 +8,6 @@ const SLOW_MS = 2000;
 export class Outbox {
   /** Why sending is held up, or null. */
   trouble = null;
-  #refusals = new Map();
   #failures = 0;
   #retry = 0;
   #isSending = false;
@@ -20,7 +19,7 @@ export class Outbox {
   get entries() {
     return storage
       .keys("outbox:")
-      .map((key) => ({ ...storage.get(key), key, refusal: this.#refusals.get(key) }))
+      .map((key) => ({ ...storage.get(key), key }))
       .sort((one, other) => one.order - other.order);
   }
 
@@ -71,23 +70,36 @@ export class Outbox {
     }
   }
 
+  /** Try each entry once. One that fails holds back only those on the same assignment. */
   async #drain() {
-    for (let [entry] = this.waiting; entry; [entry] = this.waiting) {
-      const slow = setTimeout(() => {
-        this.#report(this.trouble ?? { outcome: "failed", cause: "The server is slow to answer." });
-      }, SLOW_MS);
-      const reply = await post(actionUrl(entry.assignment, entry.action), entry.body);
-      clearTimeout(slow);
-      if (reply.outcome === "failed" || reply.outcome === "signed_out") return this.#report(reply);
-
+    const heldBack = new Set();
+    let trouble = null;
+    for (const entry of this.waiting) {
+      if (heldBack.has(entry.assignment)) continue;
+      const reply = await this.#post(entry);
+      if (reply.outcome === "failed" || reply.outcome === "signed_out") {
+        heldBack.add(entry.assignment);
+        this.#report(reply);
+        trouble = reply;
+        continue;
+      }
       // A refused skip loses nothing. Refused ratings stay until the person decides.
-      if (reply.outcome === "refused" && entry.body) this.#refusals.set(entry.key, reply.cause);
+      const isKept = reply.outcome === "refused" && entry.body;
+      if (isKept) storage.set(entry.key, { ...entry, refusal: reply.cause });
       else storage.remove(entry.key);
-      this.#failures = 0;
-      this.#report(null);
       document.body.dispatchEvent(new Event("saved"));
     }
-    this.#report(null);
+    if (!trouble) this.#failures = 0;
+    this.#report(trouble);
+  }
+
+  async #post({ assignment, action, body }) {
+    const slow = setTimeout(() => {
+      this.#report(this.trouble ?? { outcome: "failed", cause: "The server is slow to answer." });
+    }, SLOW_MS);
+    const reply = await post(actionUrl(assignment, action), body);
+    clearTimeout(slow);
+    return reply;
   }
 
   #report(trouble) {

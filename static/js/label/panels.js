@@ -5,7 +5,7 @@ import { piece, setAttribute } from "./dom.js";
 import { alternativesOf, textOfAlternative } from "./sheet.js";
 
 /** Edit a text. What is typed is kept at once, so closing never loses it. */
-export function textPanel(desk, { place, name, command, text, write, selected }) {
+export function textPanel(desk, { parent, name, command, text, write, selected }) {
   const { sheet } = desk;
   const panel = piece("editor");
   const field = panel.querySelector("textarea");
@@ -17,7 +17,7 @@ export function textPanel(desk, { place, name, command, text, write, selected })
     write(field.value);
     desk.edited();
   });
-  place.before(panel);
+  parent.append(panel);
   field.focus({ preventScroll: true });
   if (selected) field.select();
   return { close: () => panel.remove() };
@@ -26,7 +26,7 @@ export function textPanel(desk, { place, name, command, text, write, selected })
 export function kindPanel(desk) {
   const { sheet } = desk;
   const { work } = sheet;
-  const step = work.cursor;
+  const step = work.stepToMend;
   const panel = piece("kinds");
   const buttons = [...panel.children];
   let at = buttons.findIndex((button) => button.dataset.kind === work.noteOn(step).error_kind);
@@ -55,7 +55,7 @@ export function kindPanel(desk) {
     button.addEventListener("click", () => choose(index));
   });
   highlight();
-  sheet.tools.before(panel);
+  sheet.steps[step].append(panel);
   return {
     close: () => panel.remove(),
     digit: (digit) => choose(digit - 1),

@@ -26,6 +26,7 @@ export async function post(url, data = {}) {
     if (response.type === "opaqueredirect" || status === 401 || status === 403) {
       return { outcome: "signed_out", cause: "You are signed out." };
     }
+    if (status === 413) return { outcome: "refused", cause: "Its notes are too long." };
     const detail = [400, 404, 409].includes(status) && JSON.parse(text).detail;
     if (detail) return { outcome: "refused", cause: detail };
     return { outcome: "failed", cause: `The server answered with error ${status}.` };

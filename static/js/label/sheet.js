@@ -7,7 +7,10 @@ const TYPESET_AT_ONCE = 40;
 
 /** One trace on the screen: its elements, and the work that they show. */
 export class Sheet {
+  /** "none", "edited", "sending", "saved" or "offline". */
   draftState = "none";
+  /** The active time of the last draft that was sent. */
+  sentMs = null;
 
   constructor(root) {
     this.root = root;

@@ -11,6 +11,7 @@ export class Work {
     this.stopsAtError = mode === "first_error";
     this.rateable = rateable;
     this.history = [];
+    this.justRated = null;
     this.load(sent);
     this.cursor = this.firstUnrated ?? this.firstError ?? 0;
   }
@@ -56,6 +57,11 @@ export class Work {
     return { ...this.content(), ratings: this.ratings.slice(0, this.reach) };
   }
 
+  /** The step that a correction or kind of error is for: an error just marked, else the current. */
+  get stepToMend() {
+    return this.ratings[this.justRated] === INCORRECT ? this.justRated : this.cursor;
+  }
+
   remember() {
     this.history.push({ content: this.content(), cursor: this.cursor });
     this.history = this.history.slice(-UNDO_DEPTH);
@@ -65,17 +71,19 @@ export class Work {
     const earlier = this.history.pop();
     if (!earlier) return false;
     this.load(earlier.content);
-    this.cursor = earlier.cursor;
+    this.moveTo(earlier.cursor);
     return true;
   }
 
   moveTo(step) {
+    this.justRated = null;
     this.cursor = Math.max(0, Math.min(step, this.ratings.length - 1));
   }
 
   rate(rating) {
     this.remember();
     this.ratings[this.cursor] = rating;
+    this.justRated = this.cursor;
     if (rating === INCORRECT && this.stopsAtError) {
       this.#fill(this.cursor);
     } else if (rating !== null) {
