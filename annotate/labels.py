@@ -2,19 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 
-from annotate.formats.records import AnnotationRecord, Label, Rating
+from annotate.formats.records import AnnotationRecord, Label, Rating, Ratings
 
 
 def resolve(annotations: Iterable[AnnotationRecord]) -> Label | None:
     """Return the majority's rating of each step, given the standing annotations, oldest first.
 
-    A person counts once, by their latest annotation. An unrated step is no vote.
+    A person counts once, by their latest annotation, and not at all if they gave up. An unrated
+    step is no vote.
     """
-    latest = {annotation.annotator: annotation for annotation in annotations}
+    latest = {each.annotator: each for each in annotations if each.finish != "give_up"}
     opinions = [each.ratings for each in latest.values() if each.finish != "bad_problem"]
     if 2 * len(opinions) <= len(latest):
         return None
-    ratings = [_majority(votes) for votes in zip(*opinions, strict=True)]
+    ratings: Ratings = []
+    is_past_error = False
+    for votes in zip(*opinions, strict=True):
+        # Those who stopped at an error leave the later steps to the very people they outvoted.
+        is_too_few = is_past_error and 2 * votes.count(None) >= len(votes)
+        ratings.append(None if is_too_few else _majority(votes))
+        is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
     return Label(ratings, "human") if any(r is not None for r in ratings) else None
 
 

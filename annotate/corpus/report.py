@@ -1,6 +1,6 @@
 """What an import did."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct
 
@@ -47,6 +47,17 @@ class ImportReport(Struct):
         self.rejected += [Rejection(each.line, each.reason, file) for each in other.rejected]
         self.formats = list(dict.fromkeys([*self.formats, *other.formats]))
         self.warnings = dict(Counter(self.warnings) + Counter(other.warnings))
+
+    def faults(self) -> list[str]:
+        """Return a sentence for each cause of rejection, with the lines that it applies to."""
+        lines = defaultdict(list)
+        for rejection in self.rejected:
+            lines[rejection.reason].append(rejection.line)
+        faults = []
+        for reason, (first, *others) in lines.items():
+            more = f" and {len(others):,} more, up to line {others[-1]}" if others else ""
+            faults.append(f"line {first}{more}: {reason}")
+        return faults
 
     def summary(self) -> str:
         added = [counted(self.added, "trace")]

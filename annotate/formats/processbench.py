@@ -8,6 +8,10 @@ from annotate.formats.decoding import convert
 from annotate.formats.records import AnnotationRecord, Json, Ratings, TraceRecord
 
 ANNOTATOR = "ProcessBench"
+_GUESSED = (
+    "`label` was read as in ProcessBench: the first wrong step, counted from 0. "
+    "If it means something else, import with the format `traces`."
+)
 
 
 class _Record(Struct):
@@ -35,6 +39,8 @@ def read(fields: Json) -> TraceRecord:
     if record.label >= 0:
         ratings[record.label :] = [-1, *[None] * (length - record.label - 1)]
     trace = traces.read({name: value for name, value in fields.items() if name != "label"})
+    if "final_answer_correct" not in fields:
+        trace.warnings.append(_GUESSED)
     if length:
         trace.annotations.append(
             AnnotationRecord(ANNOTATOR, ratings, "complete", mode="first_error")

@@ -79,23 +79,35 @@ def _read_piece(piece: Piece, options: ReadOptions) -> Reading:
     fields = parse_json(piece.text)
     if not isinstance(fields, dict):
         raise InvalidError("A record is a JSON object, in braces, and this is not one.")
-    renamed = {ours: fields[theirs] for ours, theirs in options.mapping.items() if theirs in fields}
-    if renamed:
-        fields = {k: v for k, v in fields.items() if k not in options.mapping.values()} | renamed
+    absent = [theirs for theirs in options.mapping.values() if theirs not in fields]
+    fields = _mapped(fields, options.mapping)
     name = options.format or _detect(fields)
     trace = READERS[name].read(fields)
     if not trace.problem.strip():
         raise InvalidError("The problem is empty.")
     if len(trace.steps or ()) > MAX_STEPS:
         raise InvalidError(f"The trace has more than {MAX_STEPS:,} steps.")
+    trace.warnings += [f"There is no `{theirs}` to map." for theirs in absent]
     return Reading(piece.line, name, trace)
+
+
+def _mapped(fields: Json, mapping: Mapping[str, str]) -> Json:
+    for ours in ("problem", "steps", "response"):
+        if ours in mapping and mapping[ours] not in fields and ours not in fields:
+            raise InvalidError(f"There is no `{mapping[ours]}` to map. Found: {_names(fields)}.")
+    renamed = {ours: fields[theirs] for ours, theirs in mapping.items() if theirs in fields}
+    return {key: value for key, value in fields.items() if key not in mapping.values()} | renamed
+
+
+def _names(fields: Json) -> str:
+    return ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
 
 
 def _detect(fields: Json) -> str:
     for name, reader in READERS.items():
         if reader.claims(fields):
             return name
-    found = ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
+    found = _names(fields)
     texts = [key for key, value in fields.items() if isinstance(value, str) and key != "id"]
     example = texts[0][:40] if texts else "question"
     raise InvalidError(

@@ -14,6 +14,7 @@ _OPENER = re.compile(
     rf"""(?P<fence>^[ \t]*(?:`{{3,}}(?!.*`)|~{{3,}}))
     | (?P<ticks>`+)
     | \\begin\{{(?P<environment>{_ENVIRONMENTS})\}}
+    | (?P<boxed>\\boxed\{{(?:[^{{}}$]|\{{(?:[^{{}}]|\{{[^{{}}]*+\}})*+\}}){{1,300}}+\}})
     | \[asy\] | \\[\[(] | \$\$ | \$
     | \\[\\$]""",
     re.MULTILINE | re.VERBOSE,
@@ -55,6 +56,8 @@ def _span_from(opener: re.Match[str], unclosed: set[str]) -> Span | None:
     text, mark = opener.string, opener[0]
     if opener["fence"]:
         return _fenced(opener)
+    if opener["boxed"]:  # models often leave the delimiters off their final answer
+        return Span("inline_maths", opener.start(), opener.end(), mark)
     if mark == "$":
         return _between_dollars(text, opener.start())
     if opener["ticks"]:

@@ -53,9 +53,10 @@ class _Record(Struct):
 
 FIELDS = frozenset(_Record.__struct_fields__)
 _DERIVED_FIELDS = frozenset({"version", "trace_id", "label"})
-_SPLITS: dict[str | None, Split] = {
+_SPLITS: dict[str, Split] = {
     "train": "train",
     "validation": "validation",
+    "valid": "validation",
     "val": "validation",
     "dev": "validation",
     "test": "test",
@@ -68,6 +69,8 @@ def claims(fields: Json) -> bool:
 
 
 def read(fields: Json) -> TraceRecord:
+    if isinstance(fields.get("steps"), str):
+        raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
     record = convert(fields, _Record)
     steps, separators = _steps(record, fields)
     return TraceRecord(
@@ -76,11 +79,12 @@ def read(fields: Json) -> TraceRecord:
         separators=separators,
         references=References(_as_text(record.answer), record.reference_solution),
         final_answer=_as_text(record.final_answer),
-        split=_SPLITS.get(record.split),
+        split=_split(record),
         seen=record.seen or [SightingRecord(record.id, _meta(record, fields))],
         annotations=_each("annotations", record.annotations, steps, _annotation),
         history=_each("history", record.history, steps, _annotation),
         suggestions=_each("suggestions", record.suggestions, steps, _suggestion),
+        warnings=_warnings(record, fields),
     )
 
 
@@ -108,6 +112,21 @@ def write(trace: TraceRecord) -> Json:
     if len(trace.seen) > 1 or first.count > 1:
         fields["seen"] = trace.seen
     return fields
+
+
+def _split(record: _Record) -> Split | None:
+    return _SPLITS.get((record.split or "").strip().lower())
+
+
+def _warnings(record: _Record, fields: Json) -> list[str]:
+    warnings = [
+        f"`{name}` was kept in meta, not read as labels. Labels go in `annotations`."
+        for name in ("ratings", "labels")
+        if name in fields
+    ]
+    if record.split and _split(record) is None:
+        warnings.append("`split` is not train, validation or test, so it was kept in meta.")
+    return warnings
 
 
 def _as_text(answer: str | float | None) -> str | None:
@@ -146,7 +165,7 @@ def _meta(record: _Record, fields: Json) -> Json:
     unplaced = {name: value for name, value in fields.items() if name not in placed}
     if record.steps and record.response is not None:
         unplaced["response"] = record.response
-    if record.split is not None and record.split not in _SPLITS:
+    if record.split is not None and _split(record) is None:
         unplaced["split"] = record.split
     return unplaced | (record.meta or {})
 
@@ -185,7 +204,9 @@ def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
         raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
     if len({note.step for note in annotation.notes}) < len(annotation.notes):
         raise InvalidError("Two notes are on the same step.")
-    origin_of(annotation)  # a damaged origin must fail here, not in an export
+    # PRM800K has its own rule for what is finished. A damaged origin also fails here.
+    if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
+        raise InvalidError("`finish` is complete, but a step before any error has no rating.")
     if unknown := {k: v for k, v in entry.items() if k not in AnnotationRecord.__struct_fields__}:
         annotation.origin = annotation.origin | {"traces": unknown}
     annotation.superseded_at = in_utc(annotation.superseded_at)

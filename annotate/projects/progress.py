@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from django.core.cache import cache
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
 from annotate.models import Annotation, Annotator, Project, User
@@ -52,10 +52,6 @@ class Findings:
     @property
     def finished(self) -> int:
         return self.sound + self.with_error
-
-    @property
-    def total(self) -> int:
-        return self.finished + self.unfinished + self.bad_problem
 
 
 def progress_of(project: Project) -> Progress:
@@ -117,7 +113,11 @@ def people_of(project: Project, only: User | None = None) -> list[PersonFigures]
 def findings_of(project: Project, only: User | None = None) -> Findings:
     outcomes: Counter[str] = Counter()
     positions: Counter[int] = Counter()
-    groups = standing_annotations(project, only).values_list("finish", "first_error")
+    # A file may hold two annotations of a trace by one person, who counts once.
+    same = {name: OuterRef(name) for name in ("trace", "annotator")}
+    later = Annotation.objects.filter(**same, pk__gt=OuterRef("pk"), superseded_at=None)
+    latest = standing_annotations(project, only).exclude(Exists(later))
+    groups = latest.values_list("finish", "first_error")
     for finish, error, count in groups.annotate(count=Count("pk")):
         if finish != "complete":
             outcomes["bad_problem" if finish == "bad_problem" else "unfinished"] += count

@@ -39,6 +39,7 @@ def overview(request: SignedInRequest, slug: str) -> HttpResponse:
     context = {
         "access": access,
         "progress": progress.progress_of(project),
+        "annotations": progress.standing_annotations(project, only).count(),
         "findings": findings,
         "chart": bar_chart(findings.first_errors),
         "people": progress.people_of(project, only),

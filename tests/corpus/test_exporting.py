@@ -86,8 +86,10 @@ def test_stepwise_maps_ratings_and_never_calls_an_unrated_step_false(
 @pytest.mark.parametrize(
     ("opinions", "label"),
     [
-        ([[1, 1, 1], [1, -1], [1, -1]], [1, -1, 1]),
-        ([[1, 1, 1], [1, -1]], [1, None, 1]),
+        ([[1, 1, 1], [1, -1], [1, -1]], [1, -1, None]),
+        ([[1, 1, 1], [1, -1, 1], [1, -1, -1]], [1, -1, 1]),
+        ([[1, 1, 1], [1, 1, 1], [-1]], [1, 1, 1]),
+        ([[1, 1, 1], [1, -1]], [1, None, None]),
         ([[1], [0], [-1]], [0, None, None]),
         ([[None, None, None]], None),
     ],
@@ -100,12 +102,28 @@ def test_the_label_is_the_majority_and_a_tie_stays_unrated(researcher, opinions,
 
 
 def test_a_person_with_two_annotations_counts_once(researcher):
-    opinions = [("ann-1", [1, 1]), ("ann-1", [1, 1, 1]), ("ann-2", [-1])]
+    opinions = [("ann-1", [1, 1]), ("ann-1", [1, 1, 1]), ("ann-2", [1, -1])]
     researcher.upload(
         [SLIP | {"annotations": [{"annotator": a, "ratings": r} for a, r in opinions]}]
     )
 
-    assert researcher.export("traces")[0]["label"]["ratings"][0] is None
+    assert researcher.export("traces")[0]["label"]["ratings"] == [1, None, None]
+
+
+def test_someone_who_gave_up_has_no_vote(researcher, annotator, colleague, trace):
+    annotator.label([1, 1], finish="give_up")
+    assert researcher.export("stepwise") == []
+
+    colleague.label([1, -1])
+
+    assert researcher.export("stepwise")[0]["labels"] == [True, False]
+
+
+def test_a_prm800k_export_that_comes_back_adds_nothing(researcher, annotator):
+    researcher.upload([rated([1, -1]), *numbered(1)])
+    annotator.label([-1])
+
+    assert researcher.upload(researcher.export_text("prm800k"))["annotations"] == 0
 
 
 def test_a_bad_problem_gives_no_training_row(researcher, annotator, trace):

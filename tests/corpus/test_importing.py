@@ -48,6 +48,8 @@ def test_a_trace_seen_again_is_remembered_with_its_ids_and_count(researcher, mon
         (rated([1, 1, 1, 1]), "4 ratings for 3 steps"),
         (rated([1, 2]), "annotations[0]: The rating of step 2 is 2"),
         (rated([True]), "is true"),
+        (SLIP | {"annotations": [{"ratings": [1], "finish": "complete"}]}, "has no rating"),
+        ({"problem": "x", "steps": "a b"}, "response=steps"),
         (SLIP | {"suggestions": [{"source": "m", "scores": [0.5]}]}, "1 scores for 3 steps"),
         (SLIP | {"suggestions": [{"source": "m", "scores": [1, 2, 3]}]}, "from 0 to 1"),
         (SLIP | {"version": 99, "trace_id": "x"}, "newer Steplabel"),
@@ -71,6 +73,31 @@ def test_a_bad_record_is_reported_with_line_and_cause_and_the_rest_are_kept(rese
 @pytest.mark.parametrize(("content", "cause"), [(b"\n", "no records"), (b"\x1f\x8b\x08", "gzip")])
 def test_a_file_with_nothing_readable_says_why(researcher, content, cause):
     assert cause in researcher.upload(content)["rejected"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "query", "doubt"),
+    [
+        ({"label": 1}, "", "read as in ProcessBench"),
+        ({"ratings": [1, 1, 1]}, "", "not read as labels"),
+        ({"split": "holdout"}, "", "not train, validation or test"),
+        ({}, "map=answer=gold", "no `gold` to map"),
+    ],
+)
+def test_a_record_that_may_mean_something_else_gets_a_warning(researcher, fields, query, doubt):
+    [warning] = researcher.upload([SLIP | fields], query)["warnings"]
+
+    assert doubt in warning
+
+
+def test_a_mistyped_mapping_stores_nothing_and_is_reported_once(steplabel, write):
+    file = write([{"problem": f"p{n}", "answer": "a"} for n in range(30)])
+
+    result = steplabel("import", file, "--project", "p", "--map", "response=answr")
+
+    assert result.err.count("\n") == 1
+    assert "line 1 and 29 more, up to line 30: There is no `answr`" in result.err
+    assert not Problem.objects.exists()
 
 
 def test_a_crash_leaves_no_half_stored_trace_and_a_second_run_completes(researcher, monkeypatch):
@@ -189,7 +216,8 @@ def test_splits_go_by_problem_in_about_the_stated_shares(researcher):
 
 
 def test_a_named_split_is_used_but_never_moves_a_stored_problem(researcher):
-    researcher.upload(numbered(20), "split=test")
+    researcher.upload(numbered(10), "split=test")
+    researcher.upload([record | {"split": "Test"} for record in numbered(20)[10:]])
 
     report = researcher.upload(numbered(1), "split=train")
 

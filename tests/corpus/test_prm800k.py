@@ -22,6 +22,7 @@ SHAPES = {
     "a written step": prm800k_line([position(("x", -1), chosen=None, human="a", flagged=False)]),
     "a later choice": prm800k_line([position(("x", 0), ("a", 1), chosen=1, human="draft")]),
     "giving up at once": prm800k_line([position(("x", None), chosen=None)], finish="give_up"),
+    "a solution with unrated steps": prm800k_line([position(("a", 1))], ["a", "b"]),
     "a flag": prm800k_line([position(("a", None), flagged=True)], ["a"], "give_up"),
     "an unknown field": AUDIT | {"batch": {"n": [1]}},
     "a time in whole seconds": AUDIT | {"timestamp": "2024-01-02T03:04:05"},
@@ -158,6 +159,19 @@ def test_each_ending_has_its_finish_reason(researcher, annotator, trace, ratings
 
     [line] = researcher.export("prm800k")
     assert (line["label"]["finish_reason"], len(line["label"]["steps"])) == (reason, len(ratings))
+
+
+def test_a_line_ends_on_its_error_even_with_notes_after_it(researcher, annotator, trace):
+    annotator.label([-1], notes=[{"step": 3, "flagged": True}])
+
+    [line] = researcher.export("prm800k")
+    assert line["label"]["steps"] == [position(("15 × 4 = 50", -1), chosen=None)]
+
+
+def test_a_solution_with_unrated_steps_is_not_a_finished_trace(researcher):
+    researcher.upload([SHAPES["a solution with unrated steps"]])
+
+    assert researcher.summary()["left"] == 1
 
 
 def test_a_revision_replaces_the_line(researcher, annotator, trace):

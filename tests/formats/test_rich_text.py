@@ -45,6 +45,7 @@ def test_prose_and_prices_stay_as_typed(text):
         ("\\(a\\), \\[b\\] and $$c$$", ["a", "b", "c"]),
         ("Let $ x + 1 $ be $ \\frac12 $", [" x + 1 ", " \\frac12 "]),
         ("\\begin{align*}a&=b\\end{align*}", ["\\begin{align*}a&=b\\end{align*}"]),
+        ("So \\boxed{\\frac{1}{2}}.", ["\\boxed{\\frac{1}{2}}"]),
         ("`$a$` and [asy]label('$A$');[/asy]", []),
     ],
 )

@@ -19,6 +19,9 @@ from annotate.formats.splitting import split_response
         ("Step 1: add. Step 2: halve.", ["Step 1: add.", "Step 2: halve."]),
         ("Add.\n\n# Answer\n\n29", ["Add.", "# Answer\n\n29"]),
         ("Add.\n#### 18", ["Add.", "#### 18"]),
+        ("1. Add them.\n2. Halve it.\n\nSo 4.", ["1. Add them.", "2. Halve it.", "So 4."]),
+        ("<think>\n\nHm.\n\n**Check**\n\nYes.", ["<think>\n\nHm.", "**Check**\n\nYes."]),
+        ("We have:\n\\[a\\]\nso\n$$b$$", ["We have:\n\\[a\\]", "so\n$$b$$"]),
         ("It is $5.\n\nThen $6.", ["It is $5.", "Then $6."]),
         ("🚀\n\n𝑥", ["🚀", "𝑥"]),
         ("One\u2028line.", ["One\u2028line."]),
@@ -43,6 +46,12 @@ def test_a_response_is_cut_at_markers_else_blank_lines_else_lines(response, step
 )
 def test_a_formula_or_code_is_never_cut(whole):
     assert split_response(f"Before.\n\n{whole}\n\nAfter.").steps == ["Before.", whole, "After."]
+
+
+def test_markers_in_a_long_text_do_not_leave_its_pages_as_one_step():
+    steps = [f"Thought {n} goes here." for n in range(200)] + ["Step 1: a.", "Step 2: b."]
+
+    assert split_response("\n\n".join(steps)).steps == steps
 
 
 def test_an_opener_that_is_never_closed_does_not_swallow_later_steps():

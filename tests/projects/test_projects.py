@@ -74,6 +74,13 @@ def test_the_overview_shows_progress_and_annotators_only_their_own_figures(
     assert "colleague" not in own
 
 
+def test_a_persons_two_annotations_of_a_trace_are_one_finding(researcher):
+    twice = [{"annotator": "ann-1", "ratings": ratings} for ratings in ([1, 1, 1], [-1])]
+    researcher.upload([numbered(1)[0] | {"annotations": twice}])
+
+    assert "1 with an error, 0 sound" in words_on(researcher.page())
+
+
 def test_the_demo_is_added_once(db):
     add_demo_once()
     add_demo_once()

@@ -8,6 +8,7 @@ from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k import writer
 from annotate.formats.prm800k.origin import HUMAN, Difference, Origin, differences
+from annotate.formats.ratings import first_error
 from annotate.formats.records import (
     Alternative,
     AnnotationRecord,
@@ -110,6 +111,7 @@ def read(fields: Json) -> TraceRecord:
         verifier_score=question.pre_generated_verifier_score,
         own=own,
     )
+    annotation.origin = {"prm800k": {}}  # the writer must see the line as an imported one
     found = differences(writer.build(trace, annotation, origin), fields, [])
     # A rating is always written from the model, however the file spelled it.
     origin.differences = [each for each in found if each.path[-1] != "rating"]
@@ -184,10 +186,17 @@ def _annotation(line: _Line, length: int, own: list[int | None]) -> AnnotationRe
                 note.alternatives.append(other)
         if not note.is_empty:
             notes.append(note)
+    # A step that the labeler wrote or flagged has no rating, yet it was not passed over.
+    flagged_steps = {note.step - 1 for note in notes if note.flagged}
+    judged = [
+        rating is not None or index in flagged_steps or own[index : index + 1] == [HUMAN]
+        for index, rating in enumerate(ratings)
+    ]
+    is_whole = bool(judged) and all(judged[: first_error(ratings)])
     return AnnotationRecord(
         annotator=line.labeler,
         ratings=ratings,
-        finish=_UNFINISHED.get(line.label.finish_reason, "complete"),
+        finish=_UNFINISHED.get(line.label.finish_reason, "complete" if is_whole else "partial"),
         notes=notes,
         active_ms=line.label.total_time,
         timestamp=in_utc(line.timestamp),

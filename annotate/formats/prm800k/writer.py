@@ -54,12 +54,15 @@ def _question(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) 
         return {"problem": trace.problem, "ground_truth_answer": references.answer}
     texts = [step.text for step in trace.steps or ()]
     answer = trace.final_answer
+    # An imported line must not change when the way of finding an answer does.
+    if answer is None and texts and "prm800k" not in annotation.origin:
+        answer = final_answer(texts[-1])
     return {
         "problem": trace.problem,
         "ground_truth_solution": references.reference_solution,
         "ground_truth_answer": references.answer,
         "pre_generated_steps": texts,
-        "pre_generated_answer": final_answer(texts[-1]) if answer is None and texts else answer,
+        "pre_generated_answer": answer,
         "pre_generated_verifier_score": origin.verifier_score,
     }
 
@@ -75,7 +78,9 @@ def _steps(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> 
     notes = {note.step: note for note in annotation.notes}
     rated = [number for number, rating in enumerate(ratings, 1) if rating is not None]
     marked = [note.step for note in annotation.notes if note.flagged or note.alternatives]
-    listed = max([len(origin.own), *rated[-1:], *marked])
+    # Readers take the last step for the error, so notes on steps after it are not listed.
+    ends_on_error = bool(rated) and ratings[rated[-1] - 1] == -1
+    listed = max([len(origin.own), *rated[-1:], *([] if ends_on_error else marked)])
     entries = []
     for index in range(listed):
         note = notes.get(index + 1, _NO_NOTE)

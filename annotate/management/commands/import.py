@@ -16,7 +16,7 @@ from annotate.management.base import SteplabelCommand, UsageError, progress_bar,
 from annotate.models import Project
 from annotate.projects import settings
 
-SHOWN_REJECTIONS = 20
+SHOWN_FAULTS = 20
 
 
 class Command(SteplabelCommand):
@@ -67,10 +67,11 @@ class Command(SteplabelCommand):
             sys.exit(1)
 
     def show_faults(self, name: str, report: ImportReport) -> None:
-        for rejection in report.rejected[:SHOWN_REJECTIONS]:
-            self.note(f"{name}, line {rejection.line}: {rejection.reason}")
-        if report.rejected_count > SHOWN_REJECTIONS:
-            self.note(f"{name}: and {report.rejected_count - SHOWN_REJECTIONS:,} more; see --json.")
+        faults = report.faults()
+        for fault in faults[:SHOWN_FAULTS]:
+            self.note(f"{name}, {fault}")
+        if len(faults) > SHOWN_FAULTS:
+            self.note(f"{name}: there are more faults; --json lists them.")
         for warning, count in report.warnings.items():
             self.note(f"{name}: {warning} ({count:,} of the records)")
 
