@@ -48,7 +48,7 @@ function paintSaving(sheet, outbox) {
   saving.classList.toggle("unsaved", unsaved > 0);
   if (unsaved) saving.textContent = `${unsaved} unsaved`;
   else if (sheet?.isSubmitted && sheet.draftState === "none") saving.textContent = "Submitted";
-  else if (sheet?.isSubmitted) saving.textContent = "Changes not sent";
+  else if (sheet?.isSubmitted) saving.textContent = "Not sent yet";
   else if (!["edited", "sending"].includes(sheet?.draftState)) {
     saving.textContent = DRAFT_TEXTS[sheet?.draftState] ?? "";
   }

@@ -1,7 +1,7 @@
 import { fitToWidth } from "../maths.js";
 import { hint, paintBar, speakCursor } from "./bar.js";
 import { startClock } from "./clock.js";
-import { byId, element } from "./dom.js";
+import { afterPaint, byId, element } from "./dom.js";
 import { Drafts } from "./drafts.js";
 import { Outbox } from "./outbox.js";
 import { post } from "./server.js";
@@ -187,6 +187,7 @@ export class Desk {
   #show(sheet) {
     this.tick();
     this.sheet = sheet;
+    this.stage.classList.add("arriving");
     this.stage.replaceChildren(sheet?.root ?? "");
     // While revising, a reload must come back to this trace and not to the queue.
     const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
@@ -197,7 +198,11 @@ export class Desk {
       sheet.list.focus({ preventScroll: true });
     }
     paintBar(this);
-    this.supply();
+    afterPaint(() => {
+      this.outbox.send();
+      this.supply();
+      this.stage.classList.remove("arriving");
+    });
   }
 
   #refresh(edited) {

@@ -9,6 +9,12 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+/** Run `action` once the screen is drawn, so that a request cannot hold up the next trace. */
+export function afterPaint(action) {
+  if (document.hidden) setTimeout(action);
+  else requestAnimationFrame(() => setTimeout(action));
+}
+
 /** Set an attribute, or remove it when `value` is null. */
 export function setAttribute(target, name, value) {
   if (value === null) target.removeAttribute(name);

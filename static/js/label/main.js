@@ -7,7 +7,8 @@ const desk = new Desk(byId("desk"));
 listen(desk);
 desk.start();
 
-for (const sign of ["online", "focus"]) addEventListener(sign, () => desk.outbox.send());
+for (const sign of ["online", "focus", "visibilitychange"])
+  addEventListener(sign, () => desk.outbox.send());
 
 addEventListener("beforeunload", (event) => {
   if (storage.isOnlyInMemory && desk.outbox.entries.length) event.preventDefault();

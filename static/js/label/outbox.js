@@ -45,7 +45,6 @@ export class Outbox {
       page,
     });
     this.discardRefused(assignment);
-    this.send();
   }
 
   discardRefused(assignment) {
