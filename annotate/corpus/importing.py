@@ -48,7 +48,7 @@ def import_file(
     for batch in _batches(stream, options, report):
         with writing():
             # The lock makes two imports into one project take turns, batch by batch.
-            project.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+            project.lock()
             stored = store_traces(project, batch, report)
             store_sightings(run, stored)
             store_annotations(project, stored, report)

@@ -1,11 +1,11 @@
-"""What makes a list of ratings valid, and what makes it finished."""
+"""What makes a person's ratings and notes valid, and what makes them finished."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.records import Mode, Rating, Ratings, Step
+from annotate.formats.records import Mode, Rating, Ratings, Step, StepNote
 
 
 def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
@@ -23,6 +23,11 @@ def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
         if not step.takes_rating:
             raise InvalidError(f"Step {number} is context ({step.kind}) and takes no rating.")
     return [*values, *[None] * (len(steps) - len(values))]
+
+
+def check_one_note_a_step(notes: Sequence[StepNote]) -> None:
+    if len({note.step for note in notes}) < len(notes):
+        raise InvalidError("Two notes are on the same step.")
 
 
 def first_error(ratings: Sequence[Rating | None]) -> int | None:

@@ -92,6 +92,8 @@ def _read_piece(piece: Piece, options: ReadOptions) -> Reading:
 
 
 def _mapped(fields: Json, mapping: Mapping[str, str]) -> Json:
+    if not mapping:
+        return fields
     for ours in ("problem", "steps", "response"):
         if ours in mapping and mapping[ours] not in fields and ours not in fields:
             raise InvalidError(f"There is no `{mapping[ours]}` to map. Found: {_names(fields)}.")

@@ -8,7 +8,7 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k.origin import origin_of
-from annotate.formats.ratings import checked_ratings, first_unrated
+from annotate.formats.ratings import check_one_note_a_step, checked_ratings, first_unrated
 from annotate.formats.records import (
     AnnotationRecord,
     Json,
@@ -202,8 +202,7 @@ def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
     # One past the end is the step that someone gave up on.
     if any(note.step > len(steps) + 1 for note in annotation.notes):
         raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
-    if len({note.step for note in annotation.notes}) < len(annotation.notes):
-        raise InvalidError("Two notes are on the same step.")
+    check_one_note_a_step(annotation.notes)
     # PRM800K has its own rule for what is finished. A damaged origin also fails here.
     if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
         raise InvalidError("`finish` is complete, but a step before any error has no rating.")

@@ -6,7 +6,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from annotate.errors import InvalidError
-from annotate.formats.ratings import checked_ratings, cut_to_mode, first_unrated
+from annotate.formats.ratings import (
+    check_one_note_a_step,
+    checked_ratings,
+    cut_to_mode,
+    first_unrated,
+)
 from annotate.formats.records import Milliseconds, Mode, Ratings, Step, StepNote
 
 MAX_TEXT = 20_000
@@ -32,8 +37,7 @@ class Work(Struct, forbid_unknown_fields=True):
 def checked(work: Work, steps: list[Step]) -> Work:
     """Return `work` with one rating a step and its notes in order. It may be unfinished."""
     notes = sorted((note for note in work.notes if not note.is_empty), key=lambda n: n.step)
-    if len({note.step for note in notes}) < len(notes):
-        raise InvalidError("Two notes are on the same step.")
+    check_one_note_a_step(notes)
     for note in notes:
         _check_note(note, steps)
     return replace(work, ratings=checked_ratings(work.ratings, steps), notes=notes)

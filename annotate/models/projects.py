@@ -38,6 +38,10 @@ class Project(models.Model):
     guidelines_version = models.PositiveIntegerField(default=1)
     created_at = models.DateTimeField(default=timezone.now)
 
+    def lock(self) -> None:
+        """Keep imports and changes of settings out until the transaction ends, and reload."""
+        self.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+
 
 class Guidelines(models.Model):
     """One version of a project's guidelines. An edit adds a row."""

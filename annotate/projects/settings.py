@@ -105,7 +105,7 @@ def settings_of(project: Project) -> dict[str, Any]:
 def change(project: Project, changes: Mapping[str, Any]) -> None:
     """Apply all of `changes` or none. Values may be text, as on a command line."""
     with writing():
-        project.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+        project.lock()
         before = settings_of(project)
         after = _validated(before, changes)
         for name in (*SettingsForm.Meta.fields, "error_kinds"):

@@ -111,7 +111,6 @@ def read(fields: Json) -> TraceRecord:
         verifier_score=question.pre_generated_verifier_score,
         own=own,
     )
-    annotation.origin = {"prm800k": {}}  # the writer must see the line as an imported one
     found = differences(writer.build(trace, annotation, origin), fields, [])
     # A rating is always written from the model, however the file spelled it.
     origin.differences = [each for each in found if each.path[-1] != "rating"]

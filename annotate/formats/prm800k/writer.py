@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 from annotate.formats.prm800k.origin import HUMAN, Origin, apply, origin_of
 from annotate.formats.records import (
     Alternative,
@@ -14,7 +16,10 @@ _NO_NOTE = StepNote(1)
 
 def write(trace: TraceRecord, annotation: AnnotationRecord) -> Json:
     """Return the line for one annotation: phase 2, unless it came from a phase 1 line."""
-    origin = origin_of(annotation) or _phase_two(trace)
+    origin = origin_of(annotation)
+    if origin is None:
+        # Only here: an imported line must not change when the way of finding an answer does.
+        origin, trace = _phase_two(trace), _with_final_answer(trace)
     line = build(trace, annotation, origin)
     for difference in origin.differences:
         apply(difference, line)
@@ -48,21 +53,22 @@ def _phase_two(trace: TraceRecord) -> Origin:
     )
 
 
+def _with_final_answer(trace: TraceRecord) -> TraceRecord:
+    if trace.final_answer is not None or not trace.steps:
+        return trace
+    return replace(trace, final_answer=final_answer(trace.steps[-1].text))
+
+
 def _question(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> Json:
     references = annotation.references or trace.references
     if origin.phase == 1:
         return {"problem": trace.problem, "ground_truth_answer": references.answer}
-    texts = [step.text for step in trace.steps or ()]
-    answer = trace.final_answer
-    # An imported line must not change when the way of finding an answer does.
-    if answer is None and texts and "prm800k" not in annotation.origin:
-        answer = final_answer(texts[-1])
     return {
         "problem": trace.problem,
         "ground_truth_solution": references.reference_solution,
         "ground_truth_answer": references.answer,
-        "pre_generated_steps": texts,
-        "pre_generated_answer": answer,
+        "pre_generated_steps": [step.text for step in trace.steps or ()],
+        "pre_generated_answer": trace.final_answer,
         "pre_generated_verifier_score": origin.verifier_score,
     }
 

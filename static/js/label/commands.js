@@ -49,8 +49,9 @@ const ON_A_TRACE = {
     const joined = now - typed.at < DIGITS_JOIN_MS ? typed.number * 10 + digit : digit;
     const number = joined <= work.ratings.length ? joined : digit;
     typed = { number, at: now };
-    if (number >= 1 && number <= work.ratings.length) moveTo(desk, number - 1);
-    if (number !== joined || number < 1 || number > work.ratings.length) {
+    const isStep = number >= 1 && number <= work.ratings.length;
+    if (isStep) moveTo(desk, number - 1);
+    if (!isStep || number !== joined) {
       hint(`There is no step ${joined}. This is step ${work.cursor + 1}.`);
     }
   },

@@ -35,6 +35,7 @@ export class Outbox {
     return this.entries.findLast((entry) => entry.assignment === assignment);
   }
 
+  /** Keep an entry. It goes out at the next `send`. */
   add(assignment, action, body, page) {
     const order = (this.entries.at(-1)?.order ?? 0) + 1;
     storage.set(`outbox:${assignment}:${Date.now()}:${order}`, {
