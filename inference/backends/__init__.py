@@ -1,0 +1,1 @@
+"""Ways to get text from a language model, behind one protocol."""

@@ -1,0 +1,77 @@
+"""What a model back end is asked, what it answers, and how it fails."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+
+class Request(Struct, frozen=True):
+    """One user message. With a `prefix`, even an empty one, the reply carries on from it."""
+
+    prompt: str
+    prefix: str | None = None
+    n: int = 1
+    max_tokens: int = 1024
+    temperature: float = 1.0
+    top_p: float = 1.0
+    # Sample i is drawn with seed + i.
+    seed: int = 0
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """New text, without the prefix. `thinking` is set where a server returns it apart."""
+
+    text: str
+    is_cut_off: bool = False
+    thinking: str = ""
+
+
+class Reply(Struct):
+    """`tokens` counts the prompt once, and all that was generated."""
+
+    samples: list[Sample]
+    tokens: int
+
+
+class Backend(Protocol):
+    @property
+    def concurrency(self) -> int:
+        """How many requests it is worth having in flight."""
+
+    @property
+    def max_samples(self) -> int:
+        """The largest `n` that it is known to honour."""
+
+    async def sample(self, request: Request) -> Reply:
+        """Return from 1 to `request.n` samples."""
+
+    async def describe(self) -> dict[str, str]:
+        """Return facts for an admin to read, by their names."""
+
+
+class ModelSpec(Struct, frozen=True, omit_defaults=True):
+    """Which model, and how to reach it. It names a key's variable, and never holds the key."""
+
+    kind: Literal["server", "transformers", "vllm"]
+    model: str = ""
+    url: str = ""
+    key_variable: str = ""
+    concurrency: int = 64
+    trust_remote_code: bool = False
+
+
+class ModelError(Exception):
+    """Nothing will work until someone mends the cause, which the message names."""
+
+
+class UnavailableError(ModelError):
+    """The model does not answer now, but may later."""
+
+
+class RequestError(ModelError):
+    """This request cannot be served, though others can."""
+
+
+class TooLongError(RequestError):
+    def __init__(self) -> None:
+        super().__init__("The prompt is too long for the model's context.")
