@@ -1,0 +1,158 @@
+"""Split a statement in plain notation into tokens, and tell its units from its prose."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+from inference.arithmetic import vocabulary
+from inference.arithmetic.units import is_measure
+
+MAX_UNIT_WORDS = 5
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    OPERATOR = auto()
+    POSTFIX = auto()
+    FUNCTION = auto()
+    OPEN = auto()
+    CLOSE = auto()
+    RELATION = auto()
+    UNIT = auto()
+    WORD = auto()
+    PAUSE = auto()  # punctuation, and relations that are not checked
+    UNKNOWN = auto()  # a variable, or any notation that the checker does not follow
+
+
+class Token(NamedTuple):
+    kind: Kind
+    text: str
+    spaced: bool = True  # from the token before
+    price: bool = False
+
+
+_TOKEN = re.compile(
+    r"""(?P<gap>[\s$]*+)(?:
+      (?P<NUMBER>π | (?:[1-9]\d{0,2}(?:,\d{3})++(?!\d) | \d++ | (?<![\w.])(?=\.\d))
+          (?:\.\d*+\\overline\{\d++\} | \.\d++(?:\.\.\.|…)? | (?<=\d)))
+    | (?P<RELATION>(?:=|≈)\s?(?:approximately|about|roughly|around)\b | (?<![<>!:])=(?![>=?]) | [≈≡]
+          | (?:equals|is\ equal\ to)\b)
+    | (?P<OPERATOR>[-+×*÷/^] | (?:plus|minus|times|(?:multiplied|divided)\ by)(?=\ \$?[\d(]))
+    | (?P<POSTFIX>[%°] | !(?!=) | percent\b)
+    | (?P<FUNCTION>√ | \\(?:frac|binom|root)(?![a-z]) | (?i:gcd|lcm)(?=\ ?\())
+    | (?P<OPEN>[(\[{⌊⌈]) | (?P<CLOSE>[)\]}⌋⌉])
+    | (?P<WORD>[A-Za-z]++(?:'[a-z]++|-[a-z]{3,}+)*+)
+    | (?P<PAUSE>[<>!]=|=>|[;?<>≤≥≠⇒—"•] | \.(?!\.) | ,(?!\d) | :(?<!\d\ :)(?!\d) | :(?<![\d)}\ ]:))
+    | (?P<UNKNOWN>\\[a-zA-Z]++|\.++|.))""",
+    re.VERBOSE | re.ASCII,
+)
+_SPELT_OUT = {
+    "plus": "+",
+    "minus": "-",
+    "times": "×",
+    "multiplied by": "×",
+    "divided by": "÷",
+    "percent": "%",
+    "equals": "=",
+    "is equal to": "=",
+}
+_PROSE = re.compile(r"(?=.*[aeiouyAEIOU])[A-Za-z][a-z][A-Za-z'-]+|I|[AIOSWHMB][ftnosey]")
+END = Token(Kind.PAUSE, "")
+
+
+def tokenise(statement: str) -> list[Token]:
+    raw = [_token(match) for match in _TOKEN.finditer(statement.rstrip(" $"))]
+    tokens: list[Token] = []
+    at = 0
+    while at < len(raw):
+        read, at = _in_context(tokens, raw, at)
+        tokens += read
+    return tokens
+
+
+def token_at(tokens: list[Token], at: int) -> Token:
+    return tokens[at] if 0 <= at < len(tokens) else END
+
+
+def _token(match: re.Match[str]) -> Token:
+    kind = Kind[match.lastgroup or "UNKNOWN"]
+    text = _SPELT_OUT.get(match[kind.name], match[kind.name])
+    if kind is Kind.RELATION and len(text) > 1:
+        text = "≈"
+    return Token(kind, text, " " in match["gap"], match["gap"].endswith("$"))
+
+
+def _in_context(before: list[Token], raw: list[Token], at: int) -> tuple[list[Token], int]:
+    """Return what the tokens from `at` stand for, and where the next ones start."""
+    token, last = raw[at], token_at(before, len(before) - 1)
+    if token.kind not in (Kind.WORD, Kind.OPEN) and token.text != "/":
+        return [token], at + 1
+    if last.kind in (Kind.NUMBER, Kind.POSTFIX, Kind.CLOSE, Kind.UNIT):
+        if end := _multiplication_end(before, raw, at):
+            return [Token(Kind.OPERATOR, "×")], end
+        if end := _note_end(raw, at) or (last.kind is not Kind.UNIT and _unit_end(raw, at)):
+            words = [word.text for word in raw[at:end] if word.kind is Kind.WORD]
+            return [Token(Kind.UNIT, " ".join(words))], end
+    if token.kind is Kind.WORD and not _is_prose(raw, at):
+        return [token._replace(kind=Kind.UNKNOWN)], at + 1
+    return [token], at + 1
+
+
+def _multiplication_end(before: list[Token], raw: list[Token], at: int) -> int | None:
+    """Find the "x" of "3 x 4", and the "of" of "20% of 50" and "1/4 of the 20"."""
+    word, following = raw[at], token_at(raw, at + 1)
+    if word.text in ("x", "X"):
+        set_apart = word.spaced and following.spaced
+        opens = following.text == "(" or following.kind is Kind.FUNCTION
+        return at + 1 if following.kind is Kind.NUMBER or (set_apart and opens) else None
+    is_share = before[-1].text in ("%", "}", ")") or token_at(before, len(before) - 2).text == "/"
+    if word.text != "of" or not is_share:
+        return None
+    return at + 1 + (following.text == "the")
+
+
+def _note_end(raw: list[Token], at: int) -> int | None:
+    """Find a remark in brackets, as in "10 (left over) + 5"."""
+    end = at + 1
+    if raw[at].text != "(":
+        return None
+    while token_at(raw, end).kind is Kind.WORD and _is_prose(raw, end):
+        end += 1
+    return end + 1 if end > at + 1 and token_at(raw, end).text == ")" else None
+
+
+def _unit_end(raw: list[Token], at: int) -> int | None:
+    """Find a unit, as in "8 hours/day", "$2 per egg" and "5 cm^2"."""
+    end = at
+    for _ in range(MAX_UNIT_WORDS):
+        word = end + (token_at(raw, end).text == "/")
+        if not _is_unit_word(raw, word, first=word == at):
+            break
+        end = word + 1
+        exponent = "".join(token.text for token in raw[end : end + 4])
+        if is_measure(raw[word].text) and exponent.startswith("^"):
+            end += 4 if exponent in ("^{2}", "^{3}") else 2
+    return end if end > at else None
+
+
+def _is_unit_word(raw: list[Token], at: int, *, first: bool) -> bool:
+    word = token_at(raw, at)
+    if word.kind is not Kind.WORD or word.text.lower() in vocabulary.CONNECTIVES:
+        return False
+    if is_measure(word.text):
+        return True
+    if first and (not word.spaced or word.text == "of"):
+        return False
+    # A name stands for an unknown: "in 2 years Ann + 5 = 12".
+    return (first or word.text.islower()) and _is_prose(raw, at)
+
+
+def _is_prose(raw: list[Token], at: int) -> bool:
+    word = raw[at].text
+    if word.lower() in vocabulary.OPERATIONS:
+        return False
+    if word in ("a", "A"):
+        following = token_at(raw, at + 1)
+        return following.kind is Kind.WORD and len(following.text) > 2
+    known = word in vocabulary.CONNECTIVES or word in vocabulary.ABBREVIATIONS
+    return known or _PROSE.fullmatch(word) is not None

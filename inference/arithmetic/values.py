@@ -1,0 +1,141 @@
+"""Rational arithmetic that carries its own uncertainty and refuses unbounded work."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from fractions import Fraction
+
+MAX_BITS = 8192
+MAX_COUNT = 1000  # the largest n in n! and in "n choose k"
+MAX_ROOT = 12
+_ROOT_SCALE = 10**30
+_LONG = 10**24
+
+
+class UncheckableError(Exception):
+    """The text is not arithmetic, has no real value, or would cost too much to work out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """A number within `error` of `centre`. Only roots, π and rounded decimals bring an error."""
+
+    centre: Fraction
+    error: Fraction = Fraction(0)
+
+    def __post_init__(self) -> None:
+        if max(_bits(self.centre), _bits(self.error)) > MAX_BITS:
+            raise UncheckableError
+
+    def __neg__(self) -> "Value":
+        return Value(-self.centre, self.error)
+
+    def __add__(self, other: "Value") -> "Value":
+        return Value(self.centre + other.centre, self.error + other.error)
+
+    def __sub__(self, other: "Value") -> "Value":
+        return self + -other
+
+    def __mul__(self, other: "Value") -> "Value":
+        centre = self.centre * other.centre
+        if not (self.error or other.error):
+            return Value(centre)
+        largest = (abs(self.centre) + self.error) * (abs(other.centre) + other.error)
+        return Value(centre, largest - abs(centre))
+
+    def __truediv__(self, other: "Value") -> "Value":
+        size = abs(other.centre)
+        if size <= other.error:
+            raise UncheckableError
+        return self * Value(1 / other.centre, 1 / (size - other.error) - 1 / size)
+
+    def __pow__(self, exponent: "Value") -> "Value":
+        times, degree = exponent.centre.as_integer_ratio()
+        if exponent.error or not (times or self.centre):
+            raise UncheckableError
+        base = self.root(degree)
+        if abs(times) * (max(_bits(base.centre), _bits(base.error)) - 1) > MAX_BITS:
+            raise UncheckableError
+        centre = base.centre ** abs(times)
+        power = Value(centre, (abs(base.centre) + base.error) ** abs(times) - abs(centre))
+        return power if times >= 0 else exactly(1) / power
+
+    def root(self, degree: int) -> "Value":
+        if degree == 1:
+            return self
+        if self.centre < 0 and degree % 2:
+            return -(-self).root(degree)
+        if not 1 < degree <= MAX_ROOT or self.centre < self.error:
+            raise UncheckableError
+        root = _root(self.centre, degree)
+        if not self.error:
+            return root
+        lowest = _root(self.centre - self.error, degree)
+        return Value(root.centre, root.centre - lowest.centre + Fraction(2, _ROOT_SCALE))
+
+    def whole(self, at_most: int | None = None) -> int:
+        """Return the value as a count, which it must be exactly."""
+        count, denominator = self.centre.as_integer_ratio()
+        if self.error or denominator != 1 or count < 0 or (at_most and count > at_most):
+            raise UncheckableError
+        return count
+
+    def rounded(self, direction: Callable[[Fraction], int]) -> "Value":
+        low, high = direction(self.centre - self.error), direction(self.centre + self.error)
+        return Value(Fraction(direction(self.centre)), Fraction(high - low))
+
+    def meets(self, other: "Value") -> bool:
+        return abs(self.centre - other.centre) <= self.error + other.error
+
+    def in_words(self, *, as_fraction: bool) -> str:
+        """Write the value exactly if that is short, and otherwise say that it is not exact."""
+        numerator, denominator = self.centre.as_integer_ratio()
+        if abs(numerator) < _LONG:
+            if denominator == 1:
+                return str(numerator)
+            if as_fraction and denominator < 10**9:
+                return f"{numerator}/{denominator}"
+        ends = 10**10 % denominator == 0 and abs(numerator) < _LONG
+        digits = 40 if ends else len(str(min(abs(numerator) // denominator, 10**9))) + 5
+        decimal = Context(prec=digits).divide(Decimal(numerator), Decimal(denominator))
+        if ends:
+            return f"{decimal:f}"
+        return f"about {decimal:g}".replace("e+", " × 10^").replace("e-", " × 10^-")
+
+
+def exactly(number: int | Fraction) -> Value:
+    return Value(Fraction(number))
+
+
+def factorial(n: Value) -> Value:
+    return exactly(math.factorial(n.whole(MAX_COUNT)))
+
+
+def binomial(n: Value, k: Value) -> Value:
+    return exactly(math.comb(n.whole(MAX_COUNT * 5), k.whole()))
+
+
+def _bits(number: Fraction) -> int:
+    return max(number.numerator.bit_length(), number.denominator.bit_length())
+
+
+def _root(number: Fraction, degree: int) -> Value:
+    top, bottom = number.as_integer_ratio()
+    scaled = top * bottom ** (degree - 1) * _ROOT_SCALE**degree
+    if scaled.bit_length() > MAX_BITS:
+        raise UncheckableError
+    root, step = _whole_root(scaled, degree), Fraction(1, bottom * _ROOT_SCALE)
+    return Value(root * step, Fraction(0) if root**degree == scaled else step)
+
+
+def _whole_root(number: int, degree: int) -> int:
+    """Return the root rounded down, by Newton's method from above."""
+    root = 1 << -(-number.bit_length() // degree)
+    while root**degree > number:
+        root = ((degree - 1) * root + number // root ** (degree - 1)) // degree
+    return root
+
+
+# The error takes in 3.14 and 22/7, which writers put for it without saying so.
+PI = Value(Fraction("3.14159265358979323846"), Fraction("0.0016"))
