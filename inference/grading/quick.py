@@ -1,0 +1,51 @@
+"""Grade what needs no algebra, which is most answers."""
+
+import re
+
+from inference.final_answer import final_answer
+from inference.grading.notation import is_same_text, tidy
+from inference.grading.numerals import grade_by_gap, read_number
+from inference.grading.quantities import grade_quantities, read_quantity
+from inference.grading.verdicts import Verdict, right_if
+from inference.grading.words import grade_words, read_option
+
+# This runs with no time limit, so the patterns must never meet a long text.
+_LONGEST_ANSWER = 500
+_CLOCK = re.compile(r"0?(\d{1,2}:[0-5]\d)")
+
+
+def quick_grade(answer: str | None, reference: str) -> Verdict | None:
+    """Return a verdict at once, or None where it takes symbolic work."""
+    if answer is None:
+        return "unknown"
+    answer, reference = (final_answer(text) or text.strip() for text in (answer, reference))
+    if max(len(answer), len(reference)) > _LONGEST_ANSWER:
+        return "right" if answer == reference else "unknown"
+    return grade_tidy(tidy(answer), tidy(reference))
+
+
+def grade_tidy(answer: str, reference: str) -> Verdict | None:
+    if not answer or not reference:
+        return "unknown"
+    if is_same_text(answer, reference):
+        return "right"
+    (given, answer_rest), (expected, reference_rest) = read_option(answer), read_option(reference)
+    if given and expected:
+        return right_if(given == expected)
+    if (given or expected) and answer.casefold() != reference.casefold():
+        # With no list of the options, a letter alone cannot be matched to a value.
+        return grade_tidy(answer_rest, reference_rest)
+    return grade_words(answer, reference) or grade_quantities(
+        read_quantity(answer), read_quantity(reference), grade_numbers
+    )
+
+
+def grade_numbers(answer: str, reference: str) -> Verdict | None:
+    if is_same_text(answer, reference):
+        return "right"
+    if (given_time := _CLOCK.fullmatch(answer)) and (time := _CLOCK.fullmatch(reference)):
+        return right_if(given_time[1] == time[1])
+    given, expected = read_number(answer), read_number(reference)
+    if given is None or expected is None:
+        return None
+    return grade_by_gap(given - expected, answer, reference)
