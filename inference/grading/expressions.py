@@ -13,9 +13,9 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from inference.grading.numerals import grade_by_gap
 from inference.grading.verdicts import Verdict, right_if
 
-# Left to itself, the parser reads 2(3) as the mixed number 5.
-_AS_WRITTEN = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+_AS_WRITTEN = ConversionConfig(lowercase_symbols=False)
 _MIXED_NUMBER = re.compile(r"(?<![\d.])(\d+) ?(\\frac\{\d+\}\{\d+\})")
+_BRACKETED_NUMBER = re.compile(r"(?<=[\d}]) ?\)")
 _DECIMAL = re.compile(r"(\d*)\.(\d+)")
 _DEGREES = re.compile(r"([\d.]+) ?°")
 
@@ -24,6 +24,10 @@ def parse(text: str) -> sympy.Basic:
     text = _MIXED_NUMBER.sub(r"(\1+\2)", text)
     text = _DEGREES.sub(r"(\\frac{\1\\pi}{180})", text)
     text = _DECIMAL.sub(lambda m: rf"(\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}})", text)
+    # The parser adds adjacent numbers, taking 2(3) for a mixed number, but multiplies 2(3+0).
+    text = _BRACKETED_NUMBER.sub("+0)", text)
+    if re.search(r"\d \d", text):
+        raise ValueError(f"{text} has two numbers with no operator")
     parsed = latex2sympy(text, normalization_config=None, conversion_config=_AS_WRITTEN)
     return parsed.replace(_is_odd_root, lambda root: -((-root.base) ** root.exp))
 

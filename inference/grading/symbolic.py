@@ -83,6 +83,8 @@ def _grade_unequal_lists(given: list[str], expected: list[str]) -> Verdict:
             return verdict if is_named else doubted(verdict)
         if value != shorter[0] and len(members(value)) == len(longer):  # x \in \{1, 2\}
             return _grade_lists(members(value), longer)
+        if all(_grade(item, value) == "right" for item in longer):  # One value, in two forms.
+            return "right"
     is_prose = any(has_prose(read_quantity(item).value) for item in given + expected)
     # "x = 2, y = 3" may be the working and then the answer.
     names = {sides(item)[0] for item in given if len(sides(item)) > 1}

@@ -87,6 +87,8 @@ def test_plain_answers_are_graded_without_algebra(answer, reference, verdict):
         (r"\sqrt{3 + 2\sqrt{2}}", r"1 + \sqrt{2}", "right"),
         (r"\sqrt[3]{-8}", "-2", "right"),
         ("2(3)", "5", "wrong"),
+        ("(4)(0.5)", "2", "right"),
+        (r"1\frac12, 1.5", "3/2", "right"),
         ("1/2^99", "1/2^98", "wrong"),
         (r"\frac{1}{2^{99}}", r"\frac{1}{2^{98}}", "wrong"),
         (r"1 + \frac{1}{\mathrm{e}}", r"1 - \frac{1}{\mathrm{e}}", "wrong"),
