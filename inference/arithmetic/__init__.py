@@ -1,10 +1,11 @@
 """Check the calculations that a step states, exactly and without a model.
 
 Text passes through `notation`, `tokens` and `claims` to become equations between numbers.
-`expressions` works out each side, and `agreement` and `setting` look for any fair way in which the
-equation could be meant. Only one that is false in all of them is reported.
+`expressions` works out each side. `agreement`, `figures_of_speech`, `setting` and `assertion` then
+look for any fair way in which the equation could be meant, and only if none does is it a `slip`.
 """
 
-from inference.arithmetic.check import Slip, false_calculations
+from inference.arithmetic.check import false_calculations
+from inference.arithmetic.slip import Slip
 
 __all__ = ["Slip", "false_calculations"]

@@ -5,20 +5,21 @@ from typing import NamedTuple
 
 from inference.arithmetic import vocabulary
 from inference.arithmetic.tokens import Kind, Token, token_at
-from inference.arithmetic.units import is_measure
+from inference.arithmetic.units import is_measure, singular
 
 Side = list[Token]
 
 _PROSE = (Kind.WORD, Kind.PAUSE)
+_OPERANDS = (Kind.NUMBER, Kind.OPEN, Kind.FUNCTION)
 
 
 class Claim(NamedTuple):
     """One link of a chain: `a = b = c` makes two claims."""
 
+    before: list[Token]
     left: Side
     relation: str
     right: Side
-    before: list[Token]  # the rest of the statement
     after: list[Token]
 
     @property
@@ -32,14 +33,17 @@ class Claim(NamedTuple):
 
 def claims(tokens: list[Token]) -> Iterator[Claim]:
     for at, token in enumerate(tokens):
-        if token.kind is not Kind.RELATION:
+        if token.kind is not Kind.RELATION and token.text != "is":
             continue
         start, end = _reach(tokens, at, -1), _reach(tokens, at, +1) + 1
         left, right = tokens[start:at], tokens[at + 1 : end]
         if not (left and right) or any(part.kind is Kind.UNKNOWN for part in left + right):
             continue
+        claim = Claim(tokens[:start], left, token.text, right, tokens[end:])
+        if token.text == "is" and not _is_whole_clause(claim):
+            continue
         if _starts_cleanly(tokens, start) and _ends_cleanly(tokens, end):
-            yield Claim(left, token.text, right, tokens[:start], tokens[end:])
+            yield claim
 
 
 def _reach(tokens: list[Token], relation: int, step: int) -> int:
@@ -52,44 +56,61 @@ def _reach(tokens: list[Token], relation: int, step: int) -> int:
         if depth < 0 or kind is Kind.RELATION or (depth == 0 and kind in _PROSE):
             break
         first, second = sorted((at, at + step))
-        if tokens[first].kind is Kind.UNIT and tokens[second].kind in (Kind.NUMBER, Kind.OPEN):
-            break  # "for 5 days 2 × 5 = 10"
+        if tokens[first].kind is Kind.UNIT and _is_fresh_start(tokens[second], step):
+            break
         at += step
+        if kind is Kind.UNKNOWN:  # the side is no use, however far it goes on
+            break
     return at
 
 
+def _is_fresh_start(after_unit: Token, step: int) -> bool:
+    """Split "for 5 days | 2 × 5 = 10" and "2 × 5 = 10 hours of | TV"."""
+    return after_unit.kind in _OPERANDS or (step > 0 and after_unit.kind is Kind.UNKNOWN)
+
+
+def _is_whole_clause(claim: Claim) -> bool:
+    """Accept "so 3 × 4 is 12.", but not "the inverse of 2/3 is 3/2" or "2^10 is 4 digits long"."""
+    lead = claim.before[-1].text.lower() if claim.before else ","
+    return (
+        lead in (",", ":", "so", "then", "thus", "since", "because", "that")
+        and claim.right[-1].kind is not Kind.UNIT
+        and token_at(claim.after, 0).text in ("", ".", ",")
+    )
+
+
 def _starts_cleanly(tokens: list[Token], start: int) -> bool:
-    """Tell whether the words before a side leave its value alone."""
-    first, last, earlier = (token_at(tokens, start - back) for back in range(3))
+    """Tell whether what comes before a side leaves its value alone."""
+    first, last, earlier, earliest = (token_at(tokens, start - back) for back in range(4))
     if last.kind is Kind.OPEN:  # not the argument in "P(2 + 3 = 6)"
-        return last.spaced or earlier.kind in (*_PROSE, Kind.RELATION) or last.text == "{"
+        return last.spaced or earlier.kind in (*_PROSE, Kind.RELATION)
+    if last.text in (",", "and") and earlier.kind is Kind.NUMBER:
+        # "14, 400 / 80" and "2 and 1/2 + 3", unless the number ends an equation
+        return earliest.kind is Kind.RELATION or (last.text == "," and len(first.text) != 3)
     if last.kind not in (Kind.WORD, Kind.UNIT):
         return True
     *_, second_last, word = f"- {earlier.text} {last.text}".lower().split()
     is_subtraction = first.text == "-" and token_at(tokens, start + 1).spaced
-    is_name = word in vocabulary.LABELS and second_last not in _DETERMINERS
+    is_name = singular(word) in vocabulary.LABELS and second_last not in vocabulary.DETERMINERS
     return not (
         not first.spaced
         or is_subtraction
-        or is_name
+        or (is_name and last.kind is Kind.WORD)
         or word == "times"
         or (last.kind is Kind.UNIT and is_measure(last.text))  # "1 hour 30 minutes + ..."
-        or (word == "and" and earlier.kind is Kind.NUMBER)  # "2 and 1/2 + ..."
+        or (word == "and" and is_measure(earlier.text))
         or (word in ("of", "by", "to") and second_last in vocabulary.FUNCTIONS)
     )
 
 
-_DETERMINERS = ("a", "per", "each", "every", "the", "that", "this", "one", "first", "second")
-
-
 def _ends_cleanly(tokens: list[Token], end: int) -> bool:
     """Tell whether a result is complete, unlike the 1 of "1 hour and 30 minutes" or "1 in 4"."""
-    last, following = tokens[end - 1], token_at(tokens, end)
+    last, following, later, latest = (token_at(tokens, end + ahead) for ahead in range(-1, 3))
     unit = last.text if last.kind is Kind.UNIT else ""
-    if following.text in ("and", "to"):
-        goes_on = token_at(tokens, end + 1).kind is Kind.NUMBER
-        is_complete = token_at(tokens, end + 2).kind is Kind.OPERATOR and following.text == "and"
-        return not goes_on or is_complete
-    if following.kind is Kind.NUMBER:
-        return not (is_measure(unit) or unit == "in" or unit.endswith("out of"))
-    return not unit.startswith("times ") or unit.split()[1] in _DETERMINERS
+    if later.kind is Kind.NUMBER and latest.kind is not Kind.OPERATOR:
+        splits_thousands = following.text == "," and len(later.text) == 3 and not unit
+        if splits_thousands or following.text in ("and", "to", "than"):
+            return False
+    if following.kind in _OPERANDS:
+        return not (is_measure(unit) or unit in ("in", "times") or unit.endswith("out of"))
+    return unit.partition(" ")[0] != "times" or following.kind is not Kind.UNKNOWN

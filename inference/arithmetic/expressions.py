@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable
 from enum import Enum, auto
+from itertools import accumulate
 from typing import NamedTuple
 
 from inference.arithmetic.numerals import numeral_text, numeral_value
@@ -19,9 +20,9 @@ class Reading(Enum):
     """The ways in which ambiguous notation can be meant."""
 
     USUAL = auto()
-    PERCENT_AS_UNIT = auto()  # 1/4 × 100 = 25%
+    PERCENT_AS_UNIT = auto()  # 1/4 * 100 = 25%
     LEFT_TO_RIGHT = auto()  # 6 / 1/2 = 3
-    LONG_DIVISOR = auto()  # 6!/2!4! = 15
+    LONG_OPERAND = auto()  # 6!/2!4! = 15, and 10% of 40 + 60 = 10
     NO_MIXED_NUMBERS = auto()  # 4\frac{1}{2} = 2
     BRACKETS_AS_FLOOR = auto()  # [7/2] = 3
 
@@ -37,11 +38,14 @@ _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "-": operator.sub,
     "×": operator.mul,
     "*": operator.mul,
+    "of": operator.mul,
     "/": operator.truediv,
     "÷": operator.truediv,
 }
-_SIMPLE = re.compile(r"√?[\d.,π]+[!%]?|\([^()]*\)")
-_PROPER_FRACTION = re.compile(r"(\d{1,3}) / (\d{1,3})(?: |$)|\\frac \{ (\d{1,3}) \} \{ (\d{1,3}) \}")
+_SIMPLE = re.compile(r"√?[\d.,π]+[!%]?")
+_PROPER_FRACTION = re.compile(
+    r"(\d{1,3}) / (\d{1,3})(?: |$)|\\frac \{ (\d{1,3}) \} \{ (\d{1,3}) \}"
+)
 
 
 def evaluate(side: list[Token], reading: Reading = Reading.USUAL) -> Term:
@@ -55,7 +59,10 @@ def evaluate(side: list[Token], reading: Reading = Reading.USUAL) -> Term:
 
 
 def _grouped(term: Term) -> str:
-    return term.text if _SIMPLE.fullmatch(term.text) else f"({term.text})"
+    if _SIMPLE.fullmatch(term.text):
+        return term.text
+    depths = accumulate((mark == "(") - (mark == ")") for mark in term.text[:-1])
+    return term.text if all(depths) else f"({term.text})"
 
 
 def _combined(left: Term, sign: Token, right: Term) -> Term:
@@ -90,12 +97,18 @@ class _Parser:
     def product(self) -> Term:
         term = self.signed()
         while sign := self.product_sign():
-            divides = sign.text in "/÷"
-            term = _combined(term, sign, self.divisor(sign) if divides else self.signed())
+            term = _combined(term, sign, self.operand(sign))
         return term
 
+    def operand(self, sign: Token) -> Term:
+        if sign.text in ("/", "÷"):
+            return self.divisor(sign)
+        if sign.text == "of" and self.reading is Reading.LONG_OPERAND:
+            return self.sum()
+        return self.signed()
+
     def product_sign(self) -> Token | None:
-        if self.next.text in ("×", "*", "/", "÷"):
+        if self.next.text in ("×", "*", "of", "/", "÷"):
             return self.take()
         return Token(Kind.OPERATOR, "×") if self.is_juxtaposed() else None
 
@@ -105,12 +118,12 @@ class _Parser:
         return self.next.kind in (Kind.NUMBER, Kind.OPEN, Kind.FUNCTION) and self.next.text != "{"
 
     def divisor(self, division: Token) -> Term:
-        term = self.signed()
-        is_loose = division.spaced or division.text == "÷"
+        first, term = self.next, self.signed()
+        is_loose = division.spaced or first.spaced or division.text == "÷"
         if is_loose and self.reading is not Reading.LEFT_TO_RIGHT:
             while self.next.text in ("/", "*", "×") and not self.next.spaced:
                 term = _combined(term, self.take(), self.signed())
-        while self.reading is Reading.LONG_DIVISOR and self.is_juxtaposed():
+        while self.reading is Reading.LONG_OPERAND and self.is_juxtaposed():
             term = _combined(term, Token(Kind.OPERATOR, "×"), self.signed())
         return term._replace(text=_grouped(term)) if "/" in term.text else term
 
@@ -181,7 +194,7 @@ class _Parser:
         inner = self.sum()
         self.expect(_CLOSERS[opener])
         if opener == "{":
-            return Term(inner.value, _grouped(inner))
+            return inner._replace(text=_grouped(inner))
         value, text = inner.value, opener + inner.text + _CLOSERS[opener]
         if opener == "⌊" or (opener == "[" and self.reading is Reading.BRACKETS_AS_FLOOR):
             value = value.rounded(math.floor)

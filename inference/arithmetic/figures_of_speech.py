@@ -2,10 +2,12 @@
 
 import re
 
-from inference.arithmetic.agreement import is_fraction, is_number, shape, units
+from inference.arithmetic import vocabulary
 from inference.arithmetic.claims import Claim, Side
 from inference.arithmetic.expressions import evaluate
-from inference.arithmetic.units import conversions
+from inference.arithmetic.shapes import is_fraction, is_number, numerals, shape, units
+from inference.arithmetic.tokens import Kind
+from inference.arithmetic.units import conversions, is_measure
 
 _ADDS = re.compile(r"[^-+×*/÷^(][-+]")
 
@@ -14,12 +16,38 @@ def is_figurative(claim: Claim) -> bool:
     left, right = claim.left, claim.right
     outline = shape(left) + shape(right)
     return (
-        _is_correspondence(left, right)
+        _starts_with_a_name(claim)
+        or _restarts(claim)
+        or _is_correspondence(left, right)
         or _is_correspondence(right, left)
         or _adds_unlike_things(left, right)
         or _adds_unlike_things(right, left)
         or ("°" in outline and "π" in outline)
     )
+
+
+def _starts_with_a_name(claim: Claim) -> bool:
+    """Match a number that only describes what is worked out: "the cost of 3 pens = 3 × 2"."""
+    if not claim.opens_chain:
+        return False
+    left, lead = claim.left, [token.text.lower() for token in claim.before[-2:]]
+    ends_phrase = bool(lead) and claim.before[-1].kind in (Kind.WORD, Kind.UNIT)
+    ends_phrase = ends_phrase and lead[-1] not in vocabulary.CONNECTIVES
+    if is_number(left):
+        return ends_phrase or left[-1].kind is Kind.UNIT or not claim.closes_chain
+    if is_fraction(left):  # "so 1/4 = 15/3 = 5", of a whole that is 20
+        return evaluate(left).value.centre < 1 < evaluate(claim.right).value.centre
+    counts_things = len(left) > 1 and left[1].kind is Kind.UNIT and not is_measure(left[1].text)
+    return counts_things and ends_phrase and lead[-1] in ("of", "for") and lead[0] != "total"
+
+
+def _restarts(claim: Claim) -> bool:
+    """Match a long calculation done again in parts: "1 + 2 + 3 + 4 = 1 + 2 = 3, 3 + 4 = 7"."""
+    whole, part = numerals(claim.left), numerals(claim.right)
+    if claim.closes_chain or whole[:1] != part[:1]:
+        return False
+    more_follows = any(token.text in (",", ";", "and") for token in claim.after[2:3])
+    return more_follows or (len(part) < len(whole) and whole[: len(part)] == part)
 
 
 def _is_correspondence(one: Side, other: Side) -> bool:

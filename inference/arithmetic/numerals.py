@@ -7,10 +7,11 @@ from inference.arithmetic.values import PI, UncheckableError, Value
 
 MAX_DIGITS = 100
 
+_PADDED = re.compile(r"0\d")  # a time of day, or the last digits of something
 _NUMERAL = re.compile(r"([\d,]*)\.?(\d*)(?:\\overline\{(\d+)\})?(\.\.\.|…)?")
 
 
-def numeral_value(text: str, *, may_be_rounded: bool) -> Value:
+def numeral_value(text: str, *, may_be_rounded: bool = False) -> Value:
     """Read a number. A decimal such as 0.33 or 1.414 may stand for a longer one; 0.25 does not."""
     if text == "π":
         return PI
@@ -19,21 +20,15 @@ def numeral_value(text: str, *, may_be_rounded: bool) -> Value:
     value = int(whole + places or "0") * step
     if repeating:
         return Value(value + step * Fraction(int(repeating), 10 ** len(repeating) - 1))
-    digits = places.rstrip("0")
-    looks_rounded = len(digits) > 2 or (len(digits) == 2 and digits[-1] != "5")
-    if goes_on or (may_be_rounded and looks_rounded and len(digits.lstrip("0") + whole) > 2):
+    if goes_on or (may_be_rounded and _looks_rounded(places)):
         return Value(value, step)
     return Value(value)
 
 
-def last_place(text: str, *, zeros_count: bool) -> Fraction:
-    """Return the worth of the last digit: 1/100 for 2.50, and for 1200 either 1 or 100."""
-    whole, places, repeating, _ = _parts(text)
-    if repeating:
-        return Fraction(0)
-    if places or zeros_count:
-        return Fraction(1, 10 ** len(places))
-    return Fraction(10 ** (len(whole) - len(whole.rstrip("0") or "0")))
+def last_place(text: str) -> Fraction:
+    """Return the worth of the last digit: 1/100 for 2.50, and 0 for a repeating decimal."""
+    _, places, repeating, _ = _parts(text)
+    return Fraction(0 if repeating else 1, 10 ** len(places))
 
 
 def numeral_text(text: str) -> str:
@@ -43,9 +38,14 @@ def numeral_text(text: str) -> str:
     return f"{whole}.{places}{repeating * 3}..."
 
 
+def _looks_rounded(places: str) -> bool:
+    digits = places.strip("0")  # 0.04 and 0.005 are rates, and 2.50 is a price
+    return len(digits) > 1 and (digits[-1] != "5" or len(digits) > 3)
+
+
 def _parts(text: str) -> tuple[str, str, str, str]:
     match = _NUMERAL.fullmatch(text)
-    if not match or len(text) > MAX_DIGITS:
+    if not match or len(text) > MAX_DIGITS or _PADDED.match(text):
         raise UncheckableError
     whole, places, repeating, goes_on = match.groups("")
     return whole.replace(",", ""), places, repeating, goes_on

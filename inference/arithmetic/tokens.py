@@ -18,6 +18,7 @@ class Kind(Enum):
     OPEN = auto()
     CLOSE = auto()
     RELATION = auto()
+    MODULUS = auto()
     UNIT = auto()
     WORD = auto()
     PAUSE = auto()  # punctuation, and relations that are not checked
@@ -37,6 +38,8 @@ _TOKEN = re.compile(
           (?:\.\d*+\\overline\{\d++\} | \.\d++(?:\.\.\.|…)? | (?<=\d)))
     | (?P<RELATION>(?:=|≈)\s?(?:approximately|about|roughly|around)\b | (?<![<>!:])=(?![>=?]) | [≈≡]
           | (?:equals|is\ equal\ to)\b)
+    | (?P<MODULUS>\(\ ?mod(?:ulo)?\ ?\{?\d{1,9}\}?\ ?\)
+          | mod(?:ulo)?\ ?(?:\{\d{1,9}\}|\d{1,9}\b(?![,.]\d)))
     | (?P<OPERATOR>[-+×*÷/^] | (?:plus|minus|times|(?:multiplied|divided)\ by)(?=\ \$?[\d(]))
     | (?P<POSTFIX>[%°] | !(?!=) | percent\b)
     | (?P<FUNCTION>√ | \\(?:frac|binom|root)(?![a-z]) | (?i:gcd|lcm)(?=\ ?\())
@@ -58,15 +61,16 @@ _SPELT_OUT = {
 }
 _PROSE = re.compile(r"(?=.*[aeiouyAEIOU])[A-Za-z][a-z][A-Za-z'-]+|I|[AIOSWHMB][ftnosey]")
 END = Token(Kind.PAUSE, "")
+BULLET = Token(Kind.PAUSE, "-")
 
 
 def tokenise(statement: str) -> list[Token]:
     raw = [_token(match) for match in _TOKEN.finditer(statement.rstrip(" $"))]
-    tokens: list[Token] = []
-    at = 0
+    tokens = [BULLET] if statement.startswith(("- ", "* ")) else []
+    at = len(tokens)
     while at < len(raw):
-        read, at = _in_context(tokens, raw, at)
-        tokens += read
+        token, at = _in_context(tokens, raw, at)
+        tokens.append(token)
     return tokens
 
 
@@ -79,23 +83,25 @@ def _token(match: re.Match[str]) -> Token:
     text = _SPELT_OUT.get(match[kind.name], match[kind.name])
     if kind is Kind.RELATION and len(text) > 1:
         text = "≈"
+    elif kind is Kind.MODULUS:
+        text = "".join(filter(str.isdigit, text))
     return Token(kind, text, " " in match["gap"], match["gap"].endswith("$"))
 
 
-def _in_context(before: list[Token], raw: list[Token], at: int) -> tuple[list[Token], int]:
-    """Return what the tokens from `at` stand for, and where the next ones start."""
+def _in_context(before: list[Token], raw: list[Token], at: int) -> tuple[Token, int]:
+    """Return the token that those from `at` stand for, and where the next ones start."""
     token, last = raw[at], token_at(before, len(before) - 1)
     if token.kind not in (Kind.WORD, Kind.OPEN) and token.text != "/":
-        return [token], at + 1
+        return token, at + 1
     if last.kind in (Kind.NUMBER, Kind.POSTFIX, Kind.CLOSE, Kind.UNIT):
         if end := _multiplication_end(before, raw, at):
-            return [Token(Kind.OPERATOR, "×")], end
+            return Token(Kind.OPERATOR, "of" if token.text == "of" else "×"), end
         if end := _note_end(raw, at) or (last.kind is not Kind.UNIT and _unit_end(raw, at)):
             words = [word.text for word in raw[at:end] if word.kind is Kind.WORD]
-            return [Token(Kind.UNIT, " ".join(words))], end
+            return Token(Kind.UNIT, " ".join(words)), end
     if token.kind is Kind.WORD and not _is_prose(raw, at):
-        return [token._replace(kind=Kind.UNKNOWN)], at + 1
-    return [token], at + 1
+        return token._replace(kind=Kind.UNKNOWN), at + 1
+    return token, at + 1
 
 
 def _multiplication_end(before: list[Token], raw: list[Token], at: int) -> int | None:
@@ -114,7 +120,7 @@ def _multiplication_end(before: list[Token], raw: list[Token], at: int) -> int |
 def _note_end(raw: list[Token], at: int) -> int | None:
     """Find a remark in brackets, as in "10 (left over) + 5"."""
     end = at + 1
-    if raw[at].text != "(":
+    if raw[at].text != "(" or not raw[at].spaced:
         return None
     while token_at(raw, end).kind is Kind.WORD and _is_prose(raw, end):
         end += 1
@@ -139,7 +145,7 @@ def _is_unit_word(raw: list[Token], at: int, *, first: bool) -> bool:
     word = token_at(raw, at)
     if word.kind is not Kind.WORD or word.text.lower() in vocabulary.CONNECTIVES:
         return False
-    if is_measure(word.text):
+    if is_measure(word.text) or (word.text in ("st", "nd", "rd", "th") and not word.spaced):
         return True
     if first and (not word.spaced or word.text == "of"):
         return False
@@ -154,5 +160,5 @@ def _is_prose(raw: list[Token], at: int) -> bool:
     if word in ("a", "A"):
         following = token_at(raw, at + 1)
         return following.kind is Kind.WORD and len(following.text) > 2
-    known = word in vocabulary.CONNECTIVES or word in vocabulary.ABBREVIATIONS
+    known = word in vocabulary.CONNECTIVES or word in vocabulary.SHORT_WORDS
     return known or _PROSE.fullmatch(word) is not None

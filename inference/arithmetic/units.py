@@ -25,7 +25,7 @@ _SIZES = {
     "money": "cent penny pennies 1, nickel 5, dime 10, quarter 25, dollar 100",
     "count": "one 1, pair 2, dozen 12, hundred 100, thousand 1000, million 1e6, billion 1e9",
 }
-# Naming the first is enough to bring in the second: "4 × 25 = $1", "2 × 3 dozen = 72".
+# Naming the first is enough to bring in the second: "4 * 25 = $1", "2 * 3 dozen = 72".
 _IMPLIED = {"dollar": "cent", "cent": "dollar", "hour": "minute", "minute": "hour"} | dict.fromkeys(
     ["pair", "dozen", "hundred", "thousand", "million", "billion"], "one"
 )

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Context, Decimal
 from fractions import Fraction
 
 MAX_BITS = 8192
-MAX_COUNT = 1000  # the largest n in n! and in "n choose k"
+MAX_COUNT = 3000  # the largest n in n! and in "n choose k"
 MAX_ROOT = 12
 _ROOT_SCALE = 10**30
-_LONG = 10**24
 
 
 class UncheckableError(Exception):
@@ -74,12 +72,10 @@ class Value:
         lowest = _root(self.centre - self.error, degree)
         return Value(root.centre, root.centre - lowest.centre + Fraction(2, _ROOT_SCALE))
 
-    def whole(self, at_most: int | None = None) -> int:
-        """Return the value as a count, which it must be exactly."""
-        count, denominator = self.centre.as_integer_ratio()
-        if self.error or denominator != 1 or count < 0 or (at_most and count > at_most):
+    def whole(self) -> int:
+        if self.error or self.centre.denominator != 1:
             raise UncheckableError
-        return count
+        return self.centre.numerator
 
     def rounded(self, direction: Callable[[Fraction], int]) -> "Value":
         low, high = direction(self.centre - self.error), direction(self.centre + self.error)
@@ -88,32 +84,23 @@ class Value:
     def meets(self, other: "Value") -> bool:
         return abs(self.centre - other.centre) <= self.error + other.error
 
-    def in_words(self, *, as_fraction: bool) -> str:
-        """Write the value exactly if that is short, and otherwise say that it is not exact."""
-        numerator, denominator = self.centre.as_integer_ratio()
-        if abs(numerator) < _LONG:
-            if denominator == 1:
-                return str(numerator)
-            if as_fraction and denominator < 10**9:
-                return f"{numerator}/{denominator}"
-        ends = 10**10 % denominator == 0 and abs(numerator) < _LONG
-        digits = 40 if ends else len(str(min(abs(numerator) // denominator, 10**9))) + 5
-        decimal = Context(prec=digits).divide(Decimal(numerator), Decimal(denominator))
-        if ends:
-            return f"{decimal:f}"
-        return f"about {decimal:g}".replace("e+", " × 10^").replace("e-", " × 10^-")
-
 
 def exactly(number: int | Fraction) -> Value:
     return Value(Fraction(number))
 
 
 def factorial(n: Value) -> Value:
-    return exactly(math.factorial(n.whole(MAX_COUNT)))
+    return exactly(math.factorial(_count(n)))
 
 
 def binomial(n: Value, k: Value) -> Value:
-    return exactly(math.comb(n.whole(MAX_COUNT * 5), k.whole()))
+    return exactly(math.comb(_count(n), _count(k)))
+
+
+def _count(value: Value) -> int:
+    if not 0 <= value.whole() <= MAX_COUNT:
+        raise UncheckableError
+    return value.whole()
 
 
 def _bits(number: Fraction) -> int:

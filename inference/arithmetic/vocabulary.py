@@ -21,7 +21,7 @@ OPERATIONS = _words("""
     abs floor ceil mod modulo am pm o'clock base radians rad repeating
 """)
 
-# Before "of", they name a function of what follows: "the last digit of 7 × 7 = 9".
+# Before "of", they name a function of what follows: "the last digit of 7 * 7 = 9".
 FUNCTIONS = OPERATIONS | _words("""
     quarter quarters percent square cube roots digit digits reciprocal inverse logarithm factor
     factors divisor divisors multiple multiples remainder residue ceiling part opposite sine cosine
@@ -34,5 +34,9 @@ LABELS = _words("""
     number item group team class box car person player figure problem page chapter room
 """)
 
-# They are units although too short to pass for words.
-ABBREVIATIONS = _words("a an in of on at up cm mm km kg mg ml ft yd mi lb lbs oz hr hrs sq mph")
+DETERMINERS = _words("a per each every the that this one first second")
+
+# They are words or units, although short enough to be products of variables.
+SHORT_WORDS = _words(
+    "a an in of on at up go me my no us cm mm km kg mg ml ft yd mi lb lbs oz hr hrs sq mph"
+)
