@@ -1,14 +1,15 @@
 """Decide whether the two sides of a claim agree, in any fair sense."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from itertools import product
 from typing import NamedTuple
 
 from inference.arithmetic.claims import Claim, Side
-from inference.arithmetic.expressions import Reading, evaluate
+from inference.arithmetic.expressions import evaluate
 from inference.arithmetic.numerals import last_place, numeral_value
+from inference.arithmetic.readings import readings
 from inference.arithmetic.shapes import is_number, is_scientific, numerals, units
 from inference.arithmetic.tokens import BULLET, Kind, Token
 from inference.arithmetic.units import conversions, implied
@@ -28,20 +29,28 @@ def agrees(claim: Claim, scales: set[str]) -> bool:
 
     `scales` are the words such as "thousand" in which the trace has been counting.
     """
-    lefts = {meaning for side in _beginnings(claim) for meaning in _meanings(side)}
-    named = units(claim.left) | units(claim.right) | scales
-    factors = {Fraction(1)} | conversions(named | implied(named))
-    for factor, left, right in product(factors, lefts, _meanings(claim.right)):
-        converted = _Meaning(left.value * exactly(factor), left.place * factor)
+    lefts = _meanings(_beginnings(claim), claim)
+    for factor, left, right in product(
+        _factors(claim, scales), lefts, _meanings([claim.right], claim)
+    ):
+        converted = _Meaning(left.value * exactly(factor), left.place * abs(factor))
         # Otherwise 2 cents would pass for $1, rounded up.
         is_comparable = factor == 1 or abs(converted.value.centre) >= right.place
         if is_comparable and _is_close(converted, right, claim):
             return True
-    return any(
-        left.value.meets(opening.value)
-        for side in _early_endings(claim.right)
-        for left, opening in product(lefts, _meanings(side))
-    )
+    openings = _meanings(_early_endings(claim.right), claim)
+    return any(left.value.meets(opening.value) for left, opening in product(lefts, openings))
+
+
+def _factors(claim: Claim, scales: set[str]) -> set[Fraction]:
+    named = units(claim.left) | units(claim.right) | scales
+    factors = {Fraction(1)} | conversions(named | implied(named))
+    for word, power in (("square", 2), ("cubic", 3)):
+        if word in named:
+            factors |= {factor**power for factor in factors}
+    if units(claim.right):  # the words may carry the sign: "20 - 25 = $5 lost"
+        factors.add(Fraction(-1))
+    return factors
 
 
 def _is_close(left: _Meaning, right: _Meaning, claim: Claim) -> bool:
@@ -49,7 +58,7 @@ def _is_close(left: _Meaning, right: _Meaning, claim: Claim) -> bool:
     error, place = left.value.error + right.value.error, max(left.place, right.place)
     # Who starts from rounded numbers goes on rounding: "5/(18.4 * 1.8989) = 5/35".
     is_rough = not place and error > FLOATING_POINT * size
-    if claim.relation == "≈" or is_rough:
+    if claim.is_estimate or is_rough:
         error += APPROXIMATELY * size
     elif 0 < place < FLOATING_POINT * size and place < 1:
         error += FLOATING_POINT * size
@@ -57,21 +66,22 @@ def _is_close(left: _Meaning, right: _Meaning, claim: Claim) -> bool:
     return gap <= error or gap < error + place
 
 
-def _meanings(side: Side) -> set[_Meaning]:
+def _meanings(sides: Iterable[Side], claim: Claim) -> set[_Meaning]:
     meanings = set()
-    for reading in Reading:
-        with suppress(UncheckableError):
-            meanings.add(_meaning(side, evaluate(side, reading).value))
+    for side in sides:
+        for reading in readings(side):
+            with suppress(UncheckableError):
+                meanings.add(_meaning(side, evaluate(side, reading).value, claim))
     return meanings
 
 
-def _meaning(side: Side, value: Value) -> _Meaning:
+def _meaning(side: Side, value: Value, claim: Claim) -> _Meaning:
     if not (is_number(side) or is_scientific(side)):
         return _Meaning(value, Fraction(0))
     digits = numerals(side)[0]
     written = numeral_value(digits).centre
     scale = abs(value.centre / written) if written else 1
-    return _Meaning(Value(value.centre), last_place(digits) * scale)
+    return _Meaning(Value(value.centre), last_place(digits, is_estimate=claim.is_estimate) * scale)
 
 
 def _beginnings(claim: Claim) -> Iterator[Side]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from inference.arithmetic.agreement import agrees
 from inference.arithmetic.assertion import is_asserted
@@ -18,6 +19,7 @@ from inference.arithmetic.values import UncheckableError
 
 MAX_TEXT = 20_000
 MAX_STATEMENT = 2_000
+MAX_CLAIMS = 200
 NEARBY = 200  # characters on either side of a statement that may say how it is meant
 
 _STATEMENT = re.compile(r"\S.*")
@@ -45,7 +47,7 @@ def _slips(text: str, setting: Setting) -> list[Slip]:
         text = text.rpartition("\n")[0]
     setting.read(text)
     slips: list[Slip] = []
-    for claim, before, after in _claims(text):
+    for claim, before, after in islice(_claims(text), MAX_CLAIMS):
         with suppress(UncheckableError):
             slip = _slip(claim, setting)
             # A calculator mark repeats its prose, and is not a second slip.

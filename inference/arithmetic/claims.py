@@ -27,13 +27,18 @@ class Claim(NamedTuple):
         return not self.before or self.before[-1].kind is not Kind.RELATION
 
     @property
+    def is_estimate(self) -> bool:
+        remark = " ".join(token.text for token in (self.right[-1], *self.after[:8]))
+        return self.relation == "≈" or any(word in remark for word in vocabulary.ESTIMATES)
+
+    @property
     def closes_chain(self) -> bool:
         return not self.after or self.after[0].kind is not Kind.RELATION
 
 
 def claims(tokens: list[Token]) -> Iterator[Claim]:
     for at, token in enumerate(tokens):
-        if token.kind is not Kind.RELATION and token.text != "is":
+        if not _relates(token):
             continue
         start, end = _reach(tokens, at, -1), _reach(tokens, at, +1) + 1
         left, right = tokens[start:at], tokens[at + 1 : end]
@@ -46,6 +51,10 @@ def claims(tokens: list[Token]) -> Iterator[Claim]:
             yield claim
 
 
+def _relates(token: Token) -> bool:
+    return token.kind is Kind.RELATION or token.text == "is"
+
+
 def _reach(tokens: list[Token], relation: int, step: int) -> int:
     """Return the position of the farthest token of the side that lies `step` from a relation."""
     inward, outward = (Kind.OPEN, Kind.CLOSE)[::step]
@@ -53,7 +62,7 @@ def _reach(tokens: list[Token], relation: int, step: int) -> int:
     while 0 <= at + step < len(tokens):
         kind = tokens[at + step].kind
         depth += (kind is inward) - (kind is outward)
-        if depth < 0 or kind is Kind.RELATION or (depth == 0 and kind in _PROSE):
+        if depth < 0 or _relates(tokens[at + step]) or (depth == 0 and kind in _PROSE):
             break
         first, second = sorted((at, at + step))
         if tokens[first].kind is Kind.UNIT and _is_fresh_start(tokens[second], step):
@@ -84,7 +93,7 @@ def _starts_cleanly(tokens: list[Token], start: int) -> bool:
     first, last, earlier, earliest = (token_at(tokens, start - back) for back in range(4))
     if last.kind is Kind.OPEN:  # not the argument in "P(2 + 3 = 6)"
         return last.spaced or earlier.kind in (*_PROSE, Kind.RELATION)
-    if last.text in (",", "and") and earlier.kind is Kind.NUMBER:
+    if last.text in (",", "and", "or") and earlier.kind is Kind.NUMBER:
         # "14, 400 / 80" and "2 and 1/2 + 3", unless the number ends an equation
         return earliest.kind is Kind.RELATION or (last.text == "," and len(first.text) != 3)
     if last.kind not in (Kind.WORD, Kind.UNIT):
@@ -95,7 +104,7 @@ def _starts_cleanly(tokens: list[Token], start: int) -> bool:
     return not (
         not first.spaced
         or is_subtraction
-        or (is_name and last.kind is Kind.WORD)
+        or (is_name and (last.kind is Kind.WORD or " " in last.text))
         or word == "times"
         or (last.kind is Kind.UNIT and is_measure(last.text))  # "1 hour 30 minutes + ..."
         or (word == "and" and is_measure(earlier.text))
@@ -109,7 +118,7 @@ def _ends_cleanly(tokens: list[Token], end: int) -> bool:
     unit = last.text if last.kind is Kind.UNIT else ""
     if later.kind is Kind.NUMBER and latest.kind is not Kind.OPERATOR:
         splits_thousands = following.text == "," and len(later.text) == 3 and not unit
-        if splits_thousands or following.text in ("and", "to", "than"):
+        if splits_thousands or following.text in ("and", "or", "to", "than"):
             return False
     if following.kind in _OPERANDS:
         return not (is_measure(unit) or unit in ("in", "times") or unit.endswith("out of"))

@@ -4,27 +4,16 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from enum import Enum, auto
 from itertools import accumulate
 from typing import NamedTuple
 
 from inference.arithmetic.numerals import numeral_text, numeral_value
+from inference.arithmetic.readings import Reading
 from inference.arithmetic.tokens import Kind, Token, token_at
 from inference.arithmetic.values import UncheckableError, Value, binomial, exactly, factorial
 
 MAX_TOKENS = 300
 MAX_DEPTH = 25
-
-
-class Reading(Enum):
-    """The ways in which ambiguous notation can be meant."""
-
-    USUAL = auto()
-    PERCENT_AS_UNIT = auto()  # 1/4 * 100 = 25%
-    LEFT_TO_RIGHT = auto()  # 6 / 1/2 = 3
-    LONG_OPERAND = auto()  # 6!/2!4! = 15, and 10% of 40 + 60 = 10
-    NO_MIXED_NUMBERS = auto()  # 4\frac{1}{2} = 2
-    BRACKETS_AS_FLOOR = auto()  # [7/2] = 3
 
 
 class Term(NamedTuple):

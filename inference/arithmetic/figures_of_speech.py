@@ -1,12 +1,13 @@
 """Recognise an equals sign that does not state a calculation."""
 
 import re
+from collections import Counter
 
 from inference.arithmetic import vocabulary
 from inference.arithmetic.claims import Claim, Side
 from inference.arithmetic.expressions import evaluate
 from inference.arithmetic.shapes import is_fraction, is_number, numerals, shape, units
-from inference.arithmetic.tokens import Kind
+from inference.arithmetic.tokens import Kind, token_at
 from inference.arithmetic.units import conversions, is_measure
 
 _ADDS = re.compile(r"[^-+×*/÷^(][-+]")
@@ -18,10 +19,12 @@ def is_figurative(claim: Claim) -> bool:
     return (
         _starts_with_a_name(claim)
         or _restarts(claim)
+        or not vocabulary.ORDINALS.isdisjoint(token.text for token in left)  # 2nd - 3 = 5th
         or _is_correspondence(left, right)
         or _is_correspondence(right, left)
         or _adds_unlike_things(left, right)
         or _adds_unlike_things(right, left)
+        or (claim.is_estimate and not any(map(is_number, (left, right))))  # 2^10 ≈ 10^3
         or ("°" in outline and "π" in outline)
     )
 
@@ -44,10 +47,10 @@ def _starts_with_a_name(claim: Claim) -> bool:
 def _restarts(claim: Claim) -> bool:
     """Match a long calculation done again in parts: "1 + 2 + 3 + 4 = 1 + 2 = 3, 3 + 4 = 7"."""
     whole, part = numerals(claim.left), numerals(claim.right)
-    if claim.closes_chain or whole[:1] != part[:1]:
+    goes_on = not claim.closes_chain or token_at(claim.after, 0).text == "is"
+    if not goes_on or whole[:1] != part[:1]:
         return False
-    more_follows = any(token.text in (",", ";", "and") for token in claim.after[2:3])
-    return more_follows or (len(part) < len(whole) and whole[: len(part)] == part)
+    return Counter(part) < Counter(whole) or token_at(claim.after, 2).text in (",", ";", "and")
 
 
 def _is_correspondence(one: Side, other: Side) -> bool:

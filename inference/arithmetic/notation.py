@@ -60,6 +60,8 @@ _COMMANDS = {
     "cdots": "...",
 }
 
+_TEXT = r"\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname) ?\{([^{}]{0,200})\}"
+
 _Rewrite = str | Callable[[re.Match[str]], str]
 _REWRITES: list[tuple[str, _Rewrite]] = [
     (r" {2,}", " "),  # from here on, no pattern can stall in a run of spaces
@@ -71,7 +73,8 @@ _REWRITES: list[tuple[str, _Rewrite]] = [
     # A row that opens with a sign may continue the row above or start afresh.
     (r"\\\\[\s&]{0,20}+(?:\\q?quad ?){0,3}(?=[-+])", " ... "),
     (r"\\\\(?:\[\w{1,6}\])?|\$\$|\\(?:begin|end)\{(?:align|eqn|equation|gather)\w*\*?\}", "\n"),
-    (r"\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname) ?\{([^{}]{0,200})\}", r" \1 "),
+    (_TEXT + r"(?=\(|\\left\()", r" \1"),  # a function's name stays joined to its argument
+    (_TEXT, r" \1 "),
     (r"\\([a-zA-Z]+|.)", lambda match: _COMMANDS.get(match[1], match[0])),
     (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
     (r"\\frac ?(\d)", r"\\frac{\1}"),
@@ -80,6 +83,7 @@ _REWRITES: list[tuple[str, _Rewrite]] = [
     (r"\{ ?(\d{1,9}) ?\\choose ?(\d{1,9}) ?\}", r"\\binom{\1}{\2}"),
     (r"& ?(?=[=≈≡])|(?<=[=≈≡]) ?&", " "),
     (r"\s+", lambda match: "\n" if "\n" in match[0] else " "),
+    (r"(?:; ){1,3}(?=\(? ?mod)", ""),
     # One formula over several lines
     (r"\n(?=[=≈≡+×÷/)}])|(?<=[-+×÷*/({])\n", " "),
     (r"(?<=[.?]) (?<!\.\. )(?=[A-Z])", "\n"),

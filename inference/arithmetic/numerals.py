@@ -25,9 +25,11 @@ def numeral_value(text: str, *, may_be_rounded: bool = False) -> Value:
     return Value(value)
 
 
-def last_place(text: str) -> Fraction:
-    """Return the worth of the last digit: 1/100 for 2.50, and 0 for a repeating decimal."""
-    _, places, repeating, _ = _parts(text)
+def last_place(text: str, *, is_estimate: bool) -> Fraction:
+    """Return the worth of the last digit that counts: 1/100 for 2.50, and 100 for "about 1200"."""
+    whole, places, repeating, _ = _parts(text)
+    if is_estimate and not (places or repeating):
+        return Fraction(10 ** (len(whole) - len(whole.rstrip("0") or "0")))
     return Fraction(0 if repeating else 1, 10 ** len(places))
 
 
@@ -35,7 +37,7 @@ def numeral_text(text: str) -> str:
     if "overline" not in text:
         return text
     whole, places, repeating, _ = _parts(text)
-    return f"{whole}.{places}{repeating * 3}..."
+    return f"{whole}.{places}{repeating * 3}…"
 
 
 def _looks_rounded(places: str) -> bool:

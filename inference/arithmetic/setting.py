@@ -15,7 +15,7 @@ _OTHER_BASE = re.compile(
 _OTHER_SYSTEMS = ("binary", "ternary", "octal", "hexadecimal", "nim-sum", "xor", "finite field")
 _DEFINES = ("operat", "defin", "denote", "symbol")
 _DEFINITION = re.compile(r"\b[a-z] ?([*×÷+^]) ?[a-z]\b[ $]{0,3}(?:=|is|to|as|be|den|mean|rep)")
-_MODULUS = re.compile(r"(?:mod(?:ulo|ulus)?|z\}_)[ ${(]{0,4}(\d{1,9})\b")
+_MODULUS = re.compile(r"(?:mod(?:ulo|ulus)?|[fz]\}_)[ ${(]{0,4}(\d{1,9})\b")
 _DIVISOR = re.compile(r"divi(?:ded|sion|sible) by[ $]{1,3}(\d{1,9})\b")
 _CYCLES = {
     **dict.fromkeys(["units digit", "ones digit", "last digit"], 10),

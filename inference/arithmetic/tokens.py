@@ -145,7 +145,7 @@ def _is_unit_word(raw: list[Token], at: int, *, first: bool) -> bool:
     word = token_at(raw, at)
     if word.kind is not Kind.WORD or word.text.lower() in vocabulary.CONNECTIVES:
         return False
-    if is_measure(word.text) or (word.text in ("st", "nd", "rd", "th") and not word.spaced):
+    if is_measure(word.text) or (word.text in vocabulary.ORDINALS and not word.spaced):
         return True
     if first and (not word.spaced or word.text == "of"):
         return False

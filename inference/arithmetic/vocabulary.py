@@ -34,6 +34,8 @@ LABELS = _words("""
     number item group team class box car person player figure problem page chapter room
 """)
 
+ORDINALS = _words("st nd rd th")
+ESTIMATES = _words("approx rounded rounding nearest roughly")
 DETERMINERS = _words("a per each every the that this one first second")
 
 # They are words or units, although short enough to be products of variables.
