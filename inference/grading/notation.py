@@ -66,6 +66,9 @@ _REWRITES = [
         (r"(?<![\\a-zA-Z])inf(?:inity)?\b", r"\\infty"),
         (r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp)(?![a-zA-Z])", r"\\\1"),
         (r"(?<=[])]) ?U ?(?=[(\[])", r"\\cup"),
+        # Words that add nothing.
+        (r"(?i)^ *(?:about|approximately|roughly|\\approx) *(?=[-\d])", ""),
+        (r"(?i)^ *(yes|no), (?!.*\b(?:yes|no)\b).*", r"\1"),
         # Arguments, always in braces.
         (r"\s+", " "),
         (rf"(\\sqrt|\^) ?{_PARENTHESES}", r"\1{\2}"),

@@ -11,7 +11,8 @@ from inference.grading.words import grade_words, read_option
 
 # This runs with no time limit, so the patterns must never meet a long text.
 _LONGEST_ANSWER = 500
-_CLOCK = re.compile(r"0?(\d{1,2}:[0-5]\d)")
+# These would pass for divisions and subtractions, making 4:30 equal to 2:15.
+_TIME_OR_DATE = re.compile(r"\d{1,2}:[0-5]\d|\d{4}-\d\d-\d\d|\d{1,2}/\d{1,2}/\d{4}")
 
 
 def quick_grade(answer: str | None, reference: str) -> Verdict | None:
@@ -43,8 +44,8 @@ def grade_tidy(answer: str, reference: str) -> Verdict | None:
 def grade_numbers(answer: str, reference: str) -> Verdict | None:
     if is_same_text(answer, reference):
         return "right"
-    if (given_time := _CLOCK.fullmatch(answer)) and (time := _CLOCK.fullmatch(reference)):
-        return right_if(given_time[1] == time[1])
+    if _TIME_OR_DATE.fullmatch(answer) and _TIME_OR_DATE.fullmatch(reference):
+        return right_if(re.sub(r"\b0", "", answer) == re.sub(r"\b0", "", reference))
     given, expected = read_number(answer), read_number(reference)
     if given is None or expected is None:
         return None

@@ -15,6 +15,7 @@ from inference.grading.words import has_prose, read_option
 _GROUPED = re.compile(rf"(?<![\d,.(\[]){GROUPED}(?!\d|,\d)")
 # What can stand before "=" only to say what follows: x, a_{1}, f(2), \angle ABC, (x, y).
 _NAME = re.compile(r"(?:\\?[A-Za-z]+ ?)*(?:_\{[^{}]*\}|\^\{-1\})?'?(?:\([^()+-]*\))?")
+_UNIT_OR_VARIABLE = re.compile(r" [A-Za-z](?:\^\{[23]\})?$")
 _SUM_OF_NAMES = re.compile(r"[A-Za-z]+(?: ?[-+/] ?[A-Za-z]+)+")
 
 
@@ -50,7 +51,10 @@ def _grade_by_shape(answer: str, reference: str) -> Verdict:
     if given_tuple or expected_tuple:
         return "unknown" if has_prose(answer) or has_prose(reference) else "wrong"
     quantities = read_quantity(answer), read_quantity(reference)
-    return grade_quantities(*quantities, _grade_values) or "unknown"
+    verdict = grade_quantities(*quantities, _grade_values) or "unknown"
+    if verdict == "wrong" and any(map(_UNIT_OR_VARIABLE.search, (answer, reference))):
+        return _grade_values(answer, reference)
+    return verdict
 
 
 def _grade_values(answer: str, reference: str) -> Verdict:
