@@ -3,6 +3,9 @@
 import argparse
 import asyncio
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
 from statistics import median
 from typing import Any
 
@@ -17,16 +20,19 @@ ROLLOUTS = 8
 PROMPT_TOKENS = 256
 TEMPERATURE = 0.7
 
+loaded = cache(Model)
 
-def counting_request(model: Model) -> Request:
+
+def counting_request(spec: ModelSpec) -> Request:
     """A model that is counting does not stop early, so both sides do all the work asked for."""
     request = Request("Count to 1000.", n=ROLLOUTS, temperature=TEMPERATURE)
     numbers = ", ".join(map(str, range(1, 1001)))
     requests = (replace(request, prefix=numbers[:end]) for end in range(len(numbers)))
-    return next(each for each in requests if len(model.encode(each)) >= PROMPT_TOKENS)
+    return next(each for each in requests if len(loaded(spec).encode(each)) >= PROMPT_TOKENS)
 
 
-def time_generate(model: Model, request: Request) -> float:
+def time_generate(spec: ModelSpec, request: Request) -> float:
+    model = loaded(spec)
     start = time.perf_counter()
     ids = torch.tensor([model.encode(request)], device=model.device)
     output: Any = model.network.generate(
@@ -54,19 +60,23 @@ async def time_backend(backend: Backend, request: Request) -> float:
     raise SystemExit("The model stops counting too soon to be compared fairly.")
 
 
-async def compare(spec: ModelSpec, lengths: list[int], repeats: int) -> None:
-    model = Model(spec)
-    request = counting_request(model)
+async def compare(
+    spec: ModelSpec, lengths: list[int], repeats: int, rival: ProcessPoolExecutor
+) -> None:
+    request = rival.submit(counting_request, spec).result()
     async with opened(spec) as backend:
         print(await backend.describe(), f"{torch.get_num_threads()} threads\n")
         warm_up = Request("Count to 1000.", "1, 2,", ROLLOUTS, max_tokens=2)
-        time_generate(model, warm_up)
+        rival.submit(time_generate, spec, warm_up).result()
         await backend.sample(warm_up)
         print("| new tokens | generate | Steplabel | ratio |\n|---|---|---|---|")
         for length in lengths:
             each = replace(request, max_tokens=length)
             pairs = [
-                (time_generate(model, each), await time_backend(backend, each))
+                (
+                    rival.submit(time_generate, spec, each).result(),
+                    await time_backend(backend, each),
+                )
                 for _ in range(repeats)
             ]
             plain, ours = map(median, zip(*pairs, strict=True))
@@ -80,7 +90,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     spec = ModelSpec("transformers", options.model)
-    asyncio.run(compare(spec, options.new_tokens, options.repeats))
+    # Each side has its own process: two threads that both use PyTorch slow each other's OpenMP.
+    with ProcessPoolExecutor(1, get_context("spawn")) as rival:
+        asyncio.run(compare(spec, options.new_tokens, options.repeats, rival))
 
 
 if __name__ == "__main__":
