@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,13 @@ def writing() -> Iterator[None]:
     if connection.vendor != "sqlite" or connection.in_atomic_block:
         with transaction.atomic():
             yield
-    else:
-        with _writer, _file_lock(settings.HOME / "write.lock"), transaction.atomic():
+        return
+    with ExitStack() as locks:
+        locks.enter_context(_writer)
+        locks.enter_context(_file_lock(settings.HOME / "write.lock"))
+        with transaction.atomic():
+            # First in line, so that other commit hooks can write, or wait on a broker.
+            transaction.on_commit(locks.close)
             yield
 
 

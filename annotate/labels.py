@@ -22,7 +22,9 @@ def resolve(annotations: Iterable[AnnotationRecord]) -> Label | None:
         is_too_few = is_past_error and 2 * votes.count(None) >= len(votes)
         ratings.append(None if is_too_few else _majority(votes))
         is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
-    return Label(ratings, "human") if any(r is not None for r in ratings) else None
+    if all(rating is None for rating in ratings):
+        return None
+    return Label(ratings, "assisted" if any(a.suggested_by for a in latest.values()) else "human")
 
 
 def _majority(votes: Sequence[Rating | None]) -> Rating | None:

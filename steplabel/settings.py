@@ -48,6 +48,13 @@ elif DATABASES["default"].get("ENGINE") == "django.db.backends.postgresql":
 else:
     raise ImproperlyConfigured("DATABASE_URL must look like postgresql://user:password@host/name.")
 
+CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "")
+try:
+    JOB_LEASE_SECONDS = max(1.0, float(env.str("STEPLABEL_LEASE_SECONDS", "") or 15))
+except ValueError:
+    raise ImproperlyConfigured("STEPLABEL_LEASE_SECONDS must be a number.") from None
+MEDIA_ROOT = HOME / "files"
+
 INSTALLED_APPS = [
     "annotate",
     "django.contrib.auth",
@@ -142,5 +149,9 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "loggers": {"django": {"handlers": ["stderr"], "level": "ERROR"}},
+    "loggers": {
+        "django": {"handlers": ["stderr"], "level": "ERROR"},
+        "celery": {"handlers": ["stderr"], "level": "ERROR"},
+        "annotate": {"handlers": ["stderr"], "level": "WARNING"},
+    },
 }

@@ -7,6 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 from annotate.projects import settings as project_settings
 from tests.support.commands import Commands
+from tests.support.model_server import ModelServer
 from tests.support.people import Person
 from tests.support.records import SLIP, as_lines
 
@@ -31,7 +32,7 @@ def real_data():
 
 @pytest.fixture
 def project(db):
-    return project_settings.create("maths")
+    return project_settings.create("maths", {"blind_share": 0})
 
 
 @pytest.fixture
@@ -70,6 +71,23 @@ def trace(researcher):
 @pytest.fixture
 def steplabel(db, capsysbinary):
     return Commands(capsysbinary)
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def work(steplabel):
+    """Do the queued jobs, as a worker would."""
+
+    def do_jobs():
+        result = steplabel("worker", "--burst")
+        assert result.status == 0, result.err
+
+    return do_jobs
 
 
 @pytest.fixture

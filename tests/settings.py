@@ -7,7 +7,8 @@ import tempfile
 
 os.environ["STEPLABEL_HOME"] = _home = tempfile.mkdtemp(prefix="steplabel-tests-")
 os.environ["DATABASE_URL"] = os.environ.get("STEPLABEL_TEST_DATABASE_URL", "")
-os.environ.pop("STEPLABEL_URL", None)
+for _name in ("STEPLABEL_URL", "CELERY_BROKER_URL", "STEPLABEL_VLLM_COMMAND"):
+    os.environ.pop(_name, None)
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 
 from steplabel.settings import *  # noqa: E402, F403

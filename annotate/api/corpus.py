@@ -20,9 +20,11 @@ from annotate.corpus import exporting
 from annotate.corpus.exporting import EXPORTERS, ExportOptions
 from annotate.corpus.importing import ImportOptions, dry_run, import_file
 from annotate.corpus.report import ImportReport
+from annotate.corpus.uploads import queue_import
 from annotate.errors import InvalidError
 from annotate.formats.reading import READERS, parse_mapping
 from annotate.formats.records import Split
+from annotate.jobs.status import JobStatus, status_of
 from annotate.models import Role
 from annotate.people.access import access_for
 
@@ -38,6 +40,7 @@ class ImportQuery(Struct, forbid_unknown_fields=True):
     encoding: str | None = None
     without_labels: bool = False
     dry_run: bool = False
+    background: bool = False
 
 
 @extend_schema(
@@ -53,8 +56,9 @@ class ImportQuery(Struct, forbid_unknown_fields=True):
         OpenApiParameter("encoding"),
         OpenApiParameter("without_labels", bool),
         OpenApiParameter("dry_run", bool),
+        OpenApiParameter("background", bool, description="Queue it, and answer with the job."),
     ],
-    responses={200: ImportReport, 400: Error, 403: Error, 404: Error},
+    responses={200: ImportReport, 202: JobStatus, 400: Error, 403: Error, 404: Error},
 )
 @api_view(["POST"])
 def import_traces(request: Request, slug: str) -> Response:
@@ -74,6 +78,9 @@ def import_traces(request: Request, slug: str) -> Response:
     with _upload(request) as (stream, name):
         if query.dry_run:
             return Response(dry_run(project, stream, options))
+        if query.background:
+            job = queue_import(project, stream, name, options, user_of(request))
+            return Response(status_of(job), 202)
         return Response(import_file(project, stream, name, options, user_of(request)))
 
 

@@ -8,9 +8,10 @@ from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, user_of
 from annotate.formats.records import Ratings
-from annotate.labelling import annotations, finding, queue
+from annotate.labelling import annotations, finding, hints, queue, showing
 from annotate.labelling.annotations import Outcome
-from annotate.labelling.showing import ShownTrace, shown_trace
+from annotate.labelling.hints import Hints
+from annotate.labelling.showing import ShownTrace
 from annotate.labelling.work import Work
 from annotate.models import Assignment
 from annotate.people.access import access_for, assignment_for
@@ -27,12 +28,14 @@ class AssignmentReply(Struct):
     state: str
     revision: int
     work: Work
+    hints: Hints
 
 
-class Receipt(Struct):
+class Receipt(Struct, omit_defaults=True):
     assignment: int
     revision: int
     ratings: Ratings
+    warning: str = ""
 
 
 _STORED = {201: Receipt, 200: Receipt, 400: Error, 404: Error, 409: Error}
@@ -103,10 +106,15 @@ def resume(request: Request, assignment: int) -> Response:
 
 def _describe(assignment: Assignment) -> AssignmentReply:
     work, revision = annotations.current_work(assignment)
-    shown = shown_trace(assignment)
-    return AssignmentReply(assignment.pk, shown, assignment.mode, assignment.state, revision, work)
+    trace, offered = showing.show(assignment)
+    mode, state = assignment.mode, assignment.state
+    return AssignmentReply(assignment.pk, trace, mode, state, revision, work, offered)
 
 
 def _receipt(assignment: Assignment, outcome: Outcome) -> Response:
-    receipt = Receipt(assignment.pk, outcome.annotation.revision, outcome.annotation.ratings)
+    annotation = outcome.annotation
+    receipt = Receipt(assignment.pk, annotation.revision, annotation.ratings)
+    is_sound = annotation.finish == "complete" and annotation.first_error is None
+    if is_sound and hints.has_wrong_answer(assignment, assignment.trace):
+        receipt.warning = hints.WRONG_ANSWER
     return Response(receipt, 201 if outcome.is_new else 200)

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from annotate.api import corpus, labelling, projects
+from annotate.api import corpus, jobs, labelling, machine, projects
 
 app_name = "api"
 
@@ -18,4 +18,13 @@ urlpatterns = [
     path("v1/assignments/<int:assignment>/revise/", labelling.revise, name="revise"),
     path("v1/assignments/<int:assignment>/skip/", labelling.skip, name="skip"),
     path("v1/assignments/<int:assignment>/resume/", labelling.resume, name="resume"),
+    path("v1/projects/<slug:slug>/prelabel/", machine.prelabel, name="prelabel"),
+    path("v1/projects/<slug:slug>/sources/", machine.source_list, name="sources"),
+    path("v1/projects/<slug:slug>/sources/<int:source_id>/", machine.source, name="source"),
+    path("v1/projects/<slug:slug>/jobs/", jobs.collection, name="jobs"),
+    path("v1/jobs/<int:job_id>/", jobs.detail, name="job"),
+    path("v1/jobs/<int:job_id>/cancel/", jobs.cancel, name="cancel_job"),
+    path("v1/jobs/<int:job_id>/resume/", jobs.resume, name="resume_job"),
+    path("v1/servers/", machine.server_list, name="servers"),
+    path("v1/servers/<slug:name>/test/", machine.test_server, name="test_server"),
 ]

@@ -36,7 +36,7 @@ def _prm800k(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
 
 
 def _traces(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
-    for trace in chain(corpus.traces(), corpus.problems_without_trace()):
+    for trace in chain(corpus.traces(with_suggestions=True), corpus.problems_without_trace()):
         yield {key: msgspec.Raw(_encode_sorted(v)) for key, v in traces.write(trace).items()}
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, get_args
 
 import msgspec
+from django.db import transaction
 
 from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
@@ -34,6 +36,36 @@ class ImportOptions(ReadOptions):
             raise InvalidError(f"“{self.split}” is not a split. Choose train, validation or test.")
 
 
+class Importer:
+    """One import. Its caller holds the transactions."""
+
+    def __init__(self, run: Import, options: ImportOptions) -> None:
+        self.run, self.options, self.report = run, options, ImportReport()
+
+    def batches(self, stream: IO[bytes]) -> Iterator[list[TraceRecord]]:
+        return _batches(stream, self.options, self.report)
+
+    def store(self, batch: list[TraceRecord]) -> None:
+        project = self.run.project
+        # The lock makes two imports into one project take turns, batch by batch.
+        project.lock()
+        stored = store_traces(project, batch, self.report)
+        store_sightings(self.run, stored)
+        store_annotations(project, stored, self.report)
+        store_suggestions(project, stored, self.report)
+
+    def finish(self) -> None:
+        self.run.report = msgspec.to_builtins(self.report)
+        self.run.save(update_fields=["report"])
+        Project.objects.filter(pk=self.run.project_id).update(has_new_traces=True)
+        transaction.on_commit(partial(queue.restart_searches, self.run.project))
+
+
+def new_import(project: Project, name: str, user: User | None) -> Import:
+    with writing():
+        return Import.objects.create(project=project, user=user, file_name=_printable(name)[-255:])
+
+
 def import_file(
     project: Project,
     stream: IO[bytes],
@@ -42,22 +74,13 @@ def import_file(
     user: User | None = None,
 ) -> ImportReport:
     """Store every good record. After a crash, importing the file again adds the rest."""
-    report = ImportReport()
-    with writing():
-        run = Import.objects.create(project=project, user=user, file_name=_printable(name)[-255:])
-    for batch in _batches(stream, options, report):
+    importer = Importer(new_import(project, name, user), options)
+    for batch in importer.batches(stream):
         with writing():
-            # The lock makes two imports into one project take turns, batch by batch.
-            project.lock()
-            stored = store_traces(project, batch, report)
-            store_sightings(run, stored)
-            store_annotations(project, stored, report)
-            store_suggestions(project, stored, report)
+            importer.store(batch)
     with writing():
-        run.report = msgspec.to_builtins(report)
-        run.save(update_fields=["report"])
-    queue.restart_searches(project)
-    return report
+        importer.finish()
+    return importer.report
 
 
 def dry_run(

@@ -27,6 +27,7 @@ PAGE = 200
 _TRACE_COLUMNS: tuple[str, ...] = (
     "pk",
     "digest",
+    "outcome",
     "problem__text",
     "problem__answer",
     "problem__reference_solution",
@@ -53,6 +54,21 @@ _ANNOTATION_COLUMNS: tuple[str, ...] = (
     "superseded_at",
     "origin",
     "references",
+    "suggested_by",
+    "blind",
+)
+# After the trace's id, in the order of `SuggestionRecord`'s fields.
+_SUGGESTION_COLUMNS: tuple[str, ...] = (
+    "trace_id",
+    "run__name",
+    "run__kind",
+    "run__method",
+    "ratings",
+    "scores",
+    "run__model",
+    "run__settings",
+    "raw_evidence",
+    "transcripts",
 )
 
 
@@ -63,14 +79,19 @@ class Corpus:
         # People go on labelling during a long export. Whatever comes after this is left out.
         self.last_annotation = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
 
-    def traces(self) -> Iterator[TraceRecord]:
-        """Yield each trace with its annotations, suggestions and label."""
+    def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
+        """Yield each trace with its annotations and label."""
         stored = self._in_split(self.project.traces.all(), "problem")
         for page in _pages(stored, "pk"):
-            traces = _load_traces([row["pk"] for row in page])
-            self._add_annotations(traces)
-            _add_suggestions(traces)
+            traces = self.some_traces([row["pk"] for row in page])
+            if with_suggestions:
+                _add_suggestions(traces)
             yield from traces.values()
+
+    def some_traces(self, ids: Collection[int]) -> dict[int, TraceRecord]:
+        traces = _load_traces(ids)
+        self._add_annotations(traces)
+        return traces
 
     def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
         """Yield each standing annotation with its trace, in the order that they were stored."""
@@ -136,6 +157,8 @@ def _annotation(row: Any) -> AnnotationRecord:
         superseded_at=row["superseded_at"],
         origin=row["origin"] or {},
         references=row["references"] and References(**row["references"]),
+        suggested_by=row["suggested_by"] or [],
+        blind=row["blind"],
     )
 
 
@@ -165,6 +188,7 @@ def _load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
             split=row["problem__split"],
             seen=seen[row["pk"]],
             trace_id=row["digest"],
+            outcome=row["outcome"] or None,
         )
         for row in rows.values(*_TRACE_COLUMNS)
     }
@@ -175,7 +199,6 @@ def _problem_references(row: Any) -> References:
 
 
 def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
-    stored = Suggestion.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
-    columns = ("trace_id", "run__name", "run__kind", "run__method", "ratings", "scores")
-    for trace_id, *fields in stored.values_list(*columns):
+    stored = Suggestion.objects.filter(trace_id__in=traces, abstention="")
+    for trace_id, *fields in stored.order_by("trace_id", "pk").values_list(*_SUGGESTION_COLUMNS):
         traces[trace_id].suggestions.append(SuggestionRecord(*fields))

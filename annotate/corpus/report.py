@@ -41,6 +41,10 @@ class ImportReport(Struct):
     def warn(self, message: str) -> None:
         self.warnings[message] = self.warnings.get(message, 0) + 1
 
+    def restore(self, saved: "ImportReport") -> None:
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(saved, name))
+
     def include(self, other: "ImportReport", file: str) -> None:
         for name in _COUNTS:
             setattr(self, name, getattr(self, name) + getattr(other, name))

@@ -144,6 +144,7 @@ def _merge_repeats(repeated: list[Stored], report: ImportReport) -> None:
             text.raw_steps = msgspec.to_builtins(text.steps)
             text.final_answer = text.final_answer or record.final_answer
             text.save(update_fields=["raw_steps", "final_answer"])
+            Trace.objects.filter(pk=trace.pk).update(outcome="")
 
 
 def _add_alternatives(steps: list[Step], seen_again: list[Step]) -> bool:

@@ -9,11 +9,14 @@ from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
 from annotate.db import insert
 from annotate.formats.ratings import first_error
-from annotate.formats.records import AnnotationRecord
+from annotate.formats.records import AnnotationRecord, SuggestionRecord
 from annotate.labelling import slots
 from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
 
-_OTHER_RUN = "A suggestion was left out: its source is already stored with another method or kind."
+_OTHER_RUN = (
+    "A suggestion was left out: its source is already stored with another method, kind, model "
+    "or settings."
+)
 _OTHER_SUGGESTION = (
     "A suggestion was left out: its source already has a different one for that trace. "
     "Give the new run a name of its own."
@@ -54,16 +57,21 @@ def store_suggestions(project: Project, batch: list[Stored], report: ImportRepor
         return
     runs = {run.name: run for run in project.suggestion_runs.all()}
     stored = Suggestion.objects.filter(trace_id__in={trace_id for trace_id, _ in given})
-    known = {(s.trace_id, s.run_id): (s.ratings, s.scores) for s in stored}
+    known = {(s.trace_id, s.run_id): (s.ratings, s.scores) for s in stored.defer("transcripts")}
     rows = []
     for trace_id, suggestion in given:
         name, method, kind = suggestion.source, suggestion.method, suggestion.kind
         if name not in runs:
             runs[name] = SuggestionRun.objects.create(
-                project=project, name=name, method=method, kind=kind
+                project=project,
+                name=name,
+                method=method,
+                kind=kind,
+                model=suggestion.model,
+                settings=suggestion.settings,
             )
         run, content = runs[name], (suggestion.ratings, suggestion.scores)
-        if kind != run.kind or method not in ("", run.method):
+        if not _is_of(suggestion, run):
             report.warn(_OTHER_RUN)
         elif (trace_id, run.pk) not in known:
             known[trace_id, run.pk] = content
@@ -73,12 +81,25 @@ def store_suggestions(project: Project, batch: list[Stored], report: ImportRepor
                     "run_id": run.pk,
                     "ratings": content[0],
                     "scores": content[1],
+                    "abstention": "",
+                    "raw_evidence": suggestion.evidence,
+                    "transcripts": suggestion.transcripts or None,
                 }
             )
         elif known[trace_id, run.pk] != content:
             report.warn(_OTHER_SUGGESTION)
     insert(Suggestion, rows)
     report.suggestions += len(rows)
+
+
+def _is_of(suggestion: SuggestionRecord, run: SuggestionRun) -> bool:
+    """What a suggestion leaves unsaid contradicts nothing."""
+    return (
+        suggestion.kind == run.kind
+        and suggestion.method in ("", run.method)
+        and suggestion.model in ("", run.model)
+        and suggestion.settings in (None, run.settings)
+    )
 
 
 def _annotator_ids(project: Project, names: set[str]) -> dict[str, int]:
@@ -123,4 +144,6 @@ def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
         "superseded_at": annotation.superseded_at,
         "references": annotation.references,
         "origin": annotation.origin or None,
+        "suggested_by": annotation.suggested_by or None,
+        "blind": annotation.blind,
     }

@@ -6,6 +6,8 @@ from annotate.corpus.importing import ImportOptions, import_file
 from annotate.demo import algebra, everyday, lucky
 from annotate.demo.working import Working
 from annotate.formats.records import Json
+from annotate.machine.planning import Plan, Scope
+from annotate.machine.recipes import recipe_for
 from annotate.models import Project
 from annotate.projects import settings
 
@@ -27,6 +29,7 @@ def add_demo_once() -> None:
         project = settings.create(SLUG, {"name": "Demo: school maths"})
     elif not _was_cut_off(project):
         return
+    Plan(project, recipe_for(project, "arithmetic", {}, None), Scope()).make_automatic()
     lines = "\n".join(json.dumps(record) for record in demo_records())
     import_file(project, io.BytesIO(lines.encode()), _FILE_NAME, ImportOptions())
 

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from inference.labellers.evidence import Evidence, Transcript
+
 Rating = Literal[1, 0, -1]
 Ratings = list[Rating | None]
 Mode = Literal["first_error", "every_step"]
@@ -72,6 +74,10 @@ class AnnotationRecord(Struct, omit_defaults=True):
     origin: dict[str, Json] = {}
     # Set where the annotator was shown other references than the trace has.
     references: References | None = None
+    # The sources whose suggestions the annotator saw.
+    suggested_by: list[Name] = []
+    # The trace was drawn at random, and shown with no hint.
+    blind: bool = False
 
 
 class SuggestionRecord(Struct, omit_defaults=True):
@@ -80,6 +86,10 @@ class SuggestionRecord(Struct, omit_defaults=True):
     method: Annotated[str, Meta(max_length=200)] = ""
     ratings: Ratings | None = None
     scores: list[float | None] | None = None
+    model: Annotated[str, Meta(max_length=500)] = ""
+    settings: Json | None = None
+    evidence: Evidence | None = None
+    transcripts: list[Transcript] | None = None
 
 
 class SightingRecord(Struct):
@@ -111,6 +121,7 @@ class TraceRecord(Struct):
     suggestions: list[SuggestionRecord] = []
     trace_id: str | None = None
     label: Label | None = None
+    outcome: str | None = None
     # What a reader kept in another way than the file may have meant.
     warnings: list[str] = []
 

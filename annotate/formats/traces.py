@@ -52,7 +52,7 @@ class _Record(Struct):
 
 
 FIELDS = frozenset(_Record.__struct_fields__)
-_DERIVED_FIELDS = frozenset({"version", "trace_id", "label"})
+_DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome"})
 _SPLITS: dict[str, Split] = {
     "train": "train",
     "validation": "validation",
@@ -99,6 +99,7 @@ def write(trace: TraceRecord) -> Json:
         "reference_solution": trace.references.reference_solution,
         "split": trace.split,
         "steps": trace.steps,
+        "outcome": trace.outcome,
         "label": trace.label,
         "annotations": trace.annotations,
         "history": trace.history,
@@ -226,6 +227,8 @@ def _suggestion(entry: Json, steps: list[Step]) -> SuggestionRecord:
             raise InvalidError("Scores of correctness lie from 0 to 1. For others set `kind`.")
         if not all(abs(score or 0) < float("inf") for score in scores):
             raise InvalidError("A score is not a finite number.")
+    if (notes := suggestion.evidence and suggestion.evidence.notes) and len(notes) != len(steps):
+        raise InvalidError(f"The evidence has {len(notes)} notes for {len(steps)} steps.")
     return suggestion
 
 

@@ -100,6 +100,8 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         comment=work.comment,
         active_ms=work.active_ms,
         mode=mode,
+        blind=assignment.is_blind,
+        suggested_by=assignment.shown or None,
         guidelines_version=project.guidelines_version,
         made_at=timezone.now(),
     )

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from annotate.formats.records import References, StepKind
+from annotate.labelling.hints import Hints, hints_for
 from annotate.models import Assignment, Trace
 
 
@@ -18,8 +19,12 @@ class ShownTrace(Struct):
     reference_solution: str | None
 
 
-def shown_trace(assignment: Assignment) -> ShownTrace:
+def show(assignment: Assignment) -> tuple[ShownTrace, Hints]:
     trace = Trace.objects.select_related("problem", "text").get(pk=assignment.trace_id)
+    return _shown_trace(assignment, trace), hints_for(assignment, trace)
+
+
+def _shown_trace(assignment: Assignment, trace: Trace) -> ShownTrace:
     steps = trace.text.steps
     references = trace.references if assignment.annotator.project.show_references else References()
     return ShownTrace(

@@ -4,17 +4,28 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from argparse import HelpFormatter
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandParser, DjangoHelpFormatter
 from django.db import DatabaseError
 from rich.console import Console
-from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    ProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from annotate import db
-from annotate.errors import UserError
+from annotate.errors import InvalidError, UserError
+from inference.backends.protocol import ModelError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 _DJANGO_FLAGS = DjangoHelpFormatter.show_last | {"--skip-checks"}
@@ -52,7 +63,7 @@ class SteplabelCommand(BaseCommand, ABC):
         try:
             db.prepare()
             self.run(**options)
-        except UserError as error:
+        except (UserError, ModelError) as error:
             self.fail(str(error), 2 if isinstance(error, UsageError) else 1)
         except DatabaseError as error:
             self.fail(f"The database failed: {str(error).strip()}", 1)
@@ -66,9 +77,7 @@ class SteplabelCommand(BaseCommand, ABC):
         self.stdout.write(msgspec.json.encode(data).decode() if self.wants_json else text)
 
     def note(self, text: str) -> None:
-        # A file's own text reaches these messages, and must not drive the terminal.
-        safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-        self.stderr.write(safe, style_func=str)
+        self.stderr.write(printable(text), style_func=str)
 
     def fail(self, message: str, status: int) -> None:
         self.note(f"Error: {message}")
@@ -81,6 +90,37 @@ def text(argument: str) -> str:
     """An argparse type that refuses bytes which the terminal's encoding could not read."""
     argument.encode()
     return argument
+
+
+def printable(text: str) -> str:
+    """A file's own text reaches our messages, and must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def parse_setting(pair: str, from_files: Collection[str]) -> tuple[str, Any]:
+    """Read KEY=VALUE. For the keys in `from_files` the value may be @FILE."""
+    key, equals, value = pair.partition("=")
+    if not equals:
+        raise UsageError(f"Cannot set “{pair}”. Write KEY=VALUE.")
+    if key in from_files and value.startswith("@"):
+        try:
+            return key, Path(value[1:]).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise InvalidError(f"Cannot read the {key}: {error}") from None
+    return key, value
+
+
+@contextmanager
+def opened(name: str) -> Iterator[IO[bytes]]:
+    if name == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115 (closed below; only opening is guarded)
+    except OSError as error:
+        raise InvalidError(f"Cannot read {name}: {error.strerror}.") from None
+    with file, progress_bar(DownloadColumn(), TimeRemainingColumn()) as bar:
+        yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:

@@ -1,7 +1,9 @@
+from annotate.models.jobs import Batch, Job
 from annotate.models.labelling import Annotation, Annotator, Assignment
 from annotate.models.people import ApiToken, Invitation, Membership, Role, SignInAttempt, User
 from annotate.models.projects import Guidelines, Project
-from annotate.models.suggestions import Suggestion, SuggestionRun
+from annotate.models.servers import ModelServer
+from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
 
 __all__ = [
@@ -9,15 +11,20 @@ __all__ = [
     "Annotator",
     "ApiToken",
     "Assignment",
+    "AutomaticRun",
+    "Batch",
     "Guidelines",
     "Import",
     "Invitation",
+    "Job",
     "Membership",
+    "ModelServer",
     "Problem",
     "Project",
     "Role",
     "Sighting",
     "SignInAttempt",
+    "StoredReply",
     "Suggestion",
     "SuggestionRun",
     "Trace",

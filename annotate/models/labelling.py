@@ -30,6 +30,8 @@ class Assignment(models.Model):
         SUBMITTED = "submitted"
         SKIPPED = "skipped"
 
+    BLIND = "blind"
+
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="assignments", db_index=False)
     annotator = models.ForeignKey(
         Annotator, models.CASCADE, related_name="assignments", db_index=False
@@ -38,8 +40,11 @@ class Assignment(models.Model):
     # Which of the trace's `overlap` slots it fills. Null once handed back or lost to another.
     slot = models.PositiveSmallIntegerField(null=True)
     expires_at = models.DateTimeField()
+    # Why this trace was chosen: the project's order, or `BLIND` for a random draw.
     reason = models.CharField(max_length=20)
     mode = models.CharField(max_length=20)
+    # The names of the runs whose suggestions were sent to the person.
+    shown = JsonField(default=list)
     draft = JsonField(null=True)
 
     class Meta:
@@ -52,6 +57,10 @@ class Assignment(models.Model):
     @property
     def is_pending(self) -> bool:
         return self.state in (self.State.RESERVED, self.State.OPEN)
+
+    @property
+    def is_blind(self) -> bool:
+        return self.reason == self.BLIND
 
 
 class Annotation(models.Model):
@@ -75,12 +84,14 @@ class Annotation(models.Model):
     active_ms = models.BigIntegerField(null=True)
     mode = models.CharField(max_length=20, blank=True)
     guidelines_version = models.PositiveIntegerField(null=True)
+    blind = models.BooleanField(default=False)
     # When the person made it, which an imported file may not say.
     made_at = models.DateTimeField(null=True)
     stored_at = models.DateTimeField(default=timezone.now)
     superseded_at = models.DateTimeField(null=True)
 
     ratings = JsonField()
+    suggested_by = JsonField(null=True)
     notes = JsonField()
     comment = models.TextField(blank=True)
     references = JsonField(null=True)
@@ -91,4 +102,7 @@ class Annotation(models.Model):
             models.UniqueConstraint(fields=["assignment", "revision"], name="revision_once"),
             models.UniqueConstraint(fields=["trace", "digest"], name="imported_once"),
         ]
-        indexes = [models.Index(fields=["annotator", "made_at"], name="annotation_by_person")]
+        indexes = [
+            models.Index(fields=["annotator", "made_at"], name="annotation_by_person"),
+            models.Index(fields=["project", "id"], condition=models.Q(blind=True), name="blind"),
+        ]

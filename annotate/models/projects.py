@@ -33,9 +33,15 @@ class Project(models.Model):
     lease_minutes = models.FloatField(
         default=30, validators=[MinValueValidator(0.01), MaxValueValidator(7 * 24 * 60)]
     )
+    blind_share = models.FloatField(
+        default=0.1, validators=[MinValueValidator(0), MaxValueValidator(1)]
+    )
     show_references = models.BooleanField(default=True)
     error_kinds = models.JSONField(default=default_error_kinds, blank=True)
     guidelines_version = models.PositiveIntegerField(default=1)
+    judge_prompt = models.TextField(blank=True)
+    # Set by an import. The scheduler clears it, and starts grading and the automatic runs.
+    has_new_traces = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     def lock(self) -> None:

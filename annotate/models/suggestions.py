@@ -1,25 +1,87 @@
+from functools import cached_property
+
+import msgspec
 from django.db import models
 
+from annotate.formats.records import Ratings
 from annotate.models.fields import JsonField
+from inference.comparison import ratings_from
+from inference.labellers.evidence import Evidence
+from inference.labellers.table import LABELLERS
 
 
 class SuggestionRun(models.Model):
-    """A named source of machine labels. What it is never changes."""
+    """A named source of machine labels. What it is never changes; only whether it is shown."""
 
     project = models.ForeignKey("Project", models.CASCADE, related_name="suggestion_runs")
     name = models.CharField(max_length=200)
     method = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=20)
+    model = models.CharField(max_length=500, blank=True)
+    is_shown = models.BooleanField(default=True)
+    settings = JsonField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="run_name_once")]
 
+    @property
+    def title(self) -> str:
+        method, _, rest = self.name.partition(":")
+        if method not in LABELLERS:
+            return self.name
+        return LABELLERS[method].title + (f" ({rest})" if rest else "")
+
 
 class Suggestion(models.Model):
+    """What a run says of a trace. With an `abstention`, that it has nothing to say, and why."""
+
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="suggestions", db_index=False)
-    run = models.ForeignKey(SuggestionRun, models.CASCADE, related_name="suggestions")
+    run = models.ForeignKey(
+        SuggestionRun, models.CASCADE, related_name="suggestions", db_index=False
+    )
+    abstention = models.CharField(max_length=20, blank=True)
     ratings = JsonField(null=True)
     scores = JsonField(null=True)
+    raw_evidence = JsonField(null=True)
+    # Far larger than the rest, so it is last in the row, and deferred unless it is wanted.
+    transcripts = JsonField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["trace", "run"], name="suggestion_once")]
+        indexes = [models.Index(fields=["run", "abstention"], name="suggestion_by_run")]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return msgspec.convert(self.raw_evidence or {}, Evidence)
+
+    @property
+    def implied_ratings(self) -> Ratings | None:
+        """Scores stand in for ratings only where they are chances of being correct."""
+        if self.ratings is None and self.scores and self.run.kind == "correctness":
+            return ratings_from(self.scores)
+        ratings: Ratings | None = self.ratings
+        return ratings
+
+
+class AutomaticRun(models.Model):
+    """A run that goes on to the traces of each later import."""
+
+    run = models.OneToOneField(SuggestionRun, models.CASCADE, related_name="automatic")
+    server = models.ForeignKey("ModelServer", models.CASCADE, null=True, related_name="+")
+    token_budget = models.BigIntegerField(null=True)
+    last_trace_id = models.BigIntegerField()
+    is_due = models.BooleanField(default=False)
+
+
+class StoredReply(models.Model):
+    """Samples that were paid for, under the key of their request."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="+", db_index=False)
+    key = models.CharField(max_length=32)
+    first_index = models.PositiveIntegerField()
+    samples = JsonField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "key", "first_index"], name="reply_once")
+        ]

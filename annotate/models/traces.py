@@ -6,6 +6,10 @@ from django.utils import timezone
 
 from annotate.formats.records import References, Step
 from annotate.models.fields import JsonField
+from inference.final_answer import final_answer
+
+# An answer that stands further up was never the last word.
+_CLOSING_STEPS = 3
 
 
 class Problem(models.Model):
@@ -36,13 +40,19 @@ class Trace(models.Model):
     rank = models.FloatField()
     # How many more people must label it. Only `labelling.slots.recount` changes this.
     wanted = models.PositiveSmallIntegerField()
+    # Its final answer is right, wrong or unknown. Empty until it is graded against a reference.
+    outcome = models.CharField(max_length=10, blank=True, db_default="")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "digest"], name="trace_once")]
         indexes = [
             models.Index(
                 fields=["project", "rank"], condition=models.Q(wanted__gt=0), name="trace_queue"
-            )
+            ),
+            # Digests are in no order, so this is the pool shuffled, for blind draws.
+            models.Index(
+                fields=["project", "digest"], condition=models.Q(wanted__gt=0), name="trace_pool"
+            ),
         ]
 
     @property
@@ -63,11 +73,17 @@ class TraceText(models.Model):
     def steps(self) -> list[Step]:
         return msgspec.convert(self.raw_steps, list[Step])
 
+    @property
+    def given_answer(self) -> str | None:
+        closing = [step.text for step in self.steps if step.takes_rating][-_CLOSING_STEPS:]
+        return self.final_answer or final_answer("\n\n".join(closing))
+
 
 class Import(models.Model):
     project = models.ForeignKey("Project", models.CASCADE, related_name="imports")
     user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
     file_name = models.CharField(max_length=255)
+    job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
     started_at = models.DateTimeField(default=timezone.now)
     # Null while the import runs, and for good if it was cut off.
     report = JsonField(null=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from annotate.errors import ForbiddenError, NotFoundError
-from annotate.models import Assignment, Membership, Project, Role, User
+from annotate.models import Assignment, Job, Membership, Project, Role, User
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,22 @@ def assignment_for(user: User, assignment_id: int) -> Assignment:
     if not user.is_admin:
         own = own.filter(annotator__project__memberships__user=user)
     try:
-        return own.select_related("annotator__project", "trace__text").get(pk=assignment_id)
+        related = ("annotator__project", "trace__text", "trace__problem")
+        return own.select_related(*related).get(pk=assignment_id)
     except Assignment.DoesNotExist:
         raise NotFoundError(f"You have no assignment {assignment_id}.") from None
+
+
+def job_for(user: User, job_id: int) -> Job:
+    """A project's jobs are its researchers'. The site's own are its admins'."""
+    jobs = Job.objects.select_related("project")
+    if not user.is_admin:
+        managed = user.memberships.filter(role=Role.RESEARCHER)
+        jobs = jobs.filter(project__in=managed.values("project"))
+    try:
+        return jobs.get(pk=job_id)
+    except Job.DoesNotExist:
+        raise NotFoundError(f"You have no job {job_id}.") from None
 
 
 def require_admin(user: User) -> None:

@@ -12,6 +12,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.labelling import queue, slots
 from annotate.models import Project
+from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -41,17 +42,46 @@ class SettingsForm(forms.ModelForm[Project]):
         required=False,
     )
 
+    judge_prompt = forms.CharField(
+        label="The judge's prompt",
+        widget=forms.Textarea(attrs={"rows": 14}),
+        help_text="{problem}, {steps}, {guidelines} and {answer} are filled in, and the form of "
+        "the verdicts is added. Empty it to get the default back.",
+        max_length=20_000,
+        required=False,
+    )
+
     class Meta:
         model = Project
-        fields = ["name", "mode", "overlap", "order", "lease_minutes", "show_references"]
+        fields = [
+            "name",
+            "mode",
+            "overlap",
+            "order",
+            "lease_minutes",
+            "blind_share",
+            "show_references",
+        ]
         labels = {"show_references": "Show the reference answer and solution to annotators"}
         help_texts = {
             "overlap": "How many people label each trace.",
             "lease_minutes": "A trace left untouched this long can go to someone else.",
+            "blind_share": "This share of traces, from 0 to 1, is drawn at random and shown "
+            "without suggestions, to measure the machines by.",
         }
 
     def clean_guidelines(self) -> str:
         return str(self.cleaned_data["guidelines"]).replace("\r\n", "\n")
+
+    def clean_judge_prompt(self) -> str:
+        prompt = judge_prompt_from(self.cleaned_data["judge_prompt"])
+        if fault := judge.fault_of(prompt):
+            raise ValidationError(f"{fault}.")
+        return "" if prompt == judge.DEFAULT_PROMPT else prompt
+
+
+def judge_prompt_from(text: str) -> str:
+    return text.replace("\r\n", "\n") or judge.DEFAULT_PROMPT
 
 
 def find(slug: str) -> Project:
@@ -99,7 +129,11 @@ def settings_of(project: Project) -> dict[str, Any]:
     values = {name: getattr(project, name) for name in SettingsForm.Meta.fields}
     if float(project.lease_minutes).is_integer():
         values["lease_minutes"] = int(project.lease_minutes)
-    return values | {"error_kinds": project.error_kinds, "guidelines": guidelines_of(project)}
+    return values | {
+        "error_kinds": project.error_kinds,
+        "guidelines": guidelines_of(project),
+        "judge_prompt": judge_prompt_from(project.judge_prompt),
+    }
 
 
 def change(project: Project, changes: Mapping[str, Any]) -> None:
@@ -108,7 +142,7 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
         project.lock()
         before = settings_of(project)
         after = _validated(before, changes)
-        for name in (*SettingsForm.Meta.fields, "error_kinds"):
+        for name in (*SettingsForm.Meta.fields, "error_kinds", "judge_prompt"):
             setattr(project, name, after[name])
         if after["guidelines"] != before["guidelines"]:
             project.guidelines_version += 1

@@ -50,6 +50,23 @@ def rich_answer(answer: str) -> SafeString:
 
 
 @register.filter
+def rating_name(rating: int | None) -> str:
+    return {1: "correct", 0: "neutral", -1: "incorrect", None: ""}[rating]
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+@register.filter
+def duration(seconds: int) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@register.filter
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 

@@ -79,6 +79,12 @@ class TokenForm(forms.Form):
     name = forms.CharField(label="What it is for", max_length=100)
 
 
+class ResumeForm(forms.Form):
+    token_budget = forms.IntegerField(
+        label="New budget, with what is spent", min_value=1, max_value=10**15, required=False
+    )
+
+
 class ImportForm(forms.Form):
     file = forms.FileField(allow_empty_file=True, help_text="JSON Lines or a JSON list.")
     without_labels = forms.BooleanField(

@@ -11,13 +11,12 @@ from msgspec import Struct
 
 from annotate.errors import NotFoundError
 from annotate.formats.decoding import convert, parse_json
-from annotate.formats.records import CONTEXT_KINDS
-from annotate.labelling import annotations, finding, history, queue
-from annotate.labelling.showing import shown_trace
+from annotate.labelling import annotations, finding, hints, history, queue, showing
 from annotate.models import Annotator, Assignment
 from annotate.people.access import Access, access_for, assignment_for
 from annotate.projects import progress
 from annotate.web.request import SignedInRequest
+from annotate.web.step_rows import step_rows
 
 PAGE_SIZE = 25
 
@@ -57,6 +56,12 @@ def supply(request: SignedInRequest, slug: str) -> HttpResponse:
 
 
 @require_GET
+def evidence(request: SignedInRequest, slug: str, assignment_id: int, step: int) -> HttpResponse:
+    sections = hints.transcripts_for(assignment_for(request.user, assignment_id), step)
+    return render(request, "label/evidence.html", {"sections": sections})
+
+
+@require_GET
 def tally(request: SignedInRequest, slug: str) -> HttpResponse:
     return render(request, "label/tally.html", _tally(*_enter(request, slug)))
 
@@ -79,19 +84,14 @@ def _enter(request: SignedInRequest, slug: str) -> tuple[Access, Annotator]:
 def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) -> dict[str, Any]:
     if assignment is None:
         return {"access": access, "shortage": finding.shortage(annotator)}
-    trace = shown_trace(assignment)
+    trace, offered = showing.show(assignment)
     work, revision = annotations.current_work(assignment)
-    steps = [
-        (text, kind.replace("_", " "), kind in CONTEXT_KINDS, alternatives)
-        for text, kind, alternatives in zip(
-            trace.steps, trace.kinds, trace.alternatives, strict=True
-        )
-    ]
     return {
         "access": access,
         "assignment": assignment,
         "trace": trace,
-        "steps": steps,
+        "hints": offered,
+        "steps": step_rows(trace, offered),
         "work": work,
         "revision": revision,
     }

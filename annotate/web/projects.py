@@ -5,11 +5,13 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
+from annotate.machine import sources
 from annotate.models import Role
 from annotate.people.access import access_for, projects_for, require_admin
 from annotate.projects import progress, settings
 from annotate.web.charts import bar_chart
 from annotate.web.forms import NewProjectForm
+from annotate.web.jobs import LATEST, table_of
 from annotate.web.request import SignedInRequest, posted
 
 
@@ -44,6 +46,10 @@ def overview(request: SignedInRequest, slug: str) -> HttpResponse:
         "chart": bar_chart(findings.first_errors),
         "people": progress.people_of(project, only),
     }
+    if access.can_review:
+        context["comparisons"] = sources.against_blind(project)
+    if access.can_manage:
+        context |= table_of(project.jobs.order_by("-pk")[:LATEST])
     return render(request, "project/overview.html", context)
 
 
@@ -61,6 +67,7 @@ def guidelines(request: SignedInRequest, slug: str) -> HttpResponse:
 def edit(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.RESEARCHER)
     form = settings.SettingsForm(posted(request), initial=settings.settings_of(access.project))
+    del form.fields["judge_prompt"]  # it is edited where it can be tried
     if form.is_valid():
         settings.change(access.project, form.cleaned_data)
         messages.success(request, "The settings are saved.")

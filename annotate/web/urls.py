@@ -1,7 +1,19 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from annotate.web import account, corpus, labelling, members, projects, signing_in, site, users
+from annotate.web import (
+    account,
+    corpus,
+    jobs,
+    labelling,
+    members,
+    prelabels,
+    projects,
+    servers,
+    signing_in,
+    site,
+    users,
+)
 
 in_project = [
     path("", projects.overview, name="overview"),
@@ -9,11 +21,17 @@ in_project = [
     path("settings/", projects.edit, name="settings"),
     path("label/", labelling.screen, name="label"),
     path("label/<int:assignment_id>/", labelling.screen, name="reopen"),
+    path("label/<int:assignment_id>/evidence/<int:step>/", labelling.evidence, name="evidence"),
     path("label/supply/", labelling.supply, name="supply"),
     path("label/tally/", labelling.tally, name="tally"),
     path("my-labels/", labelling.my_labels, name="my_labels"),
     path("import/", corpus.upload, name="import"),
     path("export/", corpus.exports, name="export"),
+    path("prelabels/", prelabels.prelabels, name="prelabels"),
+    path("prelabels/<int:source_id>/", prelabels.change_source, name="change_source"),
+    path("jobs/", jobs.job_list, name="jobs"),
+    path("jobs/<int:job_id>/", jobs.job_page, name="job"),
+    path("jobs/<int:job_id>/change/", jobs.change, name="change_job"),
     path("people/", members.people, name="people"),
     path("people/add/", members.add, name="add_member"),
     path("people/<int:user_id>/", members.change, name="change_member"),
@@ -35,6 +53,10 @@ urlpatterns = [
     path("account/tokens/<int:token_id>/revoke/", account.revoke_token, name="revoke_token"),
     path("users/", users.user_list, name="users"),
     path("users/<int:user_id>/", users.change_user, name="change_user"),
+    path("servers/", servers.server_list, name="servers"),
+    path("servers/new/", servers.edit, name="new_server"),
+    path("servers/<int:server_id>/", servers.edit, name="edit_server"),
+    path("servers/<int:server_id>/change/", servers.change, name="change_server"),
     path("new-project/", projects.new, name="new_project"),
     path("projects/<slug:slug>/", include(in_project)),
 ]

@@ -75,3 +75,8 @@ class RequestError(ModelError):
 class TooLongError(RequestError):
     def __init__(self) -> None:
         super().__init__("The prompt is too long for the model's context.")
+
+
+def guessed_tokens(text: str) -> int:
+    """For estimates, and servers that do not count. Mathematics runs to three bytes a token."""
+    return len(text.encode(errors="replace")) // 3 + 1

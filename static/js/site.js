@@ -43,7 +43,7 @@ addEventListener("htmx:beforeSwap", ({ detail }) => {
 addEventListener("htmx:sendError", ({ detail }) => {
   showFailure(detail, "The server did not answer. Try again.");
 });
-addEventListener("htmx:afterSwap", ({ detail }) => typeset(detail.target));
+addEventListener("htmx:afterSwap", ({ detail }) => typeset(detail.elt));
 
 function showFailure({ target }, text) {
   if ("quiet" in target.dataset) return;

@@ -225,11 +225,13 @@ def test_a_named_split_is_used_but_never_moves_a_stored_problem(researcher):
     assert "another split" in next(iter(report["warnings"]))
 
 
-def test_the_upload_page_imports_and_shows_rejections_as_text(researcher):
+def test_the_upload_page_imports_and_shows_rejections_as_text(researcher, transactional_db, work):
     content = as_lines([SLIP, {"<img src=x>": "y"}]).encode()
 
-    page = researcher.send_form("import/", file=SimpleUploadedFile("a.jsonl", content)).text
+    researcher.send_form("import/", file=SimpleUploadedFile("a.jsonl", content))
+    work()
 
+    page = researcher.page("import/").text
     assert "Added 1 trace." in page
     assert "Line 2:" in page
     assert "<img src=x>" not in page

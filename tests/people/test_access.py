@@ -5,7 +5,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 
-from annotate.models import Invitation
+from annotate.models import Invitation, ModelServer
 from annotate.people import invitations, links
 from tests.support.people import Person
 from tests.support.records import as_lines, numbered
@@ -15,6 +15,7 @@ ANYONE, SIGNED_IN, MEMBERS, RESEARCHERS, ADMINS = (ROLES[start:] for start in (0
 # The assignment is the annotator's. No other role, however high, may act as them.
 ITS_OWNER = ["annotator"]
 RATINGS = {"ratings": [-1]}
+SERVER = {"name": "local", "kind": "transformers", "model": "some/model"}
 
 # Route, method, who is let in, what is sent.
 TABLE = [
@@ -50,6 +51,19 @@ TABLE = [
     ("import", "GET", RESEARCHERS, None),
     ("import", "POST", RESEARCHERS, {}),
     ("export", "GET", RESEARCHERS, None),
+    ("evidence", "GET", ITS_OWNER, None),
+    ("prelabels", "GET", RESEARCHERS, None),
+    ("prelabels", "POST", RESEARCHERS, {"start": ""}),
+    ("change_source", "POST", RESEARCHERS, {"action": "hide"}),
+    ("jobs", "GET", RESEARCHERS, None),
+    ("job", "GET", RESEARCHERS, None),
+    ("change_job", "POST", RESEARCHERS, {"action": "cancel"}),
+    ("servers", "GET", ADMINS, None),
+    ("new_server", "GET", ADMINS, None),
+    ("new_server", "POST", ADMINS, {}),
+    ("edit_server", "GET", ADMINS, None),
+    ("edit_server", "POST", ADMINS, {}),
+    ("change_server", "POST", ADMINS, {"action": "remove"}),
     ("people", "GET", RESEARCHERS, None),
     ("add_member", "POST", RESEARCHERS, {"username": "outsider", "role": "reviewer"}),
     ("change_member", "POST", RESEARCHERS, {"role": "reviewer"}),
@@ -62,6 +76,16 @@ TABLE = [
     ("api:project", "PATCH", RESEARCHERS, {"settings": {"overlap": 2}}),
     ("api:import", "POST", RESEARCHERS, as_lines(numbered(1))),
     ("api:export", "GET", RESEARCHERS, None),
+    ("api:prelabel", "POST", RESEARCHERS, {"method": "arithmetic"}),
+    ("api:sources", "GET", RESEARCHERS, None),
+    ("api:source", "PATCH", RESEARCHERS, {"shown": False}),
+    ("api:jobs", "GET", RESEARCHERS, None),
+    ("api:job", "GET", RESEARCHERS, None),
+    ("api:cancel_job", "POST", RESEARCHERS, {}),
+    ("api:resume_job", "POST", RESEARCHERS, {}),
+    ("api:servers", "GET", ADMINS, None),
+    ("api:servers", "POST", ADMINS, SERVER | {"name": "other"}),
+    ("api:test_server", "POST", ADMINS, {}),
     ("api:next", "POST", MEMBERS, {}),
     ("api:assignment", "GET", ITS_OWNER, None),
     ("api:draft", "POST", ITS_OWNER, RATINGS),
@@ -100,6 +124,9 @@ def address_of(cast, colleague):
     annotator, project = cast["annotator"], colleague.project
     assignment = annotator.next()
     secret = invitations.invite(cast["admin"].user, project, "annotator")
+    job = cast["researcher"].order("arithmetic").json()["id"]
+    cast["researcher"].job(job, "cancel")
+    server = ModelServer.objects.create(**SERVER)
 
     def address(name):
         if name == "api:revise":
@@ -111,6 +138,11 @@ def address_of(cast, colleague):
             "assignment_id": assignment,
             "format_name": "traces",
             "invitation_id": Invitation.objects.get().pk,
+            "job_id": job,
+            "name": server.name,
+            "server_id": server.pk,
+            "source_id": project.suggestion_runs.get().pk,
+            "step": 1,
             "secret": secret,
             "token": link.make_token(colleague.user),
             "token_id": annotator.user.tokens.get().pk,

@@ -84,15 +84,30 @@ class Person:
         assert reply.status_code == 200, reply.content
         return reply.json()
 
+    def order(self, method, **choices):
+        """Ask for a pre-label run."""
+        return self.api.post(
+            self._url("prelabel/"), {"method": method} | choices, "application/json"
+        )
+
+    def job(self, job_id, action="", **body):
+        if action:
+            return self.api.post(f"/api/v1/jobs/{job_id}/{action}/", body, "application/json")
+        return self.api.get(f"/api/v1/jobs/{job_id}/").json()
+
+    def jobs(self):
+        return self.api.get(self._url("jobs/")).json()["jobs"]
+
+    def sources(self):
+        return {s["name"]: s for s in self.api.get(self._url("sources/")).json()["sources"]}
+
     def summary(self):
         return self.api.get(self._url("")).json()
 
     def in_new_project(self, slug):
         """Return this site admin at work in another, empty project."""
-        assert (
-            self.api.post("/api/v1/projects/", {"slug": slug}, "application/json").status_code
-            == 201
-        )
+        new = {"slug": slug, "settings": {"blind_share": 0}}
+        assert self.api.post("/api/v1/projects/", new, "application/json").status_code == 201
         return Person(self.user, type(self.project).objects.get(slug=slug))
 
     def _url(self, path):

@@ -62,3 +62,19 @@ def position(*completions, chosen=0, human=None, flagged=None):
         "human_completion": written,
         "chosen_completion": chosen,
     }
+
+
+def planted(error, steps=3, problem="What is the number?", answer="42"):
+    """Return a trace whose step `error`, if any, is one that the scripted model sees through."""
+    texts = [f"Step {n} is {'a blunder' if n == error else 'sound'}." for n in range(1, steps + 1)]
+    return {"problem": problem, "answer": answer, "steps": texts}
+
+
+def several_planted(count, error=2):
+    return [planted(error, problem=f"What is number {n}?") for n in range(count)]
+
+
+def suggested(*ratings, record=SLIP):
+    """Return `record` with one suggestion for each list of ratings, each from another source."""
+    given = [{"source": f"machine-{n}", "ratings": each} for n, each in enumerate(ratings, 1)]
+    return record | {"suggestions": given}

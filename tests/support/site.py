@@ -28,6 +28,7 @@ class Site:
             "DATABASE_URL": database_url,
         }
         self.process = None
+        self.others = []
 
     def run(self, *arguments, stdin="", check=True):
         command = [*self.program, *map(str, arguments)]
@@ -53,11 +54,23 @@ class Site:
         assert self.process.poll() is None, log.read_text()
         return log.read_text()
 
+    def spawn(self, *arguments):
+        """Start another command, in a process group of its own."""
+        with (self.home / "others.log").open("a") as output:
+            process = subprocess.Popen(
+                [*self.program, *map(str, arguments)],
+                env=self.env,
+                cwd=self.home,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.others.append(process)
+        return process
+
     def kill(self):
         if self.process:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+            kill_group(self.process)
             wait_until(lambda: not self.answers())
 
     def answers(self):
@@ -76,12 +89,32 @@ class Site:
 class Api(httpx.Client):
     def new_project(self, content, query="", **settings):
         slug = f"project-{secrets.token_hex(4)}"
-        self.post("projects/", json={"slug": slug, "settings": settings}).raise_for_status()
+        self.post(
+            "projects/", json={"slug": slug, "settings": {"blind_share": 0} | settings}
+        ).raise_for_status()
         content = as_lines(content) if isinstance(content, list) else content
         if content:
             report = self.post(f"projects/{slug}/imports/?{query}", content=content).json()
             assert not report["rejected"]
         return slug
+
+    def add_server(self, **fields):
+        name = f"server-{secrets.token_hex(4)}"
+        self.post("servers/", json={"name": name} | fields).raise_for_status()
+        return name
+
+    def start_run(self, slug, method, **choices):
+        reply = self.post(f"projects/{slug}/prelabel/", json={"method": method} | choices)
+        assert reply.status_code == 202, reply.text
+        return reply.json()["id"]
+
+    def job(self, job_id):
+        return self.get(f"jobs/{job_id}/").json()
+
+    def ended(self, job_id, seconds=60):
+        """Wait for a job to end, and return it."""
+        wait_until(lambda: self.job(job_id)["ended_at"], seconds, pause=0.15)
+        return self.job(job_id)
 
     def export(self, slug, format_name):
         return from_lines(self.get(f"projects/{slug}/exports/{format_name}/").content)
@@ -96,6 +129,8 @@ def new_site(home, **options):
             yield site
         finally:
             site.kill()
+            for process in site.others:
+                kill_group(process)
 
 
 @contextmanager
@@ -113,13 +148,24 @@ def _new_database():
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
+def kill_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def children_of(pid):
+    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
+    return [int(child) for child in listed.stdout.split()]
+
+
 def sign_in_link(output):
     return re.search(r"http://\S+/login/\S+", output)[0]
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.03):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.03)
+        time.sleep(pause)
     return result

@@ -1,18 +1,16 @@
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, get_args
+from typing import Any, get_args
 
 from django.core.management.base import CommandParser
-from rich.progress import DownloadColumn, TimeRemainingColumn
 
 from annotate.corpus.importing import ImportOptions, dry_run, import_file
 from annotate.corpus.report import ImportReport
+from annotate.corpus.uploads import queue_import
 from annotate.errors import InvalidError
 from annotate.formats.reading import READERS, parse_mapping
 from annotate.formats.records import Split
-from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
+from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.models import Project
 from annotate.projects import settings
 
@@ -32,6 +30,7 @@ class Command(SteplabelCommand):
         add("--encoding", metavar="NAME", type=text, help="default: UTF-8, -16 or -32")
         add("--without-labels", action="store_true", help="leave out the file's labels")
         add("--dry-run", action="store_true", help="report what would happen; store nothing")
+        add("--background", action="store_true", help="queue it for a worker")
 
     def run(self, **options: Any) -> None:
         slug = options["project"]
@@ -50,6 +49,10 @@ class Command(SteplabelCommand):
             if name != "-" and (not Path(name).exists() or Path(name).is_dir()):
                 raise InvalidError(f"There is no file {name}.")
 
+        if options["background"] and not options["dry_run"]:
+            self.queue(options["files"], settings.find_or_create(slug), how)
+            return
+
         total = ImportReport(dry_run=options["dry_run"])
         seen: set[str] = set()
         for name in options["files"]:
@@ -66,6 +69,13 @@ class Command(SteplabelCommand):
         if total.rejected:
             sys.exit(1)
 
+    def queue(self, names: list[str], project: Project, how: ImportOptions) -> None:
+        jobs = []
+        for name in names:
+            with opened(name) as stream:
+                jobs.append(queue_import(project, stream, Path(name).name, how).pk)
+        self.result({"jobs": jobs}, f"Queued as job {', '.join(map(str, jobs))}.")
+
     def show_faults(self, name: str, report: ImportReport) -> None:
         faults = report.faults()
         for fault in faults[:SHOWN_FAULTS]:
@@ -74,16 +84,3 @@ class Command(SteplabelCommand):
             self.note(f"{name}: there are more faults; --json lists them.")
         for warning, count in report.warnings.items():
             self.note(f"{name}: {warning} ({count:,} of the records)")
-
-
-@contextmanager
-def opened(name: str) -> Iterator[IO[bytes]]:
-    if name == "-":
-        yield sys.stdin.buffer
-        return
-    try:
-        file = Path(name).open("rb")  # noqa: SIM115 (closed below; only opening is guarded)
-    except OSError as error:
-        raise InvalidError(f"Cannot read {name}: {error.strerror}.") from None
-    with file, progress_bar(DownloadColumn(), TimeRemainingColumn()) as bar:
-        yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)

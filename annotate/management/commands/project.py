@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
-from annotate.management.base import SteplabelCommand, UsageError, text
+from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
 from annotate.models import Project
 from annotate.projects import settings
 from annotate.projects.summary import summary_of
@@ -26,7 +25,11 @@ class Command(SteplabelCommand):
         )
 
     def run(self, **options: Any) -> None:
-        changes = dict(map(parse_setting, options["set"]))
+        changes: dict[str, Any] = dict(
+            parse_setting(pair, ("guidelines", "judge_prompt")) for pair in options["set"]
+        )
+        if "error_kinds" in changes:
+            changes["error_kinds"] = changes["error_kinds"].split(",")
         project = Project.objects.filter(slug=options["slug"]).first()
         try:
             if project is None:
@@ -41,23 +44,10 @@ class Command(SteplabelCommand):
         shown = summary.settings | {
             "error_kinds": ", ".join(project.error_kinds),
             "guidelines": f"version {project.guidelines_version}",
+            "judge_prompt": "edited" if project.judge_prompt else "the default",
         }
         headline = (
             f"{project.slug}: {counted(summary.traces, 'trace')}, {summary.labelled:,} labelled, "
             f"{counted(summary.annotations, 'annotation')}"
         )
         self.result(summary, "\n".join([headline, *(f"  {k:<17}{v}" for k, v in shown.items())]))
-
-
-def parse_setting(pair: str) -> tuple[str, Any]:
-    key, equals, value = pair.partition("=")
-    if not equals:
-        raise UsageError(f"Cannot set “{pair}”. Write KEY=VALUE, as in overlap=2.")
-    if key == "error_kinds":
-        return key, value.split(",")
-    if key == "guidelines" and value.startswith("@"):
-        try:
-            return key, Path(value[1:]).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise InvalidError(f"Cannot read the guidelines: {error}") from None
-    return key, value

@@ -1,11 +1,13 @@
 import json
 import os
+from contextlib import nullcontext
 from typing import Any
 
 from django.conf import settings
 from django.core.management.base import CommandParser
 
 from annotate.demo.project import add_demo_once
+from annotate.jobs import broker
 from annotate.management import server
 from annotate.management.base import (
     DEFAULT_HOST,
@@ -15,19 +17,25 @@ from annotate.management.base import (
     note_address,
     site_address,
 )
+from annotate.management.parentage import supervised_worker
 from annotate.people import accounts, links
 
 
 class Command(SteplabelCommand):
-    help = "Start the site."
+    help = "Start the site, with a worker and the scheduler."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--demo", action="store_true", help="add the demo project, once")
         parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
         parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+        parser.add_argument(
+            "--without-worker", action="store_true", help="leave jobs to `steplabel worker`"
+        )
 
     def run(self, **options: Any) -> None:
         ip, port = server.free_address(options["host"], options["port"])
+        if settings.CELERY_BROKER_URL:
+            broker.check()
         if options["demo"]:
             add_demo_once()
         self.allow_host(options["host"])
@@ -42,9 +50,10 @@ class Command(SteplabelCommand):
                 f"\nSign in as {admin.username} with this link, which works once:\n\n  {link}\n"
             )
         self.note(f"Data is in {settings.HOME}. Stop with Ctrl+C.")
-        server.run(
-            ip, port, json.dumps({"url": address, "link": link}) if self.wants_json else banner
-        )
+        with nullcontext() if options["without_worker"] else supervised_worker():
+            server.run(
+                ip, port, json.dumps({"url": address, "link": link}) if self.wants_json else banner
+            )
 
     def allow_host(self, host: str) -> None:
         """Answer to the name we listen on: on every interface, any name, unless one is set."""

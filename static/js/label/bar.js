@@ -18,21 +18,26 @@ export function hint(text) {
 export function paintBar({ sheet, outbox, supplyTrouble }) {
   for (const button of document.querySelectorAll(".verdicts button")) button.disabled = !sheet;
   byId("submit").textContent = sheet ? submitText(sheet) : "Submit";
-  byId("submit").classList.toggle("unready", sheet?.work.firstUnrated !== null);
+  const isReady = sheet?.work.firstUnrated === null || sheet?.awaitsConfirmation;
+  byId("submit").classList.toggle("unready", !isReady);
+  byId("submit").classList.toggle("doubtful", Boolean(sheet?.isWarned));
   byId("skip").textContent = sheet?.isSubmitted ? "Leave" : "Skip";
   paintSaving(sheet, outbox);
   paintTrouble(outbox, supplyTrouble);
 }
 
 /** Tell a screen reader where the cursor is. */
-export function speakCursor({ work }) {
-  const rating = RATING_NAMES[work.ratings[work.cursor]];
+export function speakCursor({ work, currentStep }) {
+  const whose = "suggested" in currentStep.dataset ? "suggested " : "";
+  const rating = whose + RATING_NAMES[currentStep.dataset.rating ?? null];
   byId("spoken").textContent = `Step ${work.cursor + 1} of ${work.ratings.length}, ${rating}`;
 }
 
-function submitText({ work, isSubmitted }) {
+function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
+  if (awaitsConfirmation) return `Confirm: first error at step ${work.firstError + 1} ↵`;
+  if (isWarned) return "Wrong answer: submit anyway ↵";
   if (work.firstUnrated !== null) return `Step ${work.firstUnrated + 1} needs a rating`;
-  const errors = work.submission().ratings.filter((rating) => rating === INCORRECT).length;
+  const errors = work.shown.slice(0, work.reach).filter((rating) => rating === INCORRECT).length;
   const verdict =
     errors > 1
       ? `${errors} incorrect steps`

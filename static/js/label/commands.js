@@ -5,7 +5,7 @@ import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
 import { byId, piece } from "./dom.js";
 import { alternativesPanel, kindPanel, textPanel } from "./panels.js";
-import { alternativesOf } from "./sheet.js";
+import { alternativesOf, isRatedByPerson } from "./sheet.js";
 import { CORRECT, INCORRECT, NEUTRAL } from "./work.js";
 
 const DIGITS_JOIN_MS = 700;
@@ -58,11 +58,15 @@ const ON_A_TRACE = {
 
   rate(desk, work, rating) {
     if (!work.rateable[work.cursor]) return hint("This step is context, and takes no rating.");
-    if (work.cursor >= work.reach) {
-      return hint(`Rating stops at the first error, step ${work.reach}. Change that step first.`);
+    const step = work.cursor;
+    if (step >= work.ownReach) {
+      return hint(
+        `Rating stops at the first error, step ${work.ownReach}. Change that step first.`,
+      );
     }
     work.rate(rating);
     desk.edited();
+    if (step >= work.reach) hint(`The suggested error at step ${work.reach} still stands.`);
   },
 
   rest(desk, work) {
@@ -76,9 +80,22 @@ const ON_A_TRACE = {
   },
 
   submit(desk, work) {
-    if (work.firstUnrated === null) return desk.submit("complete");
-    moveTo(desk, work.firstUnrated);
-    hint(`Step ${work.cursor + 1} has no rating yet. A marks the unrated steps correct.`);
+    const { sheet } = desk;
+    if (sheet.awaitsConfirmation) {
+      work.confirmError();
+      desk.edited();
+      hint("The steps above, which no machine checked, are now marked correct. Enter submits.");
+    } else if (work.firstUnrated !== null) {
+      moveTo(desk, work.firstUnrated);
+      hint(`Step ${work.cursor + 1} has no rating yet. A marks all you have not rated correct.`);
+    } else if (sheet.missesAnError && !sheet.isWarned) {
+      sheet.isWarned = true;
+      desk.moved();
+      hint("The final answer does not match the reference. Look again, or press Enter to submit.");
+    } else {
+      work.adoptSuggestions();
+      desk.submit("complete");
+    }
   },
 
   skip(desk) {
@@ -145,11 +162,25 @@ const ON_A_TRACE = {
   },
 
   alternatives(desk) {
-    if (!("rating" in desk.sheet.currentStep.dataset)) return hint("Rate the step itself first.");
+    if (!isRatedByPerson(desk.sheet.currentStep)) return hint("Rate the step itself first.");
     if (!alternativesOf(desk.sheet.currentStep).length)
       return hint("This step has no alternatives.");
     desk.panel = alternativesPanel(desk);
     hint("C, N and X now rate the alternatives. Enter closes them.");
+  },
+
+  evidence({ sheet, config }, work) {
+    if (!sheet.root.querySelector("[data-command=evidence]")) {
+      return hint("There is no model's reasoning to show.");
+    }
+    const target = byId("evidence-text");
+    target.textContent = "Fetching…";
+    window.htmx.ajax(
+      "GET",
+      `${config.home}${sheet.assignment}/evidence/${work.cursor + 1}/`,
+      target,
+    );
+    byId("evidence").showModal();
   },
 
   solution(desk) {

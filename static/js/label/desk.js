@@ -54,6 +54,7 @@ export class Desk {
   }
 
   edited() {
+    this.sheet.isWarned = false;
     this.#refresh(true);
   }
 

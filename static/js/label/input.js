@@ -19,6 +19,7 @@ const KEYS = {
   g: "giveUp",
   w: "traceNote",
   r: "raw",
+  v: "evidence",
   o: "solution",
   i: "guidelines",
   d: "theme",

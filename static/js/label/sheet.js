@@ -11,6 +11,8 @@ export class Sheet {
   draftState = "none";
   /** The active time of the last draft that was sent. */
   sentMs = null;
+  /** Whether the person has just been told that a trace they find sound has a wrong answer. */
+  isWarned = false;
 
   constructor(root) {
     this.root = root;
@@ -21,7 +23,8 @@ export class Sheet {
     this.stored = JSON.parse(root.dataset.work);
     this.activeMs = this.stored.active_ms ?? 0;
     const rateable = this.steps.map((step) => !("context" in step.dataset));
-    this.work = new Work(root.dataset.mode, rateable, this.stored);
+    const suggested = JSON.parse(root.dataset.prefilled ?? "[]");
+    this.work = new Work(root.dataset.mode, rateable, this.stored, suggested);
     this.tools = piece("tools");
     this.traceNote = root.querySelector(".trace-note");
     this.traceNote.append(notesBox(), piece("trace-tools"));
@@ -42,6 +45,22 @@ export class Sheet {
     return this.steps[this.work.cursor];
   }
 
+  /** An error is suggested, and all that is missing is a word on the steps above it. */
+  get awaitsConfirmation() {
+    const { stopsAtError, firstError, firstUnrated, ratings } = this.work;
+    const isOpenDispute = (step, at) => "disputed" in step.dataset && ratings[at] === null;
+    return (
+      stopsAtError &&
+      firstUnrated !== null &&
+      ratings[firstError] === null &&
+      !this.steps.slice(0, firstError).some(isOpenDispute)
+    );
+  }
+
+  get missesAnError() {
+    return "wrongAnswer" in this.root.dataset && this.work.firstError === null;
+  }
+
   textOf(step) {
     return this.steps[step].querySelector(".raw").textContent;
   }
@@ -49,10 +68,12 @@ export class Sheet {
   /** Make the elements say what the work says. */
   paint() {
     const { work } = this;
-    const reach = work.reach;
+    const { reach, shown } = work;
     this.steps.forEach((step, index) => {
-      const rating = index < reach ? work.ratings[index] : null;
+      const rating = index < reach ? shown[index] : null;
+      const isSuggested = rating !== null && work.ratings[index] === null;
       setAttribute(step, "data-rating", rating);
+      setAttribute(step, "data-suggested", isSuggested ? "" : null);
       setAttribute(step, "aria-current", index === work.cursor ? "step" : null);
       step.classList.toggle("beyond", index >= reach);
       paintRating(step, rating);
@@ -88,7 +109,7 @@ export class Sheet {
   /** Files often have alternatives only at the error, so they stay unmentioned until it is rated. */
   #alternativesSummary(step, index) {
     const others = alternativesOf(step);
-    if (!others.length || !("rating" in step.dataset)) return "";
+    if (!others.length || !isRatedByPerson(step)) return "";
     const isRated = (other) =>
       this.work.alternativeRating(index, textOfAlternative(other)) !== null;
     return `${others.filter(isRated).length} of ${others.length} rated`;
@@ -109,6 +130,7 @@ export class Sheet {
   }
 }
 
+export const isRatedByPerson = ({ dataset }) => "rating" in dataset && !("suggested" in dataset);
 export const alternativesOf = (step) => [...(step.querySelector(".alternatives")?.children ?? [])];
 export const textOfAlternative = (other) => JSON.parse(other.dataset.text);
 
@@ -117,7 +139,8 @@ const rateButtons = (ariaLabel) => Object.assign(piece("rate"), { ariaLabel });
 
 function addControls(step, index, isRateable) {
   const buttons = isRateable ? rateButtons(`Rating of step ${index + 1}`) : element("span");
-  step.querySelector(".text").after(buttons, notesBox());
+  step.querySelector(".text").after(buttons);
+  (step.querySelector(".remarks") ?? buttons).after(notesBox());
   alternativesOf(step).forEach((other, at) => {
     other.append(rateButtons(`Rating of alternative ${at + 1}`));
   });

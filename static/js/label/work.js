@@ -6,14 +6,18 @@ const UNDO_DEPTH = 50;
 
 /** A person's ratings and notes on one trace, with undo. Steps count from 0 here. No DOM. */
 export class Work {
-  /** `rateable` says of each step whether it takes a rating; `sent` is in the API's shape. */
-  constructor(mode, rateable, sent) {
+  /**
+   * `rateable` says of each step whether it takes a rating, and `sent` is in the API's shape.
+   * `suggested` ratings show where the person has given none, and stay apart until confirmed.
+   */
+  constructor(mode, rateable, sent, suggested) {
     this.stopsAtError = mode === "first_error";
     this.rateable = rateable;
+    this.suggested = suggested;
     this.history = [];
     this.justRated = null;
     this.load(sent);
-    this.cursor = this.firstUnrated ?? this.firstError ?? 0;
+    this.cursor = this.#firstGapIn(this.ratings) ?? this.firstError ?? 0;
   }
 
   load({ ratings = [], notes = [], comment = "" }) {
@@ -22,20 +26,35 @@ export class Work {
     this.comment = comment;
   }
 
+  get shown() {
+    return this.ratings.map((rating, step) => rating ?? this.suggested[step] ?? null);
+  }
+
   get firstError() {
-    const step = this.ratings.indexOf(INCORRECT);
+    const step = this.shown.indexOf(INCORRECT);
     return step < 0 ? null : step;
   }
 
   /** How many steps count: in first-error mode, none after the error. */
   get reach() {
-    return this.stopsAtError && this.firstError !== null
-      ? this.firstError + 1
-      : this.ratings.length;
+    return this.#reachOf(this.shown);
+  }
+
+  /** A suggested error does not stop the person from rating further. */
+  get ownReach() {
+    return this.#reachOf(this.ratings);
   }
 
   get firstUnrated() {
-    const step = this.ratings.findIndex((rating, at) => rating === null && this.rateable[at]);
+    return this.#firstGapIn(this.shown);
+  }
+
+  #reachOf(ratings) {
+    return (this.stopsAtError && ratings.indexOf(INCORRECT) + 1) || ratings.length;
+  }
+
+  #firstGapIn(ratings) {
+    const step = ratings.findIndex((rating, at) => rating === null && this.rateable[at]);
     return step >= 0 && step < this.reach ? step : null;
   }
 
@@ -52,9 +71,21 @@ export class Work {
     return structuredClone({ ratings: this.ratings, notes, comment: this.comment });
   }
 
-  /** What the screen shows. */
+  /** The person's own work. Suggestions are part of it once they are adopted. */
   submission() {
-    return { ...this.content(), ratings: this.ratings.slice(0, this.reach) };
+    return { ...this.content(), ratings: this.ratings.slice(0, this.ownReach) };
+  }
+
+  adoptSuggestions() {
+    this.ratings.splice(0, this.reach, ...this.shown.slice(0, this.reach));
+  }
+
+  /** Agree with a suggested first error, and so take the steps above it to be correct. */
+  confirmError() {
+    this.remember();
+    this.adoptSuggestions();
+    this.#fill(this.firstError);
+    this.moveTo(this.firstError);
   }
 
   /** The step that a correction or kind of error is for: an error just marked, else the current. */
@@ -94,7 +125,7 @@ export class Work {
 
   rateRestCorrect() {
     this.remember();
-    this.#fill(this.reach);
+    this.#fill(this.ownReach);
   }
 
   #fill(end) {

@@ -1,0 +1,62 @@
+"""Follow, cancel and resume jobs."""
+
+from drf_spectacular.utils import extend_schema
+from msgspec import Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.jobs import lifecycle
+from annotate.jobs.status import JobStatus, status_of, statuses_of
+from annotate.machine.planning import Positive
+from annotate.models import Role
+from annotate.people.access import access_for, job_for
+
+TAGS = ["jobs"]
+LISTED = 100
+_CHANGED = {200: JobStatus, 404: Error, 409: Error}
+
+
+class JobList(Struct):
+    jobs: list[JobStatus]
+
+
+class Resumption(Struct, forbid_unknown_fields=True):
+    """A new budget includes what is spent already."""
+
+    token_budget: Positive | None = None
+
+
+@extend_schema(tags=TAGS, responses={200: JobList, 403: Error, 404: Error})
+@api_view(["GET"])
+def collection(request: Request, slug: str) -> Response:
+    """List the project's latest hundred jobs, newest first."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(JobList(statuses_of(project.jobs.order_by("-pk")[:LISTED])))
+
+
+@extend_schema(tags=TAGS, responses={200: JobStatus, 404: Error})
+@api_view(["GET"])
+def detail(request: Request, job_id: int) -> Response:
+    """Read a job's progress and its result so far."""
+    return Response(status_of(job_for(user_of(request), job_id)))
+
+
+@extend_schema(tags=TAGS, request=None, responses=_CHANGED)
+@api_view(["POST"])
+def cancel(request: Request, job_id: int) -> Response:
+    """Stop a job. What it has finished stays."""
+    job = job_for(user_of(request), job_id)
+    lifecycle.cancel(job)
+    return Response(status_of(job))
+
+
+@extend_schema(tags=TAGS, request=Resumption, responses=_CHANGED | {400: Error})
+@api_view(["POST"])
+def resume(request: Request, job_id: int) -> Response:
+    """Go on with a job that failed, stopped or was cancelled."""
+    job = job_for(user_of(request), job_id)
+    asked = Resumption() if request.stream is None else body_of(request, Resumption)
+    lifecycle.resume(job, asked.token_budget)
+    return Response(status_of(job))

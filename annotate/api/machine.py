@@ -1,0 +1,127 @@
+"""Pre-label runs, their sources, and the model servers that they use."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from drf_spectacular.utils import extend_schema
+from msgspec import Meta, Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.jobs.status import JobStatus, status_of
+from annotate.machine import servers, sources
+from annotate.machine.planning import Estimate, Plan, Scope
+from annotate.machine.recipes import recipe_for
+from annotate.machine.sources import Source
+from annotate.models import ModelServer, Role
+from annotate.people.access import access_for, require_admin
+from inference.labellers.table import LABELLERS
+
+TAGS = ["machine labels"]
+
+
+class Order(Scope):
+    """`server` is the name of one that an admin has added. A `trial` does five traces, unseen."""
+
+    method: Annotated[str, Meta(extra_json_schema={"enum": list(LABELLERS)})]
+    server: str | None = None
+    settings: dict[str, Any] = {}
+    dry_run: bool = False
+    trial: bool = False
+
+
+class SourceList(Struct):
+    sources: list[Source]
+
+
+class SourceChanges(Struct, forbid_unknown_fields=True):
+    shown: bool | None = None
+    automatic: Literal[False] | None = None
+
+
+class Server(Struct, forbid_unknown_fields=True):
+    """`key_variable` names an environment variable of the workers."""
+
+    name: str
+    model: str
+    kind: str = "server"
+    url: str = ""
+    key_variable: str = ""
+    concurrency: int = 64
+    trust_remote_code: bool = False
+
+
+class ServerList(Struct):
+    servers: list[Server]
+
+
+@extend_schema(
+    tags=TAGS,
+    request=Order,
+    responses={202: JobStatus, 200: Estimate, 400: Error, 403: Error, 404: Error},
+)
+@api_view(["POST"])
+def prelabel(request: Request, slug: str) -> Response:
+    """Queue a run over the traces that its source has not seen. `dry_run` gives the cost."""
+    user = user_of(request)
+    project = access_for(user, slug, Role.RESEARCHER).project
+    order = body_of(request, Order)
+    server = servers.named(order.server) if order.server else None
+    plan = Plan(project, recipe_for(project, order.method, order.settings, server), order)
+    if order.dry_run:
+        return Response(plan.estimate())
+    return Response(status_of(plan.start_trial(user) if order.trial else plan.start(user)), 202)
+
+
+@extend_schema(tags=TAGS, responses={200: SourceList, 403: Error, 404: Error})
+@api_view(["GET"])
+def source_list(request: Request, slug: str) -> Response:
+    """List the sources of suggestions, each compared with the blind annotations."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(SourceList(sources.sources_of(project)))
+
+
+@extend_schema(tags=TAGS, request=SourceChanges, responses={204: None, 400: Error, 404: Error})
+@api_view(["PATCH"])
+def source(request: Request, slug: str, source_id: int) -> Response:
+    """Hide a source from annotators or show it, or stop it running on new traces."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    asked = body_of(request, SourceChanges)
+    sources.change(project, source_id, shown=asked.shown, stop_automatic=asked.automatic is False)
+    return Response(status=204)
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    description="List the model servers. For site admins.",
+    responses={200: ServerList, 403: Error},
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["POST"],
+    description="Add a model server. For site admins.",
+    request=Server,
+    responses={201: Server, 400: Error, 403: Error},
+)
+@api_view(["GET", "POST"])
+def server_list(request: Request) -> Response:
+    require_admin(user_of(request))
+    if request.method == "POST":
+        added = servers.add(msgspec.to_builtins(body_of(request, Server)))
+        return Response(_described(added), 201)
+    return Response(ServerList([_described(each) for each in ModelServer.objects.order_by("name")]))
+
+
+@extend_schema(tags=TAGS, request=None, responses={202: JobStatus, 403: Error, 404: Error})
+@api_view(["POST"])
+def test_server(request: Request, name: str) -> Response:
+    """Queue a test of what the server can do. The job's result says."""
+    require_admin(user_of(request))
+    return Response(status_of(servers.queue_test(servers.named(name), user_of(request))), 202)
+
+
+def _described(server: ModelServer) -> Server:
+    return msgspec.convert(server, Server, from_attributes=True)

@@ -1,0 +1,1 @@
+"""Job rows, leases and the Celery application."""

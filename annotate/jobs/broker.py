@@ -1,0 +1,92 @@
+"""The Celery application. Its one kind of message says "look at this queue"."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+
+from annotate.errors import InvalidError
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+WAKE = "steplabel.wake"
+CONNECT_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+_is_lost = False
+
+
+@cache
+def application() -> "Celery":
+    from celery import Celery  # slow to import, and most commands never ring
+
+    app = Celery("steplabel", fixups=[])
+    app.conf.update(
+        broker_url=settings.CELERY_BROKER_URL,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_connection_timeout=CONNECT_SECONDS,
+        broker_heartbeat=0,  # a worker is deaf while it works
+        task_ignore_result=True,
+        worker_enable_remote_control=False,
+        worker_prefetch_multiplier=1,
+    )
+    if not settings.CELERY_BROKER_URL:
+        folder = str(settings.HOME / "queue")
+        app.conf.broker_transport = "annotate.jobs.transport:Transport"
+        app.conf.broker_transport_options = {
+            "data_folder_in": folder,
+            "data_folder_out": folder,
+            "polling_interval": 0.05,
+        }
+    return app
+
+
+def check() -> None:
+    """Refuse a broker that can never work. One that is merely down may come back."""
+    try:
+        application().connection_for_write().create_transport()
+    except (ImportError, AttributeError):
+        raise InvalidError(
+            "The client for CELERY_BROKER_URL is not installed. For Redis: pip install '.[redis]'"
+        ) from None
+    except (KeyError, ValueError):
+        raise InvalidError("CELERY_BROKER_URL must look like redis://host:6379/0.") from None
+
+
+def ring(queue: str) -> None:
+    """Wake a worker, unless a call waits already. If the broker is down, the scheduler retries."""
+    global _is_lost
+    app, name = application(), broker_queue(queue)
+    timeouts = dict.fromkeys(("socket_connect_timeout", "socket_timeout"), CONNECT_SECONDS)
+    try:
+        with app.connection_for_write(transport_options=timeouts | {"max_retries": 0}) as link:
+            declared: Any = app.amqp.queues[name](link.default_channel).queue_declare()
+            if not declared.message_count:
+                app.send_task(WAKE, [queue], queue=name, connection=link, retry=False)
+    except Exception as error:  # each transport has errors of its own
+        if not _is_lost:
+            logger.warning("Jobs wait, for the broker does not answer (%s).", type(error).__name__)
+        _is_lost = True
+    else:
+        _is_lost = False
+
+
+def consume(queue: str, wake: Callable[[str], None]) -> None:
+    """Be a Celery worker on one queue, in this process, until it is killed."""
+    application().task(name=WAKE)(wake)
+    application().WorkController(
+        pool_cls="solo",
+        concurrency=1,
+        queues=[broker_queue(queue)],
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    ).start()
+
+
+def broker_queue(queue: str) -> str:
+    return f"steplabel-{queue}"

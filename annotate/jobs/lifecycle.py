@@ -1,0 +1,69 @@
+"""Add a job, cancel it, resume it, end it. A writer locks the job's row before its batches."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from django.db import transaction
+from django.utils import timezone
+
+from annotate.db import insert, writing
+from annotate.errors import ConflictError, InvalidError
+from annotate.jobs import broker
+from annotate.models import Batch, Job
+
+State = Job.State
+
+# The items of a job that cannot be divided.
+WHOLE = [[0]]
+
+
+def add(job: Job, batches: Sequence[Sequence[int]] = WHOLE) -> Job:
+    """Store the job, cut into batches that any number of workers can share."""
+    if not batches:
+        job.state, job.ended_at = State.DONE, timezone.now()
+    with writing():
+        job.save()
+        waiting = {"job_id": job.pk, "holder": "", "due_at": job.created_at, "failures": 0}
+        insert(Batch, [waiting | {"items": items} for items in batches])
+        if batches and not job.is_foreground:
+            transaction.on_commit(partial(broker.ring, job.queue))
+    return job
+
+
+def lock(job: Job) -> Job:
+    job.refresh_from_db(from_queryset=Job.objects.select_for_update(no_key=True))
+    return job
+
+
+def end(job: Job, state: State, cause: str = "") -> None:
+    """End the job, unless it has ended. What is left of it stays, to be resumed."""
+    with writing():
+        if lock(job).state == State.ACTIVE:
+            job.state, job.cause, job.ended_at = state, cause, timezone.now()
+            job.save(update_fields=["state", "cause", "ended_at"])
+
+
+def cancel(job: Job) -> None:
+    end(job, State.CANCELLED)
+    if job.state == State.DONE:
+        raise ConflictError("That job is done, so there is nothing to cancel.")
+
+
+def resume(job: Job, token_budget: int | None = None) -> None:
+    """Go on with what is left. `token_budget` replaces the job's, and counts what is spent."""
+    with writing():
+        if lock(job).state in (State.ACTIVE, State.DONE):
+            said = "is done" if job.state == State.DONE else "has not stopped"
+            raise ConflictError(f"That job {said}, so there is nothing to resume.")
+        if token_budget is not None and token_budget <= job.tokens:
+            raise InvalidError(f"The job has spent {job.tokens:,} tokens. Give a larger budget.")
+        job.state, job.cause, job.is_foreground = State.ACTIVE, "", False
+        job.token_budget = token_budget or job.token_budget
+        job.started_at, job.served_at, job.ended_at = None, timezone.now(), None
+        job.save()
+        job.batches.filter(holder="").update(failures=0, due_at=timezone.now())
+        transaction.on_commit(partial(broker.ring, job.queue))
+
+
+def in_batches(items: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,166 @@
+"""One attempt, by one process, at a job: it claims batches, keeps them leased, and commits."""
+
+import asyncio
+import logging
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.db import DatabaseError, connection
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import UserError
+from annotate.jobs import broker, leases, lifecycle
+from annotate.models import Batch, Job
+from inference.backends.protocol import ModelError, UnavailableError
+from inference.sampling import BudgetSpentError
+
+State = Job.State
+T = TypeVar("T")
+
+TURN_SECONDS = 30.0
+_LOOK_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class ShiftOverError(Exception):
+    """The job has ended, or its batches have gone to another worker."""
+
+
+class Shift:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.is_over = threading.Event()
+        # After this long it takes no more batches if another job is waiting for a worker.
+        self.turn_seconds = TURN_SECONDS
+        self._holder = leases.process_name(os.getpid()) + secrets.token_hex(4)
+        self._held: dict[int, Batch] = {}
+        self._can_commit = True
+        self._began = time.monotonic()
+        self._has_rung = job.is_foreground
+
+    def claim(self) -> Batch | None:
+        if self.is_over.is_set() or self._should_make_way():
+            return None
+        job = self.job
+        with writing():
+            free = leases.free().filter(job=lifecycle.lock(job))
+            batch = free.order_by("pk").first() if job.state == State.ACTIVE else None
+            if batch is None:
+                return None
+            free.filter(pk=batch.pk).update(holder=self._holder, due_at=leases.lease_end())
+            job.served_at = timezone.now()
+            if job.started_at is None:
+                job.started_at, job.done_at_start = job.served_at, job.done
+            job.save(update_fields=["served_at", "started_at", "done_at_start"])
+        self._held[batch.pk] = batch
+        if not self._has_rung and leases.ready_jobs().filter(queue=job.queue).exists():
+            self._has_rung = True
+            broker.ring(job.queue)  # each worker that joins wakes one more
+        return batch
+
+    @contextmanager
+    def committing(self) -> Iterator[Job]:
+        """Write results with the job's progress, and only while this attempt is current."""
+        # A commit that fails leaves the batches in memory ahead of their rows, so it is the last.
+        could_commit, self._can_commit = self._can_commit, False
+        with writing():
+            job = lifecycle.lock(self.job)
+            if not could_commit or self._own().count() < len(self._held):
+                raise ShiftOverError
+            yield job
+            if job.state == State.ACTIVE:
+                job.cause = ""
+            if not self._held and not job.batches.exists():
+                job.state, job.cause, job.ended_at = State.DONE, "", timezone.now()
+            job.save(update_fields=["state", "cause", "ended_at", "done", "result"])
+        self._can_commit = True
+
+    def finish(self, batch: Batch, items: Collection[int] | None = None) -> None:
+        """While `committing`, take these items, or all, off the batch."""
+        batch.items = [] if items is None else [i for i in batch.items if i not in items]
+        if batch.items:
+            self._own().filter(pk=batch.pk).update(items=batch.items, failures=0)
+        else:
+            self._own().filter(pk=batch.pk).delete()
+            del self._held[batch.pk]
+
+    def work(self, handler: "Handler") -> None:
+        """Run the job's handler on a first batch, and deal with however it ends."""
+        if (first := self.claim()) is None:
+            return
+        keeper = threading.Thread(target=self._keep_leases, daemon=True)
+        keeper.start()
+        failure = ""
+        try:
+            handler(self, first)
+        except ShiftOverError:
+            pass
+        except BudgetSpentError as error:
+            lifecycle.end(self.job, State.STOPPED, str(error))
+        except UnavailableError as error:
+            failure = str(error)
+        except (ModelError, UserError) as error:
+            lifecycle.end(self.job, State.FAILED, str(error))
+        except Exception as error:
+            logger.exception("Job %s failed.", self.job.pk)
+            failure = f"An unexpected {type(error).__name__}. The worker's log has the details."
+        finally:
+            self.is_over.set()
+            keeper.join()
+            if failure and self.job.is_foreground:
+                lifecycle.end(self.job, State.FAILED, failure)
+            leases.release(self._own(), failure)
+
+    def _own(self) -> QuerySet[Batch]:
+        return Batch.objects.filter(job=self.job.pk, holder=self._holder)
+
+    def _should_make_way(self) -> bool:
+        if self.job.is_foreground or time.monotonic() - self._began < self.turn_seconds:
+            return False
+        others = leases.ready_jobs().filter(queue=self.job.queue).exclude(pk=self.job.pk)
+        return others.exclude(Exists(leases.held().filter(job=OuterRef("pk")))).exists()
+
+    def _keep_leases(self) -> None:
+        """In a thread of its own, because one model call can outlast many leases."""
+        row, renewed = Job.objects.filter(pk=self.job.pk), time.monotonic()
+        while not self.is_over.wait(_LOOK_SECONDS):
+            try:
+                if time.monotonic() - renewed > settings.JOB_LEASE_SECONDS / 4:
+                    with writing():
+                        row.update(served_at=timezone.now())
+                        self._own().update(due_at=leases.lease_end())
+                    renewed = time.monotonic()
+                if not row.filter(state__in=(State.ACTIVE, State.DONE)).exists():
+                    self.is_over.set()
+            except DatabaseError:
+                connection.close()  # the next look reconnects
+        connection.close()
+
+
+Handler = Callable[[Shift, Batch], None]
+
+
+def until_over(shift: Shift, work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine, and cancel it as soon as the job is cancelled."""
+
+    async def watched() -> T:
+        task = asyncio.create_task(work)
+        try:
+            while not shift.is_over.is_set():
+                if (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
+                    return task.result()
+            raise ShiftOverError
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    return asyncio.run(watched())

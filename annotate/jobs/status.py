@@ -1,0 +1,84 @@
+"""What pages, commands and the API say of a job."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any, Literal, cast
+
+from django.utils import timezone
+from msgspec import Struct
+
+from annotate.jobs import leases
+from annotate.models import Job
+
+Phase = Literal["waiting", "running", "done", "failed", "cancelled", "stopped"]
+
+_WORKER_EXPECTED = timedelta(seconds=15)
+
+
+class JobStatus(Struct):
+    """`done` of `total` counts in `unit`s. `cause` says why it ended early, or why it waits."""
+
+    id: int
+    kind: str
+    title: str
+    state: Phase
+    cause: str
+    unit: str
+    done: int
+    total: int
+    seconds_left: int | None
+    tokens: int
+    token_budget: int | None
+    created_at: datetime
+    ended_at: datetime | None
+    result: dict[str, Any] | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("waiting", "running")
+
+    @property
+    def can_resume(self) -> bool:
+        return not self.is_active and self.state != "done"
+
+
+def status_of(job: Job) -> JobStatus:
+    return statuses_of([job])[0]
+
+
+def statuses_of(jobs: Iterable[Job]) -> list[JobStatus]:
+    leased = leases.held().filter(due_at__gt=timezone.now())
+    running = dict(leased.values_list("job", "job__queue").distinct())
+    return [_status(job, job.pk in running, job.queue in running.values()) for job in jobs]
+
+
+def _status(job: Job, is_held: bool, is_queue_served: bool) -> JobStatus:
+    state, cause, now = job.state, job.cause, timezone.now()
+    if state == Job.State.ACTIVE:
+        state = "running" if is_held else "waiting"
+    is_neglected = now - (job.served_at or job.created_at) > _WORKER_EXPECTED
+    if state == "waiting" and is_neglected and not (cause or is_queue_served or job.is_foreground):
+        cause = (
+            "No worker has taken it. Check the broker, and that `steplabel serve` or "
+            f"`steplabel worker --queues {job.queue}` is running."
+        )
+    seconds_left = None
+    if state == "running" and job.started_at and job.done > job.done_at_start:
+        pace = (now - job.started_at).total_seconds() / (job.done - job.done_at_start)
+        seconds_left = round(pace * (job.total - job.done))
+    return JobStatus(
+        id=job.pk,
+        kind=job.kind,
+        title=job.title,
+        state=cast(Phase, state),
+        cause=cause,
+        unit=job.unit,
+        done=job.done,
+        total=job.total,
+        seconds_left=seconds_left,
+        tokens=job.tokens,
+        token_budget=job.token_budget,
+        created_at=job.created_at,
+        ended_at=job.ended_at,
+        result=job.result,
+    )

@@ -1,0 +1,44 @@
+"""Kombu's filesystem transport, made safe for several workers.
+
+The stock one creates a message's file before it fills it, and takes a message by moving it to
+another disk. Here a rename publishes, and an unlink claims.
+"""
+
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+from kombu.transport import filesystem
+from kombu.utils.json import dumps, loads
+
+
+class Channel(filesystem.Channel):
+    # Keeps routes in memory, instead of in a file that a kill could leave half written.
+    supports_fanout = False
+
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4()}.draft")
+        draft.parent.mkdir(exist_ok=True)
+        draft.write_text(dumps(payload))
+        draft.rename(draft.with_suffix(f".{queue}.msg"))
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        for path in self._messages(queue):
+            with suppress(FileNotFoundError, ValueError):
+                content = path.read_text()
+                path.unlink()
+                return loads(content)
+        raise Empty
+
+    def _size(self, queue: str) -> int:
+        return len(self._messages(queue))
+
+    def _messages(self, queue: str) -> list[Path]:
+        return sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg"))
+
+
+class Transport(filesystem.Transport):
+    Channel = Channel

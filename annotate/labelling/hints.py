@@ -1,0 +1,140 @@
+"""What machines tell an annotator about a trace. A blind assignment is told nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from django.db.models import BooleanField, ExpressionWrapper, Q
+from msgspec import Struct
+
+from annotate.db import writing
+from annotate.formats.records import Rating, Ratings, ScoreKind
+from annotate.models import Assignment, Suggestion, Trace
+from inference.grading import quick_grade
+from inference.labellers.evidence import Transcript
+
+WRONG_ANSWER = "Every step is rated sound, but the final answer does not match the reference."
+
+
+class Hint(Struct):
+    """One source's suggestion. `ratings`, `scores` and `notes` have one entry a step."""
+
+    source: str
+    title: str
+    kind: ScoreKind
+    ratings: Ratings
+    scores: list[float | None]
+    notes: list[str | None]
+    summary: str
+    has_transcripts: bool
+
+
+class Hints(Struct, omit_defaults=True):
+    """`prefilled` joins the sources' ratings, and is null at the `disputed` steps."""
+
+    suggestions: list[Hint] = []
+    prefilled: Ratings = []
+    disputed: list[int] = []
+    why: str = ""
+    answer_is_wrong: bool = False
+
+    @property
+    def has_transcripts(self) -> bool:
+        return any(hint.has_transcripts for hint in self.suggestions)
+
+
+def hints_for(assignment: Assignment, trace: Trace) -> Hints:
+    """Return the hints, and record on the assignment which sources they show."""
+    if assignment.is_blind:
+        return Hints()
+    hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
+    rows = _suggestions(assignment)
+    shown = [row for row in rows if not row.abstention]
+    if not shown:
+        return hints
+    rateable = [step.takes_rating for step in trace.text.steps]
+    hints.suggestions = [_hint(row, rateable) for row in shown]
+    hints.why = next((row.evidence.summary for row in rows if row.abstention), "")
+    for index in range(len(rateable)):
+        votes = [
+            (hint.ratings[index], row.run.method)
+            for hint, row in zip(hints.suggestions, shown, strict=True)
+            if hint.ratings[index] is not None
+        ]
+        hints.prefilled.append(_joined(votes))
+        if votes and hints.prefilled[-1] is None:
+            hints.disputed.append(index + 1)
+    _record(assignment, [hint.source for hint in hints.suggestions])
+    return hints
+
+
+def has_wrong_answer(assignment: Assignment, trace: Trace) -> bool:
+    """Whether the annotator may be told so. Where references are hidden, they may not."""
+    if assignment.is_blind or not assignment.annotator.project.show_references:
+        return False
+    if not trace.outcome and (reference := trace.references.answer):
+        # No worker has graded it yet, but most answers take no time.
+        return quick_grade(trace.text.given_answer, reference) == "wrong"
+    return trace.outcome == "wrong"
+
+
+def transcripts_for(assignment: Assignment, step: int) -> list[tuple[str, list[Transcript]]]:
+    """Return, by source, what was written of the trace or from the nearest prefixes to a step."""
+    shown = Suggestion.objects.filter(trace=assignment.trace_id, run__name__in=assignment.shown)
+    sections = []
+    for row in shown.filter(transcripts__isnull=False).select_related("run").order_by("run"):
+        written = msgspec.convert(row.transcripts, list[Transcript])
+        lengths = {each.steps for each in written if each.steps is not None}
+        before = max((length for length in lengths if length < step), default=None)
+        after = min((length for length in lengths if length >= step), default=None)
+        near = [each for each in written if each.steps in (None, before, after)]
+        sections.append((row.run.title, sorted(near, key=lambda each: each.steps or 0)))
+    return sections
+
+
+def _suggestions(assignment: Assignment) -> list[Suggestion]:
+    """A later run of a model by the same method takes the place of an earlier one."""
+    rows = Suggestion.objects.filter(trace=assignment.trace_id, abstention__in=("", "disputed"))
+    if assignment.state == Assignment.State.SUBMITTED:
+        rows = rows.filter(run__name__in=assignment.shown)
+    else:
+        rows = rows.filter(run__is_shown=True)
+    has_transcripts = ExpressionWrapper(Q(transcripts__isnull=False), BooleanField())
+    light = rows.select_related("run").defer("transcripts", "run__settings")
+    latest = {
+        (row.run.method, row.run.model) if row.run.model else row.run.name: row
+        for row in light.annotate(has_transcripts=has_transcripts).order_by("run")
+    }
+    return list(latest.values())
+
+
+def _hint(row: Suggestion, rateable: list[bool]) -> Hint:
+    nothing: list[Any] = [None] * len(rateable)
+    ratings = zip(row.implied_ratings or nothing, rateable, strict=True)
+    return Hint(
+        source=row.run.name,
+        title=row.run.title,
+        kind=row.run.kind,  # type: ignore[arg-type]
+        ratings=[rating if takes_rating else None for rating, takes_rating in ratings],
+        scores=row.scores or nothing,
+        notes=row.evidence.notes or nothing,
+        summary=row.evidence.summary,
+        has_transcripts=row.has_transcripts,  # type: ignore[attr-defined]
+    )
+
+
+def _joined(votes: Sequence[tuple[Rating | None, str]]) -> Rating | None:
+    """An exact check outranks a model. Where models disagree, the person decides unaided."""
+    ratings = {rating for rating, _ in votes}
+    if (-1, "arithmetic") in votes or ratings == {-1}:
+        return -1
+    if not ratings or -1 in ratings:
+        return None
+    return 0 if 0 in ratings else 1
+
+
+def _record(assignment: Assignment, sources: list[str]) -> None:
+    if new := [source for source in sources if source not in assignment.shown]:
+        assignment.shown = [*assignment.shown, *new]
+        with writing():
+            assignment.save(update_fields=["shown"])

@@ -1,0 +1,1 @@
+"""Joins the database to the labellers: pre-label runs, grading and model servers."""

@@ -1,0 +1,39 @@
+"""What follows an import by itself: grading, and the project's automatic runs."""
+
+from msgspec.structs import replace
+
+from annotate.db import writing
+from annotate.machine import outcomes, prelabelling
+from annotate.machine.planning import Plan, Scope
+from annotate.machine.recipes import Recipe
+from annotate.models import AutomaticRun, Job, Project
+
+
+def follow_imports() -> None:
+    """Each flag is cleared in the transaction that acts on it, so one scheduler acts, once."""
+    flagged = Project.objects.filter(has_new_traces=True)
+    for project in flagged.all():
+        with writing():
+            if flagged.filter(pk=project.pk).update(has_new_traces=False):
+                outcomes.queue_grading(project)
+                AutomaticRun.objects.filter(run__project=project).update(is_due=True)
+    due = AutomaticRun.objects.filter(is_due=True)
+    for standing in due.select_related("run__project", "server").order_by("run"):
+        project, recipe = standing.run.project, _recipe(standing)
+        under_way = project.jobs.filter(kind=prelabelling.KIND, state=Job.State.ACTIVE)
+        if recipe.labeller.builds_on and under_way.exists():
+            continue
+        with writing():
+            project.lock()
+            if due.filter(pk=standing.pk).update(is_due=False):
+                scope = Scope(token_budget=standing.token_budget)
+                plan = Plan(project, recipe, scope, standing.last_trace_id)
+                if plan.trace_ids:
+                    plan.start()
+                plan.make_automatic()
+
+
+def _recipe(standing: AutomaticRun) -> Recipe:
+    run, server = standing.run, standing.server
+    spec = replace(server.spec, model=run.model) if server else None
+    return Recipe(run.method, run.settings, spec, standing.server_id)

@@ -1,0 +1,50 @@
+"""Grade each trace's final answer against its reference."""
+
+from collections import defaultdict
+
+from django.db.models import Q
+from msgspec import Struct, to_builtins
+
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift
+from annotate.models import Batch, Job, Project, Trace
+from inference.grading import Grader
+
+KIND = "grade"
+_BATCH = 500
+
+
+class Counts(Struct):
+    right: int = 0
+    wrong: int = 0
+    unknown: int = 0
+
+    def summary(self) -> str:
+        return f"{self.right:,} right, {self.wrong:,} wrong, {self.unknown:,} unknown."
+
+
+def queue_grading(project: Project, *, in_foreground: bool = False) -> Job | None:
+    has_reference = Q(problem__answer__gt="") | Q(text__references__isnull=False)
+    ungraded = project.traces.filter(has_reference, outcome="", rateable_steps__gt=0)
+    ids = list(ungraded.order_by("rank").values_list("pk", flat=True))
+    job = Job(project=project, kind=KIND, title="Grade answers", unit="trace", total=len(ids))
+    job.is_foreground = in_foreground
+    return lifecycle.add(job, lifecycle.in_batches(ids, _BATCH)) if ids else None
+
+
+def work(shift: Shift, first: Batch) -> None:
+    batch: Batch | None = first
+    with Grader() as grader:
+        while batch:
+            graded = defaultdict(list)
+            traces = Trace.objects.filter(pk__in=batch.items, outcome="")
+            for trace in traces.select_related("problem", "text").defer("problem__text"):
+                if reference := trace.references.answer:
+                    graded[grader.grade(trace.text.given_answer, reference)].append(trace.pk)
+            with shift.committing() as job:
+                counts = job.result or to_builtins(Counts())
+                for outcome, ids in graded.items():
+                    counts[outcome] += traces.filter(pk__in=ids).update(outcome=outcome)
+                job.done, job.result = job.done + len(batch.items), counts
+                shift.finish(batch)
+            batch = shift.claim()

@@ -1,0 +1,161 @@
+"""Choose the traces for a pre-label run, say what it will cost, and start it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import msgspec
+from django.db.models import Exists, Max, OuterRef
+from msgspec import Meta, Struct
+
+from annotate.db import writing
+from annotate.errors import InvalidError
+from annotate.jobs import lifecycle
+from annotate.machine import loading, prelabelling, recipes
+from annotate.machine.recipes import Recipe
+from annotate.machine.tally import Tally
+from annotate.models import AutomaticRun, Batch, Job, Project, Suggestion, SuggestionRun, User
+from annotate.words import counted
+
+TRIAL_TRACES = 5
+_BATCH_WITH_MODEL, _BATCH_WITHOUT = 20, 500
+_MEASURED_FOR_ESTIMATE = 100
+
+Positive = Annotated[int, Meta(ge=1, le=10**15)]
+
+
+class Scope(Struct, forbid_unknown_fields=True, kw_only=True):
+    limit: Positive | None = None
+    unlabelled_only: bool = False
+    token_budget: Positive | None = None
+    # Go on to the traces of later imports, each with the same budget.
+    automatic: bool = False
+
+
+class Estimate(Struct):
+    """`traces` are those that the source has not seen. Stored samples make the cost lower."""
+
+    source: str
+    traces: int
+    requests: int
+    likely_tokens: int
+    most_tokens: int
+
+    def summary(self) -> str:
+        if not self.traces:
+            return f"{self.source} has no traces left to do."
+        count = f"{counted(self.traces, 'trace')} for {self.source}"
+        if not self.requests:
+            return f"{count}. It needs no model, and costs no tokens."
+        return (
+            f"{count}: about {_roughly(self.likely_tokens)} tokens in {self.requests:,} requests, "
+            f"or {_roughly(self.most_tokens)} if every reply runs to its limit."
+        )
+
+
+@dataclass
+class Plan:
+    project: Project
+    recipe: Recipe
+    scope: Scope
+    after_trace_id: int = 0
+
+    @cached_property
+    def run(self) -> SuggestionRun | None:
+        return recipes.existing_run(self.project, self.recipe)
+
+    @cached_property
+    def trace_ids(self) -> list[int]:
+        """In the order that people will meet them, but with each problem's traces together."""
+        traces = self.project.traces.filter(rateable_steps__gt=0, pk__gt=self.after_trace_id)
+        if self.scope.unlabelled_only:
+            traces = traces.filter(wanted__gt=0)
+        if self.run:
+            done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
+            traces = traces.exclude(Exists(done))
+        rows = sorted(traces.values_list("wanted", "rank", "pk", "problem"), key=_queue_order)
+        queued = self._already_queued()
+        by_problem = defaultdict(list)
+        for _, _, pk, problem in [row for row in rows if row[2] not in queued][: self.scope.limit]:
+            by_problem[problem].append(pk)
+        return [pk for siblings in by_problem.values() for pk in siblings]
+
+    def estimate(self) -> Estimate:
+        ids, cost_of = self.trace_ids, self.recipe.labeller.cost
+        name = self.run.name if self.run else recipes.free_name(self.project, self.recipe)
+        if not (ids and cost_of):
+            return Estimate(name, len(ids), 0, 0, 0)
+        measured = loading.load(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1], self.recipe)
+        settings = self.recipe.typed_settings
+        costs = [msgspec.structs.astuple(cost_of(trace, settings)) for trace in measured.values()]
+        totals = (sum(column) * len(ids) // len(costs) for column in zip(*costs, strict=True))
+        return Estimate(name, len(ids), *totals)
+
+    def start(self, user: User | None = None, *, in_foreground: bool = False) -> Job:
+        ids = self.trace_ids
+        with writing():
+            run = recipes.run_for(self.project, self.recipe)
+            if self.scope.automatic:
+                self.make_automatic()
+            job = self._job(prelabelling.KIND, run.title, ids, run)
+            job.user, job.is_foreground = user, in_foreground
+            size = _BATCH_WITH_MODEL if self.recipe.spec else _BATCH_WITHOUT
+            return lifecycle.add(job, lifecycle.in_batches(ids, size))
+
+    def make_automatic(self) -> None:
+        """Have the scheduler start this recipe on the traces that arrive from now on."""
+        if self.recipe.spec and not self.recipe.server_id:
+            raise InvalidError("An automatic run needs a model server that an admin has added.")
+        with writing():
+            AutomaticRun.objects.update_or_create(
+                run=recipes.run_for(self.project, self.recipe),
+                defaults={
+                    "server_id": self.recipe.server_id,
+                    "token_budget": self.scope.token_budget,
+                    "last_trace_id": self.project.traces.aggregate(last=Max("pk"))["last"] or 0,
+                },
+            )
+
+    def start_trial(self, user: User | None = None) -> Job:
+        """Try the recipe on a few traces, labelled ones first. No annotator sees the result."""
+        traces = self.project.traces.filter(rateable_steps__gt=0)
+        ids = list(
+            traces.filter(wanted=0).values_list("pk", flat=True).order_by("pk")[:TRIAL_TRACES]
+        )
+        others = traces.filter(wanted__gt=0).values_list("pk", flat=True).order_by("rank")
+        ids += others[: TRIAL_TRACES - len(ids)]
+        if not ids:
+            raise InvalidError("This project has no traces to try it on.")
+        job = self._job(prelabelling.TRIAL, f"Trial: {self.recipe.labeller.title}", ids, None)
+        job.user = user
+        return lifecycle.add(job, [ids])
+
+    def _job(self, kind: str, title: str, ids: list[int], run: SuggestionRun | None) -> Job:
+        return Job(
+            project=self.project,
+            kind=kind,
+            title=title,
+            queue=Job.Queue.PRELABEL if self.recipe.spec else Job.Queue.GENERAL,
+            unit="trace",
+            total=len(ids),
+            token_budget=self.scope.token_budget,
+            arguments=msgspec.to_builtins(prelabelling.Task(self.recipe, run.pk if run else None)),
+            result=msgspec.to_builtins(Tally(run.name if run else "")),
+        )
+
+    def _already_queued(self) -> set[int]:
+        if self.run is None:
+            return set()
+        active = self.project.jobs.filter(state=Job.State.ACTIVE, is_foreground=False)
+        batches = Batch.objects.filter(job__in=active.filter(arguments__run_id=self.run.pk))
+        return {item for items in batches.values_list("items", flat=True) for item in items}
+
+
+def _queue_order(row: tuple[int, float, int, int]) -> tuple[bool, float]:
+    wanted, rank, *_ = row
+    return not wanted, rank
+
+
+def _roughly(tokens: int) -> str:
+    return f"{round(tokens, 2 - len(str(tokens))):,}"

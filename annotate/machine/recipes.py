@@ -1,0 +1,115 @@
+"""A recipe says how suggestions are made: a method, its settings and a model."""
+
+from collections.abc import Mapping
+from itertools import chain, count
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from annotate.db import writing
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
+from annotate.models import ModelServer, Project, SuggestionRun
+from annotate.projects.settings import guidelines_of
+from inference.backends.protocol import ModelSpec
+from inference.labellers.protocol import Labeller
+from inference.labellers.table import LABELLERS
+
+
+class Recipe(Struct):
+    method: str
+    settings: dict[str, Any]
+    spec: ModelSpec | None = None
+    server_id: int | None = None
+
+    @property
+    def labeller(self) -> Labeller:
+        return LABELLERS[self.method]
+
+    @property
+    def typed_settings(self) -> Struct:
+        return convert(self.settings, self.labeller.settings)
+
+    @property
+    def model(self) -> str:
+        return self.spec.model if self.spec else ""
+
+    def current_spec(self) -> ModelSpec | None:
+        """An admin may have mended the server's address or key since. The model stays."""
+        if self.server_id is None:
+            return self.spec
+        server = ModelServer.objects.filter(pk=self.server_id).first()
+        if server is None:
+            raise InvalidError("Its model server has been removed. Start a new run.")
+        return replace(server.spec, model=self.model)
+
+
+def recipe_for(
+    project: Project | None,
+    method: str,
+    settings: Mapping[str, Any],
+    model: ModelServer | ModelSpec | None,
+) -> Recipe:
+    """Check the choices, and fill in the defaults and what the project supplies."""
+    if method not in LABELLERS:
+        raise InvalidError(f"“{method}” is not a method. Choose from {', '.join(LABELLERS)}.")
+    labeller = LABELLERS[method]
+    names = labeller.settings.__struct_fields__
+    if unknown := [name for name in settings if name not in names]:
+        known = ", ".join(names) or "none"
+        raise InvalidError(f"“{unknown[0]}” is not a setting of {method}. Its settings: {known}.")
+    if labeller.needs_model and model is None:
+        raise InvalidError(f"{labeller.title} needs a model. Choose a model server.")
+    supplied = _supplied(project, labeller, settings) if project else {}
+    values = {name: value for name, value in supplied.items() if name in names} | dict(settings)
+    recipe = Recipe(method, msgspec.to_builtins(convert(values, labeller.settings)))
+    if labeller.needs_model and isinstance(model, ModelServer):
+        recipe.spec, recipe.server_id = model.spec, model.pk
+    elif labeller.needs_model and isinstance(model, ModelSpec):
+        recipe.spec = model
+    return recipe
+
+
+def existing_run(project: Project, recipe: Recipe) -> SuggestionRun | None:
+    alike = project.suggestion_runs.filter(method=recipe.method, model=recipe.model)
+    return next((run for run in alike if run.settings == recipe.settings), None)
+
+
+def run_for(project: Project, recipe: Recipe) -> SuggestionRun:
+    """The same recipe is the same run, wherever its model is served."""
+    with writing():
+        project.lock()
+        return existing_run(project, recipe) or project.suggestion_runs.create(
+            name=free_name(project, recipe),
+            method=recipe.method,
+            kind=recipe.labeller.score_kind,
+            model=recipe.model,
+            settings=recipe.settings,
+        )
+
+
+def free_name(project: Project, recipe: Recipe) -> str:
+    taken = set(project.suggestion_runs.values_list("name", flat=True))
+    model = PurePath(recipe.model).name[:150]
+    first = f"{recipe.method}:{model}" if model else recipe.method
+    later = (f"{first}{'-' if model else ':'}{number}" for number in count(2))
+    return next(name for name in chain([first], later) if name not in taken)
+
+
+def _supplied(project: Project, labeller: Labeller, given: Mapping[str, Any]) -> dict[str, Any]:
+    supplied = {"guidelines": guidelines_of(project), "prompt": project.judge_prompt}
+    for method in labeller.builds_on:
+        runs, name = project.suggestion_runs.order_by("pk"), given.get(method)
+        run = (runs.filter(name=str(name)) if name else runs.filter(method=method)).last()
+        run = run or (None if name else runs.filter(name=method).first())
+        if run is None:
+            raise InvalidError(
+                f"This project has no source called “{name}”."
+                if name
+                else f"{labeller.title} builds on suggestions by {method}. Run {method} first."
+            )
+        supplied[method] = run.name
+    return {name: value for name, value in supplied.items() if value}

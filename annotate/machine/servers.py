@@ -1,0 +1,105 @@
+"""The model servers that site admins add, and the test of what one can do."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from django import forms
+
+from annotate.db import writing
+from annotate.errors import InvalidError, NotFoundError
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift, until_over
+from annotate.models import Batch, Job, ModelServer, User
+from inference.backends import table as backends
+from inference.backends.protocol import ModelError, ModelSpec
+
+KIND = "connection"
+
+
+class ServerForm(forms.ModelForm[ModelServer]):
+    class Meta:
+        model = ModelServer
+        fields = [
+            "name",
+            "kind",
+            "model",
+            "url",
+            "key_variable",
+            "concurrency",
+            "trust_remote_code",
+        ]
+        labels = {
+            "url": "Address",
+            "key_variable": "Variable that holds the key",
+            "concurrency": "Requests at once",
+            "trust_remote_code": "Let the model's own code run on the worker. Only for a model "
+            "whose makers you trust",
+        }
+        help_texts = {
+            "name": "Researchers choose it by this: letters, digits, - and _.",
+            "model": "Its name at the server; or a name on the model hub, or a worker's folder.",
+            "url": "For a server. It usually ends in /v1.",
+            "key_variable": "Such as OPENAI_API_KEY, set where the workers run. Never the key.",
+            "concurrency": "For each worker.",
+        }
+
+    def clean(self) -> None:
+        super().clean()
+        if "kind" in self.cleaned_data:
+            spec = msgspec.convert(self.cleaned_data, ModelSpec)
+            for field, fault in backends.faults_of(spec).items():
+                if field not in self.errors:
+                    self.add_error(field, fault)
+        # A key that was pasted by mistake is not sent back in the page.
+        self.data = {
+            name: value
+            for name, value in self.data.items()
+            if not (
+                name in self.errors and (name == "key_variable" or re.search("[@?]", str(value)))
+            )
+        }
+
+
+def named(name: str) -> ModelServer:
+    server = ModelServer.objects.filter(name=name).first()
+    if server is None:
+        known = ", ".join(ModelServer.objects.order_by("name").values_list("name", flat=True))
+        raise NotFoundError(f"No model server has that name. Servers: {known or 'none yet'}.")
+    return server
+
+
+def add(values: Mapping[str, Any]) -> ModelServer:
+    form = ServerForm(dict(values))
+    if not form.is_valid():
+        raise InvalidError(" ".join(f"{name}: {faults[0]}" for name, faults in form.errors.items()))
+    with writing():
+        return form.save()
+
+
+def queue_test(server: ModelServer, user: User) -> Job:
+    """A worker runs the test, because the key and the GPU are there."""
+    job = Job(user=user, kind=KIND, title=f"Test {server.name}", queue=Job.Queue.PRELABEL)
+    job.arguments = msgspec.to_builtins(server.spec)
+    with writing():
+        if server.last_test:
+            lifecycle.end(server.last_test, Job.State.CANCELLED)
+        server.last_test = lifecycle.add(job)
+        server.save(update_fields=["last_test"])
+    return job
+
+
+def work(shift: Shift, whole: Batch) -> None:
+    try:
+        facts = until_over(shift, describe(msgspec.convert(shift.job.arguments, ModelSpec)))
+    except ModelError as error:
+        raise InvalidError(str(error)) from None  # someone is waiting, so there is no second try
+    with shift.committing() as job:
+        job.result = {"facts": list(facts.items())}
+        shift.finish(whole)
+
+
+async def describe(spec: ModelSpec) -> dict[str, str]:
+    async with backends.opened(spec) as backend:
+        return await backend.describe()

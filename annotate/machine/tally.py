@@ -1,0 +1,45 @@
+"""What a pre-label job has made of its traces so far."""
+
+from msgspec import Struct
+
+from inference.labellers.protocol import ABSTENTIONS, Finding
+from inference.labellers.running import Outcome
+
+_MAX_CAUSES = 20
+
+
+class Tally(Struct):
+    """`traces` are finished: `suggested`, or `abstained` on. The `failed` ones can be run again."""
+
+    source: str
+    traces: int = 0
+    suggested: int = 0
+    abstained: dict[str, int] = {}
+    failed: int = 0
+    failures: dict[str, int] = {}
+    # A trial keeps its findings here, by the trace's id, instead of as suggestions.
+    findings: dict[str, Finding] = {}
+
+    def count(self, outcome: Outcome) -> None:
+        if not isinstance(outcome, Finding):
+            is_listed = str(outcome) in self.failures or len(self.failures) < _MAX_CAUSES
+            cause = str(outcome) if is_listed else "Other causes."
+            self.failed += 1
+            self.failures[cause] = self.failures.get(cause, 0) + 1
+            return
+        self.traces += 1
+        if reason := outcome.abstention:
+            self.abstained[reason] = self.abstained.get(reason, 0) + 1
+        else:
+            self.suggested += 1
+
+    def summary(self) -> str:
+        counts = {"suggested": self.suggested, "abstained": self.traces - self.suggested}
+        failed = [f"{self.failed:,} failed"] if self.failed else []
+        return ", ".join([f"{count:,} {name}" for name, count in counts.items()] + failed) + "."
+
+    def details(self) -> list[str]:
+        return [
+            *(f"{n:,} abstained: {ABSTENTIONS[reason]}." for reason, n in self.abstained.items()),
+            *(f"{n:,} failed: {cause}" for cause, n in self.failures.items()),
+        ]

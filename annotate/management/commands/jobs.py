@@ -1,0 +1,44 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import NotFoundError
+from annotate.jobs import lifecycle
+from annotate.jobs.status import JobStatus, statuses_of
+from annotate.management.base import SteplabelCommand, printable, text
+from annotate.management.labelling_flags import positive
+from annotate.models import Job
+from annotate.projects import settings
+
+SHOWN = 20
+
+
+class Command(SteplabelCommand):
+    help = "List the latest jobs, or cancel or resume one."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--project", metavar="SLUG", type=text)
+        action = parser.add_mutually_exclusive_group()
+        action.add_argument("--cancel", metavar="ID", type=positive)
+        action.add_argument("--resume", metavar="ID", type=positive, help="queue what is left")
+        parser.add_argument("--token-budget", metavar="N", type=positive, help="with --resume")
+
+    def run(self, **options: Any) -> None:
+        jobs = settings.find(options["project"]).jobs.all() if options["project"] else Job.objects
+        if chosen := options["cancel"] or options["resume"]:
+            jobs = jobs.filter(pk=chosen)
+            if (job := jobs.first()) is None:
+                raise NotFoundError(f"There is no job {chosen}.")
+            if options["cancel"]:
+                lifecycle.cancel(job)
+            else:
+                lifecycle.resume(job, options["token_budget"])
+        statuses = statuses_of(jobs.order_by("-pk")[:SHOWN])
+        self.result({"jobs": statuses}, "\n".join(map(line_of, statuses)) or "No jobs yet.")
+
+
+def line_of(job: JobStatus) -> str:
+    progress = f"{job.done:,} of {job.total:,} {job.unit}s" if job.unit else ""
+    tokens = f"{job.tokens:,} tokens" if job.tokens else ""
+    facts = ", ".join(filter(None, [job.title, progress, tokens]))
+    return printable(f"{job.id:>5}  {job.state:<10}{facts}. {job.cause}".rstrip())

@@ -1,0 +1,51 @@
+import signal
+import time
+from argparse import SUPPRESS
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate import tasks
+from annotate.jobs import broker
+from annotate.management import crew
+from annotate.management.base import SteplabelCommand, UsageError
+from annotate.management.parentage import when_orphaned
+from annotate.models import Job
+
+QUEUES = Job.Queue.values
+
+
+class Command(SteplabelCommand):
+    help = "Do queued jobs, beside `serve` or on another machine."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("--queues", metavar="Q", nargs="+", default=QUEUES, help=f"of {', '.join(QUEUES)}")
+        add("--burst", action="store_true", help="do what is waiting, with no broker, and exit")
+        add("--parent", type=int, help=SUPPRESS)
+
+    def run(self, **options: Any) -> None:
+        given = ",".join(options["queues"]).replace("-", "").lower().split(",")
+        queues = list(dict.fromkeys(name.strip() for name in given if name.strip()))
+        if unknown := [name for name in queues or [""] if name not in QUEUES]:
+            raise UsageError(f"“{unknown[0]}” is not a queue. Choose from {', '.join(QUEUES)}.")
+        if options["burst"]:
+            burst(queues)
+            return
+        if options["parent"]:
+            when_orphaned(options["parent"], signal.SIGTERM)
+        broker.check()
+        if not options["parent"]:
+            self.note(f"Working on {', '.join(queues)}. Stop with Ctrl+C.")
+        crew.run(queues)
+
+
+def burst(queues: list[str]) -> None:
+    """Waits out back-offs and dead workers' leases, so that no job is left half done."""
+    unfinished = Job.objects.filter(state=Job.State.ACTIVE, queue__in=queues, is_foreground=False)
+    while True:
+        tasks.look_for_work()
+        if not tasks.drain(*queues):
+            if not unfinished.exists():
+                return
+            time.sleep(crew.TICK_SECONDS)

@@ -1,0 +1,74 @@
+"""Keep a Celery worker alive for each queue, and be the scheduler.
+
+A process a queue means that an import never waits behind a day of rollouts, and that a model
+which takes its process down takes nothing else.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
+
+from django.db import connections
+
+from annotate import tasks
+from annotate.jobs import leases
+from annotate.management import consumer
+
+TICK_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+# A fork shares the memory of Django and Celery, but is safe only on Linux.
+_processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+
+
+def run(queues: Sequence[str]) -> None:
+    """Run until interrupted or terminated. Then hand back what the workers held."""
+    stops: list[int] = []
+    for sign in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(sign, lambda received, _: stops.append(received))
+    workers = {queue: _start(queue) for queue in queues}
+    has_failed = False
+    try:
+        while not stops:
+            try:
+                _replace_the_dead(workers)
+                tasks.schedule()
+                has_failed = False
+            except Exception:
+                if not has_failed:
+                    logger.exception("The scheduler failed, and will keep trying.")
+                has_failed = True
+                connections.close_all()
+            time.sleep(TICK_SECONDS)
+    finally:
+        for worker in workers.values():
+            worker.kill()
+            worker.join()
+        for worker in workers.values():
+            _hand_back(worker)
+
+
+def _start(queue: str) -> BaseProcess:
+    connections.close_all()  # a connection must not cross the fork
+    worker = _processes.Process(target=consumer.main, args=(queue, os.getpid()), name=queue)  # type: ignore[attr-defined]
+    worker.start()
+    return worker  # type: ignore[no-any-return]
+
+
+def _replace_the_dead(workers: dict[str, BaseProcess]) -> None:
+    for queue, worker in workers.items():
+        if not worker.is_alive():
+            logger.warning("The %s worker ended (%s). Starting another.", queue, worker.exitcode)
+            workers[queue] = _start(queue)
+            _hand_back(worker, leases.WORKER_DIED)
+
+
+def _hand_back(worker: BaseProcess, failure: str = "") -> None:
+    """Spares the wait for its leases to run out."""
+    own = leases.held().filter(holder__startswith=leases.process_name(worker.pid or 0))
+    leases.release(own, failure)

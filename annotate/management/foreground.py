@@ -1,0 +1,45 @@
+"""Do a job in the command's own process, with the same rows and code as a worker."""
+
+import threading
+import time
+
+from django.db import connection
+from rich.progress import Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from annotate import tasks
+from annotate.jobs import leases, lifecycle
+from annotate.management.base import progress_bar
+from annotate.models import Job
+
+_LOOK_SECONDS = 0.3
+
+
+def run_here(job: Job) -> None:
+    """Return, with `job` up to date, once it has ended."""
+    is_over = threading.Event()
+    columns = (TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.fields[tokens]}"))
+    with progress_bar(*columns) as bar:
+        if not bar.disable:
+            threading.Thread(target=_follow, args=(job.pk, bar, is_over), daemon=True).start()
+        try:
+            while job.state == Job.State.ACTIVE:
+                tasks.work_on(job)
+                job.refresh_from_db()
+                if job.state == Job.State.ACTIVE:  # an earlier attempt still has a lease
+                    time.sleep(_LOOK_SECONDS)
+                    leases.sweep()
+        except KeyboardInterrupt:
+            lifecycle.end(job, Job.State.STOPPED, "It was interrupted.")
+            raise
+        finally:
+            is_over.set()
+
+
+def _follow(job_id: int, bar: Progress, is_over: threading.Event) -> None:
+    row = Job.objects.values_list("title", "done", "total", "tokens")
+    task = bar.add_task("", tokens="")
+    while not is_over.wait(_LOOK_SECONDS):
+        title, done, total, tokens = row.get(pk=job_id)
+        spent = f"{tokens:,} tokens" if tokens else ""
+        bar.update(task, description=title, completed=done, total=total, tokens=spent)
+    connection.close()

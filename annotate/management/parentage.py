@@ -1,0 +1,53 @@
+"""Processes that live as long as the one which started them, and no longer."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LOOK_SECONDS = 0.2
+_RESTART_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+def when_orphaned(parent: int, sign: signal.Signals) -> None:
+    """Send this process `sign` once its parent is gone, be it by `kill -9`."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_LOOK_SECONDS)
+        os.kill(os.getpid(), sign)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def supervised_worker() -> Iterator[None]:
+    """Keep a `steplabel worker` running for the length of the block."""
+    # -P keeps a researcher's own `inference.py`, in the working folder, from shadowing ours.
+    command = [sys.executable, "-P", "-m", "steplabel", "worker", "--parent", str(os.getpid())]
+    is_over = threading.Event()
+
+    def supervise() -> None:
+        while not is_over.is_set():
+            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as worker:
+                while worker.poll() is None:
+                    if is_over.wait(_LOOK_SECONDS):
+                        worker.terminate()
+                        return
+            if not is_over.wait(_RESTART_SECONDS):
+                logger.warning("The worker ended (%s). Starting another.", worker.returncode)
+
+    supervisor = threading.Thread(target=supervise, daemon=True)
+    supervisor.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        supervisor.join()

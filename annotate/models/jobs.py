@@ -1,0 +1,69 @@
+from django.db import models
+from django.utils import timezone
+
+from annotate.models.fields import JsonField
+
+
+class Job(models.Model):
+    """Long work. This row and its batches are the truth; a broker message only wakes a worker."""
+
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        DONE = "done"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+        STOPPED = "stopped"  # by its budget, or with the command that ran it
+
+    class Queue(models.TextChoices):
+        GENERAL = "general"
+        PRELABEL = "prelabel"
+        TRAINING = "training"
+
+    project = models.ForeignKey("Project", models.CASCADE, null=True, related_name="jobs")
+    user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
+    kind = models.CharField(max_length=20)
+    title = models.CharField(max_length=300)
+    queue = models.CharField(max_length=20, choices=Queue, default=Queue.GENERAL)
+    # Run by the command that made it, whose keys and packages the workers may lack.
+    is_foreground = models.BooleanField(default=False)
+    state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
+    cause = models.TextField(blank=True)
+
+    unit = models.CharField(max_length=10, blank=True)
+    total = models.BigIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    tokens = models.BigIntegerField(default=0)
+    token_budget = models.BigIntegerField(null=True)
+
+    created_at = models.DateTimeField(default=timezone.now)
+    # The pace is measured from here, so that waiting and earlier stops don't count.
+    started_at = models.DateTimeField(null=True)
+    done_at_start = models.BigIntegerField(default=0)
+    served_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    arguments = JsonField(default=dict)
+    result = JsonField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["queue"], condition=models.Q(state="active"), name="job_active")
+        ]
+
+
+class Batch(models.Model):
+    """What is left of one part of a job. The row goes when its last item is done."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="batches", db_index=False)
+    # Names one attempt, by one process. Empty while the batch waits.
+    holder = models.CharField(max_length=300, blank=True)
+    # The end of the holder's lease or, with no holder, of the back-off.
+    due_at = models.DateTimeField()
+    failures = models.PositiveSmallIntegerField()
+    items = JsonField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["job", "holder", "id"], name="batch_by_holder"),
+            models.Index(fields=["due_at"], condition=models.Q(holder__gt=""), name="batch_held"),
+        ]

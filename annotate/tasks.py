@@ -1,0 +1,48 @@
+"""The doorway for workers: what does each kind of job, and what the scheduler does."""
+
+from django.db import close_old_connections
+
+from annotate.corpus import uploads
+from annotate.jobs import broker, leases
+from annotate.jobs.shift import Handler, Shift
+from annotate.machine import automatic, outcomes, prelabelling, servers
+from annotate.models import Job
+
+HANDLERS: dict[str, Handler] = {
+    uploads.KIND: uploads.work,
+    outcomes.KIND: outcomes.work,
+    prelabelling.KIND: prelabelling.work,
+    prelabelling.TRIAL: prelabelling.work,
+    servers.KIND: servers.work,
+}
+
+
+def work_on(job: Job) -> None:
+    Shift(job).work(HANDLERS[job.kind])
+
+
+def drain(*queues: str) -> bool:
+    """Work until these queues have nothing ready. Return whether they had anything."""
+    has_worked = False
+    while job := leases.ready_jobs().filter(queue__in=queues, kind__in=HANDLERS).first():
+        work_on(job)
+        has_worked = True
+    return has_worked
+
+
+def wake(queue: str) -> None:
+    """The Celery task."""
+    close_old_connections()
+    drain(queue)
+
+
+def look_for_work() -> None:
+    leases.sweep()
+    automatic.follow_imports()
+
+
+def schedule() -> None:
+    """Safe to run in any number of processes. It is no Celery task: it must outlive the broker."""
+    look_for_work()
+    for queue in set(leases.ready_jobs().values_list("queue", flat=True)):
+        broker.ring(queue)

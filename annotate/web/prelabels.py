@@ -1,0 +1,67 @@
+"""The pre-labels page: start a run, and manage the sources of suggestions."""
+
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_POST
+
+from annotate.errors import InvalidError, NotFoundError
+from annotate.machine import sources, trials
+from annotate.models import Job, ModelServer, Role
+from annotate.people.access import access_for
+from annotate.projects import settings
+from annotate.web.request import SignedInRequest, posted
+from annotate.web.run_form import RunForm
+from inference.labellers.table import LABELLERS
+
+
+@require_http_methods(["GET", "POST"])
+def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
+    """A run starts only from the page that has just shown what those very choices cost."""
+    access = access_for(request.user, slug, Role.RESEARCHER)
+    tried = trials.recipe_tried(access.project, request.GET.get("like", ""))
+    method = tried.method if tried else request.GET.get("method", next(iter(LABELLERS)))
+    if method not in LABELLERS:
+        raise NotFoundError(f"There is no such method. Choose from {', '.join(LABELLERS)}.")
+    form, estimate, choices = RunForm(access.project, method, posted(request)), None, ""
+    if tried:
+        form.initial.update(tried.settings, server=tried.server_id)
+    if form.is_valid():
+        try:
+            choices = form.fingerprint()
+            if job := _start(request, form, choices):
+                return redirect("job", slug, job.pk)
+            estimate = form.plan().estimate()
+        except InvalidError as error:
+            form.add_error(None, str(error))
+    context = {
+        "access": access,
+        "labellers": LABELLERS,
+        "form": form,
+        "estimate": estimate,
+        "choices": choices,
+        "has_servers": ModelServer.objects.exists(),
+        "sources": sources.sources_of(access.project),
+    }
+    return render(request, "project/prelabels.html", context)
+
+
+@require_POST
+def change_source(request: SignedInRequest, slug: str, source_id: int) -> HttpResponse:
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    action = request.POST.get("action", "")
+    shown = {"show": True, "hide": False}.get(action)
+    sources.change(project, source_id, shown=shown, stop_automatic=action == "stop")
+    return redirect("prelabels", slug)
+
+
+def _start(request: SignedInRequest, form: RunForm, choices: str) -> Job | None:
+    is_trial = "trial" in request.POST
+    is_agreed = "start" in request.POST and (
+        request.POST["start"] == choices or not form.labeller.needs_model
+    )
+    if not (is_trial or is_agreed):
+        return None
+    plan = form.plan()
+    if "judge_prompt" in form.cleaned_data:
+        settings.change(form.project, {"judge_prompt": form.cleaned_data["judge_prompt"]})
+    return plan.start_trial(request.user) if is_trial else plan.start(request.user)

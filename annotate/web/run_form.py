@@ -1,0 +1,87 @@
+"""The form that starts a pre-label run. A labeller's own fields come from its settings."""
+
+import zlib
+from typing import Any
+
+from django import forms
+from msgspec import inspect
+
+from annotate.machine.planning import Plan, Scope
+from annotate.machine.recipes import recipe_for
+from annotate.models import ModelServer, Project
+from annotate.projects import settings
+from inference.labellers.table import LABELLERS
+
+_MOST = 10**15
+
+
+class ServerField(forms.ModelChoiceField[ModelServer]):
+    def label_from_instance(self, obj: ModelServer) -> str:
+        return f"{obj.name} ({obj.model})"
+
+
+class RunForm(forms.Form):
+    limit = forms.IntegerField(
+        label="At most this many traces", min_value=1, max_value=_MOST, required=False
+    )
+    unlabelled_only = forms.BooleanField(label="Leave out labelled traces", required=False)
+    automatic = forms.BooleanField(label="Also do the traces of later imports", required=False)
+
+    def __init__(self, project: Project, method: str, data: Any = None) -> None:
+        super().__init__(data)
+        self.project, self.method, self.labeller = project, method, LABELLERS[method]
+        own = _fields_of(self.labeller.settings)
+        for name in self.labeller.builds_on:
+            runs = project.suggestion_runs.filter(method=name).order_by("-pk")
+            own[name] = forms.ChoiceField(choices=[(run.name, run.title) for run in runs])
+        self.setting_names = list(own)
+        self.fields |= own
+        if self.labeller.needs_model:
+            self.fields["server"] = ServerField(
+                ModelServer.objects.order_by("name"), label="Model", empty_label=None
+            )
+            self.fields["token_budget"] = forms.IntegerField(
+                label="Stop at this many tokens", min_value=1, max_value=_MOST, required=False
+            )
+        if "prompt" in self.labeller.settings.__struct_fields__:
+            self.fields["judge_prompt"] = settings.SettingsForm().fields["judge_prompt"]
+            self.initial["judge_prompt"] = settings.settings_of(project)["judge_prompt"]
+
+    def boxes(self) -> list[forms.BoundField]:
+        names = ["server", *self.setting_names, "limit", "token_budget"]
+        return [self[n] for n in names if n in self.fields and self[n].widget_type != "checkbox"]
+
+    def ticks(self) -> list[forms.BoundField]:
+        names = [*self.setting_names, "unlabelled_only", "automatic"]
+        return [self[name] for name in names if self[name].widget_type == "checkbox"]
+
+    def missing_sources(self) -> list[str]:
+        fields = {name: self.fields[name] for name in self.labeller.builds_on}
+        return [name for name, field in fields.items() if not getattr(field, "choices", None)]
+
+    def fingerprint(self) -> str:
+        return str(zlib.crc32(repr(sorted(self.cleaned_data.items())).encode()))
+
+    def plan(self) -> Plan:
+        data = self.cleaned_data
+        chosen = {name: data[name] for name in self.setting_names}
+        if "judge_prompt" in data:
+            chosen["prompt"] = settings.judge_prompt_from(data["judge_prompt"])
+        recipe = recipe_for(self.project, self.method, chosen, data.get("server"))
+        scope = Scope(**{name: data[name] for name in Scope.__struct_fields__ if name in data})
+        return Plan(self.project, recipe, scope)
+
+
+def _fields_of(shape: type) -> dict[str, forms.Field]:
+    """The settings that have a title are offered. The labeller checks their bounds."""
+    fields: dict[str, forms.Field] = {}
+    described = inspect.type_info(shape)
+    for setting in described.fields if isinstance(described, inspect.StructType) else ():
+        if isinstance(setting.type, inspect.Metadata) and setting.type.extra_json_schema:
+            kind = {bool: forms.BooleanField, int: forms.IntegerField, float: forms.FloatField}
+            fields[setting.name] = kind[type(setting.default)](
+                label=setting.type.extra_json_schema["title"],
+                initial=setting.default,
+                required=not isinstance(setting.default, bool),
+            )
+    return fields

@@ -1,0 +1,49 @@
+"""The site admins' pages of model servers."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from annotate.db import writing
+from annotate.jobs.status import status_of
+from annotate.machine import servers
+from annotate.models import ModelServer
+from annotate.people.access import require_admin
+from annotate.web.request import SignedInRequest, posted
+
+
+@require_GET
+def server_list(request: SignedInRequest) -> HttpResponse:
+    require_admin(request.user)
+    rows = [
+        (server, status_of(server.last_test) if server.last_test else None)
+        for server in ModelServer.objects.select_related("last_test").order_by("name")
+    ]
+    is_busy = any(test and test.is_active for _, test in rows)
+    return render(request, "servers/list.html", {"rows": rows, "is_busy": is_busy})
+
+
+@require_http_methods(["GET", "POST"])
+def edit(request: SignedInRequest, server_id: int | None = None) -> HttpResponse:
+    require_admin(request.user)
+    server = None if server_id is None else get_object_or_404(ModelServer, pk=server_id)
+    form = servers.ServerForm(posted(request), instance=server)
+    if form.is_valid():
+        with writing():
+            servers.queue_test(form.save(), request.user)
+        return redirect("servers")
+    return render(request, "servers/edit.html", {"form": form, "is_new": server is None})
+
+
+@require_POST
+def change(request: SignedInRequest, server_id: int) -> HttpResponse:
+    require_admin(request.user)
+    server = get_object_or_404(ModelServer, pk=server_id)
+    if request.POST.get("action") == "remove":
+        with writing():
+            server.delete()
+        messages.success(request, f"{server.name} is removed. Its suggestions stay.")
+    else:
+        servers.queue_test(server, request.user)
+    return redirect("servers")

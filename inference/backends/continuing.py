@@ -1,0 +1,74 @@
+"""How to make a server carry on from the start of a reply. Servers differ most in this."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from inference.backends.connection import Connection, Json, RefusedError
+
+CHAT, COMPLETIONS = "/chat/completions", "/completions"
+_PLACE = "STEPLABELPROMPT"
+
+
+class Way(NamedTuple):
+    description: str
+    route: str
+    fields: Callable[[str, str], Json]
+
+
+def _chat_fields(prompt: str, prefix: str) -> Json:
+    if not prefix:
+        return {"messages": [{"role": "user", "content": prompt}]}
+    messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": prefix}]
+    return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+
+
+def _plain_fields(prompt: str, prefix: str) -> Json:
+    return {"prompt": f"Problem:\n{prompt}\n\nSolution:\n\n{prefix}", "stop": ["\nProblem:"]}
+
+
+BY_CHAT = Way("as an unfinished chat message", CHAT, _chat_fields)
+AS_PLAIN_TEXT = Way("as plain text, with no chat template", COMPLETIONS, _plain_fields)
+
+
+async def best_way(connection: Connection, software: str, model: str) -> Way:
+    """Prefer the model's own template with the prefix added after it.
+
+    Sent as a chat message, the prefix loses its closing blank line to templates that trim, and
+    the model then goes on with the last step instead of starting the next.
+    """
+    if software == "Ollama":  # its completions route would wrap the prefix in the user's turn
+        return BY_CHAT
+    if software not in _TEMPLATES:
+        return AS_PLAIN_TEXT
+    try:
+        template, extra = await _TEMPLATES[software](connection, model)
+    except RefusedError as refusal:
+        has_no_template = refusal.status == 400
+        return AS_PLAIN_TEXT if has_no_template else BY_CHAT
+    before, place, after = template.partition(_PLACE)
+    if not place:
+        return BY_CHAT
+    return Way(
+        "in the model's own chat template",
+        COMPLETIONS,
+        lambda prompt, prefix: {"prompt": f"{before}{prompt}{after}{prefix}"} | extra,
+    )
+
+
+async def _vllm_template(connection: Connection, model: str) -> tuple[str, Json]:
+    asked = {"model": model, "add_generation_prompt": True} | _chat_fields(_PLACE, "")
+    tokens = (await connection.call(f"{connection.root}/tokenize", asked)).get("tokens")
+    text = await connection.call(
+        f"{connection.root}/detokenize", {"model": model, "tokens": tokens}
+    )
+    # The template has its start token already.
+    return str(text.get("prompt")), {"add_special_tokens": False}
+
+
+async def _llama_template(connection: Connection, model: str) -> tuple[str, Json]:
+    asked = {"model": model} | _chat_fields(_PLACE, "")
+    text = await connection.call(f"{connection.root}/apply-template", asked)
+    return str(text.get("prompt")), {}
+
+
+_TEMPLATES = {"vLLM": _vllm_template, "llama.cpp": _llama_template}

@@ -1,0 +1,59 @@
+"""Read the replies of OpenAI-compatible servers."""
+
+import msgspec
+from msgspec import Struct
+
+from inference.backends.connection import Json
+from inference.backends.protocol import Reply, Request, RequestError, Sample, guessed_tokens
+
+_FINISHED = (None, "stop", "eos", "eos_token", "end_turn", "stop_sequence")
+
+
+class _Message(Struct):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Choice(Struct):
+    text: str | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(Struct):
+    choices: list[_Choice] = []
+    usage: _Usage | None = None
+
+
+def read_reply(body: Json, request: Request, *, counts_first_only: bool) -> Reply:
+    """With `counts_first_only` the usage covers one choice, as llama.cpp's does."""
+    try:
+        completion = msgspec.convert(body, _Completion)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"The model server's reply is malformed: {error}.") from None
+    if not completion.choices:
+        raise RequestError("The model server's reply holds no text.")
+    samples = [_sample(choice, request.prefix or "") for choice in completion.choices[: request.n]]
+    texts = [sample.thinking + sample.text for sample in samples]
+    usage = completion.usage or _Usage()
+    written = usage.completion_tokens or sum(map(guessed_tokens, texts))
+    if counts_first_only and usage.completion_tokens:
+        others = (len(text) * written // max(len(texts[0]), 1) for text in texts[1:])
+        written += sum(min(tokens, request.max_tokens) for tokens in others)
+    read = usage.prompt_tokens or guessed_tokens(request.prompt + (request.prefix or ""))
+    return Reply(samples, read + written)
+
+
+def _sample(choice: _Choice, prefix: str) -> Sample:
+    is_cut_off = choice.finish_reason not in _FINISHED
+    if (message := choice.message) is None:
+        return Sample(choice.text or "", is_cut_off)
+    # Some servers give back the unfinished message together with what they added to it.
+    text = (message.content or "").removeprefix(prefix)
+    return Sample(text, is_cut_off, message.reasoning or message.reasoning_content or "")

@@ -1,0 +1,139 @@
+"""An OpenAI-compatible server: vLLM, llama.cpp, Ollama or a hosted API."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from inference.backends.connection import Connection, Json, RefusedError, connected
+from inference.backends.continuing import AS_PLAIN_TEXT, BY_CHAT, Way, best_way
+from inference.backends.protocol import ModelError, ModelSpec, Reply, Request
+from inference.backends.replies import read_reply
+
+_SOFTWARE = {"vllm": "vLLM", "llamacpp": "llama.cpp", "library": "Ollama"}
+_NO_SUCH_ROUTE = (404, 405, 501)
+_ABOUT_N = re.compile(r"\bn(_cmpl)?\b|one completion choice", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"unsupported|not supported|unrecognized|unknown", re.IGNORECASE)
+# Hosted reasoning models refuse these. The value is the name that they take instead, if any.
+_DISPENSABLE = {
+    "max_tokens": "max_completion_tokens",
+    "temperature": None,
+    "top_p": None,
+    "seed": None,
+}
+
+
+class Server:
+    """Learns from refusals what the server cannot do, and asks in another way from then on."""
+
+    def __init__(self, connection: Connection, spec: ModelSpec, models: dict[str, Json]) -> None:
+        self.concurrency = spec.concurrency
+        self.max_samples = 128
+        self.model = spec.model or _only_model(models)
+        self._connection, self._models = connection, models
+        self._card = models.get(self.model) or next(iter(models.values()), {})
+        self._software = _SOFTWARE.get(str(self._card.get("owned_by")), "")
+        self._way: Way | None = None
+        self._choosing = asyncio.Lock()
+        self._refused: set[str] = set()
+
+    async def sample(self, request: Request) -> Reply:
+        while True:
+            asked = replace(request, n=min(request.n, self.max_samples))
+            way = BY_CHAT if asked.prefix is None else await self._way_to_continue()
+            body = self._body(asked, way)
+            try:
+                answer = await self._connection.call(self._connection.url + way.route, body)
+            except RefusedError as refusal:
+                self._learn_from(refusal, body, way)
+                continue
+            reply = read_reply(answer, asked, counts_first_only=self._software == "llama.cpp")
+            if len(reply.samples) < asked.n:
+                self.max_samples = len(reply.samples)
+            return reply
+
+    async def describe(self) -> dict[str, str]:
+        facts = {"Server": self._software or "OpenAI-compatible", "Model": self.model}
+        if self._models and self.model not in self._models:
+            facts["Model"] += f", which it does not list. It lists {_listed(self._models)}"
+        meta = self._card.get("meta")
+        context = meta.get("n_ctx") if isinstance(meta, dict) else self._card.get("max_model_len")
+        if isinstance(context, int):
+            facts["Context"] = f"{context:,} tokens"
+        probe = Request("Count from 1 to 9.", n=8, max_tokens=16)
+        trials = {"Judge": probe, "Rollouts": replace(probe, prefix="1, 2, 3, 4,")}
+        failures = []
+        for name, request in trials.items():
+            try:
+                facts[name] = self._finding(request, await self.sample(request))
+            except ModelError as error:
+                failures.append(error)
+                facts[name] = f"no. {error}"
+        if len(failures) == len(trials):
+            raise failures[0]
+        facts["Samples a request"] = "8 or more" if self.max_samples >= 8 else str(self.max_samples)
+        return facts
+
+    def _finding(self, request: Request, reply: Reply) -> str:
+        if request.prefix is None or self._way is None:
+            return "yes, it answers chat requests"
+        return (
+            f"yes, {self._way.description}. "
+            f"It carried on “{request.prefix}” with “{' '.join(reply.samples[0].text.split())}”"
+        )
+
+    async def _way_to_continue(self) -> Way:
+        async with self._choosing:
+            self._way = self._way or await best_way(self._connection, self._software, self.model)
+        return self._way
+
+    def _body(self, request: Request, way: Way) -> Json:
+        # Sampling fields are always sent: vLLM would fill the gaps from the model's own settings.
+        body = {"model": self.model} | way.fields(request.prompt, request.prefix or "")
+        for name, other_name in _DISPENSABLE.items():
+            if sent_as := other_name if name in self._refused else name:
+                body[sent_as] = getattr(request, name)
+        return body | {"n": request.n} if request.n > 1 else body
+
+    def _learn_from(self, refusal: RefusedError, body: Json, way: Way) -> None:
+        """Change what is sent so that the refusal cannot come again, or else raise."""
+        said = f"{refusal.parameter} {refusal.message}"
+        named = [name for name in _DISPENSABLE if name in body and name in said]
+        if way is AS_PLAIN_TEXT and (refusal.status in _NO_SUCH_ROUTE or "chat model" in said):
+            self._way = BY_CHAT
+        elif refusal.status in _NO_SUCH_ROUTE or refusal.status < 400:
+            listed = f" It lists {_listed(self._models)}." if self._models else ""
+            raise ModelError(f"{refusal} Check the address and the model's name.{listed}")
+        elif "continue_final_message" in said or "add_generation_prompt" in said:
+            raise ModelError(
+                "This server cannot carry on from a prefix, which rollouts need. It can be a judge."
+            )
+        elif named and _UNSUPPORTED.search(said):
+            self._refused.update(named)
+        elif "n" in body and _ABOUT_N.search(said):
+            self.max_samples = min(self.max_samples, body["n"] // 2)
+        else:
+            raise refusal
+
+
+@asynccontextmanager
+async def opened(spec: ModelSpec) -> AsyncIterator[Server]:
+    async with connected(spec) as connection:
+        try:
+            cards = (await connection.call(f"{connection.url}/models")).get("data")
+        except RefusedError:
+            cards = None
+        listed = [c for c in cards if isinstance(c, dict)] if isinstance(cards, list) else []
+        yield Server(connection, spec, {str(card.get("id")): card for card in listed})
+
+
+def _only_model(models: dict[str, Json]) -> str:
+    if len(models) != 1:
+        raise ModelError(f"Name the model. The server lists {_listed(models)}.")
+    return next(iter(models))
+
+
+def _listed(models: dict[str, Json]) -> str:
+    return ", ".join(list(models)[:20]) or "none: does its address end in /v1?"

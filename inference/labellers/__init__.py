@@ -1,0 +1,1 @@
+"""Methods that suggest ratings, with evidence, and abstain rather than guess."""

@@ -1,0 +1,38 @@
+"""Flag false calculations. True ones prove nothing about a step, so those stay unrated."""
+
+from msgspec import Struct
+
+from inference.arithmetic import false_calculations
+from inference.labellers.evidence import Evidence
+from inference.labellers.protocol import NOTHING_FOUND, Finding, Labeller, Tools, Trace
+
+_SLIPS_A_NOTE = 3
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    pass
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    slips = false_calculations(trace.problem, trace.steps)
+    notes = {
+        number: " ".join(slip.explanation for slip in found[:_SLIPS_A_NOTE])
+        for number in trace.positions
+        if (found := slips[number - 1])
+    }
+    if not notes:
+        return Finding(abstention=NOTHING_FOUND)
+    return Finding(
+        ratings=trace.by_step(dict.fromkeys(notes, -1)),
+        scores=trace.by_step(dict.fromkeys(notes, 0.0)),
+        evidence=Evidence("Checks calculations only, not the reasoning.", trace.by_step(notes)),
+    )
+
+
+LABELLER = Labeller(
+    "Arithmetic check",
+    "Checks the stated calculations exactly. Needs no model.",
+    "correctness",
+    Settings,
+    label,
+)

@@ -1,0 +1,59 @@
+"""Suggest only where rollouts and judge agree on the first error, as Qwen's filter does."""
+
+from msgspec import Struct
+
+from inference.labellers.evidence import Evidence
+from inference.labellers.protocol import Finding, Labeller, Ratings, Tools, Trace
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    """The names of the two sources."""
+
+    rollouts: str = "rollouts"
+    judge: str = "judge"
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    by_rollouts, by_judge = (
+        _up_to_first_error(trace.rated_by.get(source), trace)
+        for source in (settings.rollouts, settings.judge)
+    )
+    if not by_rollouts or not by_judge:
+        return Finding(abstention="not_covered")
+    said = _verdict(by_rollouts)
+    if said != _verdict(by_judge):
+        summary = f"Rollouts find {said}, and the judge finds {_verdict(by_judge)}."
+        return Finding(evidence=Evidence(summary), abstention="disputed")
+    # The judge's ratings are kept because it can tell neutral from correct.
+    return Finding(
+        ratings=trace.by_step(by_judge),
+        scores=trace.by_step({step: float(rating != -1) for step, rating in by_judge.items()}),
+        evidence=Evidence(f"Rollouts and judge both find {said}."),
+    )
+
+
+def _up_to_first_error(ratings: Ratings | None, trace: Trace) -> dict[int, int]:
+    """Empty where a step on the way is unrated, for then the first error is not known."""
+    known: dict[int, int] = {}
+    for step in trace.positions:
+        if ratings is None or (rating := ratings[step - 1]) is None:
+            return {}
+        known[step] = rating
+        if rating == -1:
+            break
+    return known
+
+
+def _verdict(ratings: dict[int, int]) -> str:
+    last = max(ratings)
+    return f"the first error at step {last}" if ratings[last] == -1 else "no error"
+
+
+LABELLER = Labeller(
+    "Consensus",
+    "Suggests where rollouts and judge agree, and moves disagreements up the queue.",
+    "correctness",
+    Settings,
+    label,
+    builds_on=("rollouts", "judge"),
+)

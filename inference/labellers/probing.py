@@ -1,0 +1,80 @@
+"""Roll out from a trace's prefixes, and grade where the rollouts end up."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from inference.backends.protocol import Request, Sample
+from inference.final_answer import final_answer
+from inference.grading import Grader, Verdict, quick_grade
+from inference.labellers.evidence import Probe, Transcript
+from inference.labellers.protocol import Tools
+
+
+class Prober:
+    """Keeps every probe of one trace, with its rollouts."""
+
+    def __init__(self, steps: Sequence[str], request: Request, tools: Tools) -> None:
+        self.probes: dict[int, Probe] = {}
+        self.transcripts: list[Transcript] = []
+        self._steps, self._request, self._tools = steps, request, tools
+
+    async def probe(self, length: int, reference: str) -> Probe:
+        is_whole = length == len(self._steps)
+        if is_whole and (own := final_answer(self._steps[-1])) is not None:
+            # The trace has given its answer, and there is nothing left to roll out.
+            verdicts = [await graded(self._tools.grader, own, reference)]
+        else:
+            verdicts = await self._roll_out(length, reference)
+        successes, unknown = verdicts.count("right"), verdicts.count("unknown")
+        self.probes[length] = Probe(length, successes, len(verdicts) - unknown, unknown)
+        return self.probes[length]
+
+    async def majority_answer(self) -> tuple[str, int] | None:
+        """Return the answer that most rollouts from the bare problem give, and their number."""
+        given = [answer for each in await self._samples(0) if (answer := self._answer(each, 0))]
+        votes: Counter[str] = Counter()
+        for answer in given:
+            for earlier in votes:
+                if await graded(self._tools.grader, answer, earlier) == "right":
+                    answer = earlier
+                    break
+            votes[answer] += 1
+        leaders = [(a, count) for a, count in votes.items() if count > max(1, len(given) / 2)]
+        return leaders[0] if leaders else None
+
+    async def _roll_out(self, length: int, reference: str) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        for sample in await self._samples(length):
+            answer = self._answer(sample, length)
+            verdicts.append(await graded(self._tools.grader, answer, reference))
+            told = "cut off" if sample.is_cut_off else verdicts[-1] if answer else "no answer"
+            self.transcripts.append(Transcript(sample.text, told, length))
+        return verdicts
+
+    async def _samples(self, length: int) -> list[Sample]:
+        # The closing blank line makes the rollout begin a new step.
+        prefix = "".join(f"{step.strip()}\n\n" for step in self._steps[:length])
+        return await self._tools.sampler.draw(replace(self._request, prefix=prefix))
+
+    def _answer(self, sample: Sample, length: int) -> str | None:
+        """A rollout that was cut off has no answer, whatever number it had just reached."""
+        if sample.is_cut_off:
+            return None
+        just_given = final_answer(self._steps[length - 1]) if length else None
+        return final_answer(sample.text) or just_given
+
+
+async def graded(grader: Grader, answer: str | None, reference: str) -> Verdict:
+    return quick_grade(answer, reference) or await asyncio.to_thread(
+        grader.grade, answer, reference
+    )
+
+
+def can_recover(probe: Probe) -> bool | None:
+    """One success shows that it can. Failures count only if most rollouts had a known outcome."""
+    if probe.successes:
+        return True
+    return False if probe.trials > probe.unknown else None

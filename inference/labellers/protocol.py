@@ -1,0 +1,93 @@
+"""What a labeller is given, and what it gives back."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from inference.grading import Grader
+from inference.labellers.evidence import Evidence, Transcript
+from inference.sampling import Sampler
+
+Ratings = list[Literal[1, 0, -1] | None]
+
+# Why there is no suggestion. The first reason is the one that means "I looked, and saw no error".
+NOTHING_FOUND = "nothing_found"
+ABSTENTIONS = {
+    NOTHING_FOUND: "nothing false found",
+    "no_reference": "no reference answer",
+    "no_majority": "no reference answer, and no majority among the samples",
+    "too_weak": "the model is too weak to tell: no rollout solved the bare problem",
+    "unfinished": "too many rollouts were cut off or gave no answer",
+    "unreadable": "the judge's verdicts were unreadable",
+    "undecided": "the judge's votes were split",
+    "disputed": "rollouts and judge disagree",
+    "not_covered": "rollouts or judge had no suggestion",
+}
+# These cost nothing, and may not hold tomorrow.
+PASSING_ABSTENTIONS = frozenset({"no_reference", "not_covered"})
+
+
+class Trace(Struct):
+    """`rated_by` holds other sources' ratings, by name, for a labeller that builds on them."""
+
+    problem: str
+    steps: list[str]
+    rateable: list[bool]
+    reference_answer: str | None = None
+    rated_by: Mapping[str, Ratings] = {}
+
+    @property
+    def positions(self) -> list[int]:
+        """The numbers, from 1, of the steps that take a rating."""
+        return [number for number, is_so in enumerate(self.rateable, 1) if is_so]
+
+    def by_step(self, values: Mapping[int, Any]) -> list[Any]:
+        return [values.get(number) for number in range(1, len(self.steps) + 1)]
+
+
+class Finding(Struct):
+    """A suggestion, or the reason why there is none."""
+
+    ratings: Ratings | None = None
+    scores: list[float | None] | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    transcripts: list[Transcript] = []
+    abstention: str = ""
+
+
+class Cost(Struct):
+    """`likely_tokens` is a guess from the trace's own length; `most_tokens`, if all run on."""
+
+    requests: int = 0
+    likely_tokens: int = 0
+    most_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Tools:
+    grader: Grader
+    model: Sampler | None
+
+    @property
+    def sampler(self) -> Sampler:
+        assert self.model is not None, "only a labeller with a cost is given a model"
+        return self.model
+
+
+class Labeller(NamedTuple):
+    """The fields of `settings`, with their titles and bounds, also make its form and its flags."""
+
+    title: str
+    description: str
+    score_kind: Literal["correctness", "value", "similarity"]
+    settings: type[Struct]
+    label: Callable[[Trace, Any, Tools], Awaitable[Finding]]
+    cost: Callable[[Trace, Any], Cost] | None = None
+    # The methods whose suggestions it reads. Each is a setting too, which names the source.
+    builds_on: tuple[str, ...] = ()
+
+    @property
+    def needs_model(self) -> bool:
+        return self.cost is not None

@@ -1,0 +1,129 @@
+"""Monte Carlo labels: a step is incorrect if no rollout from it reaches the answer."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from inference.backends.protocol import Request, guessed_tokens
+from inference.labellers.evidence import Evidence, Probe
+from inference.labellers.probing import Prober, can_recover
+from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
+
+INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    rollouts: Annotated[int, Meta(ge=1, le=256, title="Rollouts from each prefix")] = 8
+    max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest rollout, in tokens")] = 1024
+    temperature: Annotated[float, Meta(gt=0, le=2, title="Temperature")] = 0.8
+    seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
+    every_step: Annotated[
+        bool, Meta(title="Score every step, instead of bisecting for the first error")
+    ] = False
+    majority: Annotated[
+        bool, Meta(title="Where there is no reference answer, use the samples' majority answer")
+    ] = True
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    prober = Prober(trace.steps, _request(trace, settings), tools)
+    reference, summary = (trace.reference_answer or "").strip(), ""
+    if not reference:
+        if not settings.majority:
+            return Finding(abstention="no_reference")
+        if (majority := await prober.majority_answer()) is None:
+            return Finding(abstention="no_majority")
+        reference, votes = majority
+        summary = (
+            f"There is no reference answer, so rollouts were graded against their majority "
+            f"answer, which {votes} of {settings.rollouts} gave. It may be wrong."
+        )
+
+    bare = can_recover(await prober.probe(0, reference))
+    search = _every_step if settings.every_step else _bisect
+    ratings = await search(trace.positions, prober, reference) if bare else {}
+    probes = [prober.probes[length] for length in sorted(prober.probes)]
+    finding = Finding(evidence=Evidence(summary, probes=probes), transcripts=prober.transcripts)
+    if not ratings:
+        finding.abstention = "too_weak" if bare is False else "unfinished"
+        return finding
+    finding.ratings = trace.by_step(ratings)
+    finding.scores = trace.by_step({p.steps: p.successes / p.trials for p in probes if p.trials})
+    finding.evidence.notes = trace.by_step(_notes(probes, trace, prober))
+    return finding
+
+
+async def _bisect(positions: list[int], prober: Prober, reference: str) -> dict[int, int]:
+    """Find the first dead end, assuming as OmegaPRM does that a prefix gone wrong stays wrong."""
+    sound, dead = 0, len(positions)
+    while sound < dead:
+        middle = (sound + dead) // 2
+        recovers = can_recover(await prober.probe(positions[middle], reference))
+        if recovers is None:
+            return {}
+        sound, dead = (middle + 1, dead) if recovers else (sound, middle)
+    return dict.fromkeys(positions[:sound], 1) | dict.fromkeys(positions[sound : sound + 1], -1)
+
+
+async def _every_step(positions: list[int], prober: Prober, reference: str) -> dict[int, int]:
+    """Math-Shepherd's hard labels. Shortest first, so that each prompt is in the server's cache."""
+    async with asyncio.TaskGroup() as group:
+        probes = [group.create_task(prober.probe(length, reference)) for length in positions]
+    known = {task.result().steps: can_recover(task.result()) for task in probes}
+    return {step: 1 if recovers else -1 for step, recovers in known.items() if recovers is not None}
+
+
+def _notes(probes: list[Probe], trace: Trace, prober: Prober) -> dict[int, str]:
+    rolled_out = {transcript.steps for transcript in prober.transcripts}
+    previous = dict(zip(trace.positions, [0, *trace.positions], strict=False))
+    notes = {}
+    for probe in probes[1:]:
+        before = prober.probes.get(previous[probe.steps])
+        counts = [f"{_count(before)} before this step"] if before else []
+        if probe.steps in rolled_out:
+            counts.append(f"{_count(probe)} after {'it' if before else 'this step'}")
+        sentences = [f"Reached the answer: {', '.join(counts)}."] if counts else []
+        if probe.steps not in rolled_out and probe.trials:
+            sentences.append(f"Its own answer is {'right' if probe.successes else 'wrong'}.")
+        notes[probe.steps] = " ".join(sentences)
+    return notes
+
+
+def _count(probe: Probe) -> str:
+    unknown = f" ({probe.unknown} more unknown)" if probe.unknown else ""
+    return f"{probe.successes} of {probe.trials}{unknown}"
+
+
+def _request(trace: Trace, settings: Settings) -> Request:
+    return Request(
+        f"{trace.problem.strip()}\n\n{INSTRUCTION}",
+        n=settings.rollouts,
+        max_tokens=settings.max_tokens,
+        temperature=settings.temperature,
+        seed=settings.seed,
+    )
+
+
+def cost(trace: Trace, settings: Settings) -> Cost:
+    """A probe reads half the trace on average, and a rollout writes about the other half."""
+    steps = len(trace.positions)
+    probes = 1 + (steps if settings.every_step else steps.bit_length())
+    problem = guessed_tokens(_request(trace, settings).prompt)
+    solution = guessed_tokens("\n\n".join(trace.steps))
+    rollout = min(settings.max_tokens, 30 + solution * 2 // 3)
+    return Cost(
+        requests=probes,
+        likely_tokens=probes * (problem + solution // 2 + settings.rollouts * rollout),
+        most_tokens=probes * (problem + solution + settings.rollouts * settings.max_tokens),
+    )
+
+
+LABELLER = Labeller(
+    "Rollouts",
+    "A model carries on from each prefix. The first error is where it stops reaching the answer.",
+    "value",
+    Settings,
+    label,
+    cost,
+)

@@ -1,0 +1,36 @@
+import pytest
+
+from annotate.jobs import leases
+from inference.backends import connection
+
+
+@pytest.fixture(autouse=True)
+def _as_in_use(transactional_db, monkeypatch):
+    """Jobs use the database from several threads, so commits are real. Waits are short."""
+    monkeypatch.setattr(connection, "FIRST_WAIT_SECONDS", 0.005)
+    monkeypatch.setattr(leases, "FIRST_BACK_OFF_SECONDS", 0)
+
+
+@pytest.fixture
+def prelabel(steplabel, project, model):
+    """Run the command against the scripted server."""
+
+    def run(method, *flags):
+        common = ("--project", project.slug, "--method", method, "--server", model.url, "--json")
+        return steplabel("prelabel", *common, *flags)
+
+    return run
+
+
+@pytest.fixture
+def server(admin, model):
+    """The scripted server, as an admin has added it. Returns its name."""
+    added = {"name": "local", "model": "scripted", "url": model.url}
+    assert admin.api.post("/api/v1/servers/", added, "application/json").status_code == 201
+    return "local"
+
+
+@pytest.fixture
+def suggestions(researcher):
+    """Read each trace's suggestions from the export."""
+    return lambda: [trace["suggestions"] for trace in researcher.export("traces")]

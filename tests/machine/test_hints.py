@@ -1,0 +1,203 @@
+import random
+import re
+
+import pytest
+
+from tests.support.records import SLIP, numbered, planted, several_planted, suggested
+
+
+def test_a_false_calculation_is_suggested_incorrect_and_the_rest_stays_unrated(
+    researcher, annotator, prelabel, suggestions
+):
+    researcher.upload([SLIP, SLIP | {"steps": ["15 × 4 = 60", "So the moon is cheese."]}])
+
+    report = prelabel("arithmetic").json
+
+    hints = annotator.ask().json()["hints"]
+    assert hints["prefilled"] == [-1, None, None]
+    assert hints["suggestions"][0]["notes"][0] == "15 × 4 is 60, not 50."
+    assert (report["suggested"], report["abstained"]) == (1, {"nothing_found": 1})
+    assert suggestions()[1] == []
+
+
+def test_a_suggestion_is_no_label_and_a_label_made_with_one_is_assisted(researcher, annotator):
+    researcher.upload([suggested([-1, None, None]), planted(2)])
+    assert researcher.export("traces")[0]["label"] is None
+    assert researcher.export("prm800k") == researcher.export("stepwise") == []
+
+    annotator.label([1, -1])
+    annotator.label([1, -1])
+
+    helped, alone = researcher.export("traces")
+    assert helped["label"] == {"ratings": [1, -1, None], "source": "assisted"}
+    assert helped["annotations"][0]["suggested_by"] == ["machine-1"]
+    assert alone["label"]["source"] == "human"
+
+
+def test_a_suggestion_that_arrives_after_the_trace_was_shown_did_not_assist(researcher, annotator):
+    researcher.upload([SLIP])
+    assignment = annotator.next()
+    researcher.upload([suggested([-1, None, None])])
+
+    annotator.submit(assignment, [-1])
+
+    assert "machine-1" not in annotator.page(f"label/{assignment}/").text
+    assert researcher.export("traces")[0]["label"]["source"] == "human"
+
+
+@pytest.mark.parametrize(
+    ("given", "prefilled"),
+    [
+        ([{"scores": [0.9, 0.2, None]}], [1, -1, None]),
+        ([{"scores": [0.9, 0.2, 0.1], "kind": "similarity"}], [None, None, None]),
+        ([{"ratings": [1, -1, 1]}, {"ratings": [0, 1, None]}], [0, None, 1]),
+        ([{"ratings": [1, 1, 1]}, {"ratings": [None, -1], "method": "arithmetic"}], [1, -1, 1]),
+    ],
+)
+def test_sources_are_joined_step_by_step(researcher, annotator, given, prefilled):
+    named = [each | {"source": f"source-{n}"} for n, each in enumerate(given)]
+    researcher.upload([SLIP | {"suggestions": named}])
+
+    assert annotator.ask().json()["hints"]["prefilled"] == prefilled
+
+
+def test_a_hidden_or_replaced_source_is_not_shown(researcher, annotator, prelabel):
+    researcher.upload([suggested([1, 1, 1], record=planted(2))])
+    prelabel("judge")
+    prelabel("judge", "--set", "votes=5")
+
+    researcher.send_form(f"prelabels/{researcher.sources()['machine-1']['id']}/", action="hide")
+
+    shown = annotator.ask().json()["hints"]["suggestions"]
+    assert [each["source"] for each in shown] == ["judge:scripted-2"]
+
+
+def test_a_blind_assignment_is_sent_no_hint_by_any_route(researcher, annotator, prelabel):
+    researcher.upload([planted(2) | {"steps": ["A blunder: 15 × 4 = 50", "Answer: 350"]}])
+    for method in ("arithmetic", "rollouts", "judge"):
+        prelabel(method)
+    researcher.configure(blind_share=1)
+
+    reply = annotator.ask().json()
+    assignment = reply["assignment"]
+    pages = [annotator.page("label/"), annotator.page(f"label/{assignment}/evidence/1/")]
+    receipt = annotator.submit(assignment, [1, 1]).json()
+    pages.append(annotator.page(f"label/{assignment}/"))
+
+    assert reply["hints"] == {}
+    assert "warning" not in receipt
+    for page in pages:
+        assert not re.search("prefilled|wrong-answer|remark|scripted|is 60|Suggested", page.text)
+    assert researcher.export("traces")[0]["annotations"][0]["blind"] is True
+
+
+def test_the_blind_share_is_drawn_from_the_whole_pool_whatever_the_order(researcher, annotator):
+    random.seed(0)
+    researcher.upload([suggested([1], record=each) for each in numbered(2000, steps=1)])
+    researcher.configure(blind_share=0.25)
+    blind, in_order = [], []
+
+    for _ in range(160):
+        reply = annotator.ask().json()
+        number = int(reply["trace"]["problem"].split()[1])
+        (in_order if reply["hints"] else blind).append(number)
+        annotator.submit(reply["assignment"], [1])
+
+    assert 20 <= len(blind) <= 60
+    assert in_order == sorted(in_order)
+    assert max(in_order) <= 160
+    assert 600 < sum(blind) / len(blind) < 1400
+
+
+def test_blind_draws_finish_the_pool_and_keep_to_the_overlap(researcher, annotator, colleague):
+    researcher.upload(numbered(6, steps=1))
+    researcher.configure(blind_share=1)
+
+    held = annotator.next()
+    for _ in range(5):
+        colleague.label([1])
+
+    assert colleague.next() is None
+    annotator.submit(held, [1])
+    assert [len(trace["annotations"]) for trace in researcher.export("traces")] == [1] * 6
+
+
+def test_sources_are_compared_with_blind_first_submissions_alone(researcher, annotator):
+    researcher.upload([suggested([1, -1, None], record=each) for each in several_planted(5)])
+    annotator.label([1, -1])
+    researcher.configure(blind_share=1)
+    annotator.label([1, -1])
+    annotator.label([1, 1, 1])
+    annotator.act(annotator.label([-1]), "revise", ratings=[1, -1])
+    annotator.label([], finish="bad_problem")
+
+    figures = researcher.sources()["machine-1"]["against_blind"]
+
+    assert figures["first_errors_found"] == {"count": 1, "of": 2}
+    assert figures["false_alarms"] == {"count": 1, "of": 4}
+    assert "1 of 2 errors" in researcher.page().text
+    assert "machine-1" not in annotator.page().text
+
+
+def test_calling_a_trace_with_a_wrong_answer_sound_is_stored_with_a_warning(
+    researcher, annotator, colleague, trace
+):
+    researcher.configure(overlap=2)
+
+    warned = annotator.submit(annotator.next(), [1, 1, 1])
+    researcher.configure(show_references=False)
+    unwarned = colleague.submit(colleague.next(), [1, 1, 1])
+
+    assert warned.status_code == 201
+    assert "final answer does not match" in warned.json()["warning"]
+    assert "warning" not in unwarned.json()
+
+
+def test_suggestions_export_and_import_whole(admin, researcher, annotator, prelabel):
+    researcher.upload([planted(2)])
+    prelabel("rollouts")
+    prelabel("judge")
+    annotator.label([1, -1])
+    exported = researcher.export_text("traces")
+    elsewhere = admin.in_new_project("elsewhere")
+
+    elsewhere.upload(exported)
+
+    assert elsewhere.export_text("traces") == exported
+    assert researcher.upload(exported)["warnings"] == {}
+
+
+def test_evaluate_scores_a_labeller_against_a_files_labels(steplabel, write, model):
+    labels = [(2, [1, -1]), (2, [1, 1, -1]), (None, [1, 1, 1]), (None, [1, None, None])]
+    file = write(
+        [
+            planted(error, problem=f"Problem {n}") | {"annotations": [{"ratings": ratings}]}
+            for n, (error, ratings) in enumerate(labels)
+        ]
+    )
+
+    report = steplabel("evaluate", file, "--method", "judge", "--server", model.url, "--json").json
+
+    assert report["traces"] == 3
+    assert report["f1"] == pytest.approx(100 * 2 * 0.5 * 1 / (0.5 + 1))
+    # Of 6 sound steps 5 score 1 and one 0; of 2 incorrect ones, one scores 0 and one 1.
+    assert report["auroc"] == pytest.approx((5 + 5 / 2 + 1 / 2) / 12)
+
+
+def test_evaluate_counts_an_abstention_as_a_miss(steplabel, write, model):
+    file = write(
+        [planted(e) | {"annotations": [{"ratings": r}]} for e, r in [(1, [-1]), (0, [1] * 3)]]
+    )
+    usual = model.script
+    model.script = lambda asked, index: usual(asked, index) if "blunder" in asked.text else "Eh?"
+
+    report = steplabel("evaluate", file, "--method", "judge", "--server", model.url, "--json").json
+
+    assert (report["f1"], report["abstained"]) == (0, {"unreadable": 1})
+
+
+def test_evaluate_needs_labels(steplabel, write):
+    result = steplabel("evaluate", write([SLIP]), "--method", "arithmetic")
+
+    assert result.status == 1
+    assert "finished label" in result.err

@@ -1,0 +1,294 @@
+import threading
+from datetime import timedelta
+
+import pytest
+from django.core.files.storage import default_storage
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
+from django.utils import timezone
+
+from annotate import tasks
+from annotate.corpus import importing
+from annotate.jobs import leases, shift
+from annotate.models import Batch, Job, ModelServer
+from tests.support.model_server import Refusal
+from tests.support.records import SLIP, as_lines, numbered, planted, several_planted
+from tests.support.site import wait_until
+
+
+class Worker(threading.Thread):
+    """Works on the queues beside the test."""
+
+    def __init__(self):
+        super().__init__(daemon=True)
+        self.start()
+
+    def run(self):
+        tasks.drain("general", "prelabel")
+        connection.close()
+
+    def finish(self):
+        self.join(60)
+        assert not self.is_alive()
+
+
+def one_at_a_time():
+    ModelServer.objects.update(concurrency=1)
+
+
+def test_a_slow_model_shows_progress_and_labelling_goes_on(
+    researcher, annotator, server, model, settings
+):
+    settings.JOB_LEASE_SECONDS = 2
+    researcher.upload(several_planted(5))
+    model.held_after = 2
+    job = researcher.order("judge", server=server).json()["id"]
+    worker = Worker()
+
+    wait_until(lambda: researcher.job(job)["done"] == 2)
+    annotator.label([1, -1])
+    first_lease_end = Batch.objects.get().due_at
+    wait_until(lambda: timezone.now() > first_lease_end)
+    leases.sweep()
+
+    status = researcher.job(job)
+    assert (status["state"], status["total"], status["tokens"]) == ("running", 5, 100)
+    assert status["seconds_left"] > 0
+    assert "2 of 5 traces" in researcher.page("jobs/").text
+    model.gate.set()
+    worker.finish()
+    assert researcher.job(job)["state"] == "done"
+    assert len(model.asked) == 5
+
+
+def test_cancelling_stops_a_request_under_way_and_resuming_does_the_rest(
+    researcher, server, model, work, suggestions
+):
+    researcher.upload(several_planted(5))
+    model.held_after = 2
+    job = researcher.order("judge", server=server).json()["id"]
+    worker = Worker()
+    wait_until(lambda: researcher.job(job)["done"] == 2)
+
+    researcher.send_form(f"jobs/{job}/change/", action="cancel")
+    worker.finish()
+
+    assert researcher.job(job)["state"] == "cancelled"
+    assert sum(map(len, suggestions())) == 2
+    model.held_after = None
+    researcher.send_form(f"jobs/{job}/change/", action="resume")
+    work()
+    assert list(map(len, suggestions())) == [1] * 5
+    assert len(model.answered) == 5
+    assert researcher.job(job, "resume").status_code == 409
+
+
+def test_an_attempt_that_lost_its_lease_stores_nothing_twice(researcher, server, model, work):
+    researcher.upload(several_planted(3))
+    model.held_after = 0
+    job = researcher.order("judge", server=server).json()["id"]
+    slow = Worker()
+    wait_until(lambda: len(model.asked) == 3)
+
+    leases.release(leases.held(), leases.WORKER_DIED)
+    model.held_after = None
+    work()
+    model.gate.set()
+    slow.finish()
+
+    status = researcher.job(job)
+    assert (status["state"], status["done"], status["result"]["suggested"]) == ("done", 3, 3)
+    assert researcher.sources()["judge:scripted"]["suggested"] == 3
+
+
+def test_workers_share_a_jobs_batches_without_overlap(researcher, server, model):
+    researcher.upload(several_planted(100))
+    one_at_a_time()
+    model.seconds = 0.01
+    job = researcher.order("judge", server=server).json()["id"]
+
+    for worker in [Worker() for _ in range(3)]:
+        worker.finish()
+
+    assert model.most_in_flight > 1
+    assert len({asked.text for asked in model.asked}) == len(model.asked) == 100
+    assert (researcher.job(job)["done"], researcher.job(job)["tokens"]) == (100, 5000)
+
+
+def test_a_long_job_makes_way_for_a_short_one(researcher, server, model, work, monkeypatch):
+    monkeypatch.setattr(shift, "TURN_SECONDS", 0.05)
+    researcher.upload(several_planted(60))
+    one_at_a_time()
+    model.seconds = 0.01
+    long = researcher.order("judge", server=server).json()["id"]
+    short = researcher.order("rollouts", server=server, limit=1).json()["id"]
+
+    work()
+
+    assert researcher.job(short)["ended_at"] < researcher.job(long)["ended_at"]
+
+
+def test_a_job_whose_server_stays_down_fails_and_resumes_at_the_mended_address(
+    researcher, admin, server, model, work
+):
+    researcher.upload([planted(2)])
+    model.refuse = lambda _: Refusal(500, "Out of order.")
+    job = researcher.order("judge", server=server).json()["id"]
+
+    work()
+
+    assert researcher.job(job)["state"] == "failed"
+    assert "Out of order. Tried 4 times." in researcher.page("jobs/").text
+    with type(model)() as other:
+        ModelServer.objects.update(url=other.url)
+        researcher.job(job, "resume")
+        work()
+    assert (researcher.job(job)["state"], researcher.job(job)["cause"]) == ("done", "")
+
+
+def test_a_job_that_no_worker_takes_says_what_to_start(researcher, server, trace):
+    job = researcher.order("judge", server=server).json()["id"]
+    Job.objects.update(created_at=timezone.now() - timedelta(minutes=1))
+
+    assert "steplabel worker --queues prelabel" in researcher.job(job)["cause"]
+
+
+def test_a_run_stops_within_its_token_budget_and_resumes_with_a_larger_one(
+    researcher, server, model, work
+):
+    researcher.upload(several_planted(100))
+    choices = {"server": server, "settings": {"max_tokens": 10}, "token_budget": 3000}
+    job = researcher.order("judge", **choices).json()["id"]
+
+    work()
+
+    stopped = researcher.job(job)
+    assert stopped["state"] == "stopped"
+    assert "budget of 3,000 tokens" in stopped["cause"]
+    assert 1000 < stopped["tokens"] == 50 * len(model.asked) <= 3000
+    assert researcher.job(job, "resume", token_budget=10).status_code == 400
+    researcher.job(job, "resume", token_budget=10_000)
+    work()
+    assert (researcher.job(job)["state"], len(model.asked)) == ("done", 100)
+
+
+def test_the_cost_is_shown_first_and_asking_for_it_spends_nothing(researcher, server, model):
+    researcher.upload(several_planted(10))
+    fields = {"server": ModelServer.objects.get().pk, "rollouts": 8, "max_tokens": 100}
+    fields |= {"temperature": 0.8, "seed": 0}
+    page = "prelabels/?method=rollouts"
+
+    shown = researcher.send_form(page, **fields, start="")
+    agreed = shown.context["choices"]
+    changed = researcher.send_form(page, **fields | {"rollouts": 64}, start=agreed)
+
+    assert "10 traces for rollouts:scripted: about" in shown.text
+    assert changed.context["estimate"].most_tokens > 7 * shown.context["estimate"].most_tokens
+    assert (researcher.jobs(), researcher.sources(), model.asked) == ([], {}, [])
+    assert researcher.send_form(page, **fields, start=agreed).status_code == 302
+
+
+def test_a_run_skips_what_is_done_or_queued_and_starts_with_the_unlabelled(
+    researcher, annotator, prelabel, server, model, work, suggestions
+):
+    researcher.upload(several_planted(6))
+    annotator.label([1, -1])
+
+    prelabel("judge", "--limit", 2)
+    assert list(map(len, suggestions())) == [0, 1, 1, 0, 0, 0]
+    totals = [researcher.order("judge", server=server, limit=3).json()["total"] for _ in range(3)]
+    work()
+
+    assert totals == [3, 1, 0]
+    assert len(model.asked) == 6
+
+
+def test_an_automatic_run_does_the_traces_of_later_imports_only(
+    researcher, server, work, suggestions
+):
+    researcher.upload(several_planted(2))
+    for method in ("rollouts", "judge", "consensus"):
+        researcher.order(method, server=server, automatic=True, limit=1)
+    work()
+
+    researcher.upload([planted(2, problem="New")])
+    work()
+    source = researcher.sources()["judge:scripted"]["id"]
+    researcher.send_form(f"prelabels/{source}/", action="stop")
+    researcher.upload([planted(2, problem="Newer")])
+    work()
+
+    methods = [[each["method"] for each in given] for given in suggestions()]
+    assert methods[1] == []
+    assert sorted(methods[2]) == ["consensus", "judge", "rollouts"]
+    assert methods[3] == ["rollouts"]
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ({"method": "oracle"}, "not a method"),
+        ({"method": "judge", "server": None}, "needs a model"),
+        ({"method": "judge", "settings": {"rollouts": 2}}, "not a setting of judge"),
+        ({"method": "judge", "settings": {"temperature": 0}}, "Set votes to 1"),
+        ({"method": "rollouts", "settings": {"rollouts": 0}}, "rollouts: Expected"),
+        ({"method": "arithmetic", "limit": -1}, "limit: Expected"),
+    ],
+)
+def test_a_wrong_order_is_refused_with_its_cause(researcher, server, trace, choices, cause):
+    reply = researcher.order(**{"server": server} | choices)
+
+    assert reply.status_code == 400
+    assert cause in reply.json()["detail"]
+    assert researcher.jobs() == []
+
+
+def test_each_trace_with_a_reference_gets_its_outcome(researcher, work):
+    endings = ["\\boxed{\\sqrt{4} \\cdot 21}", "#### 41", "That is all.", "# Answer\n\n42"]
+    traces = [planted(None) | {"steps": [ending]} for ending in endings]
+    researcher.upload([*traces, planted(None, problem="Open", answer=None)])
+
+    work()
+
+    outcomes = [trace["outcome"] for trace in researcher.export("traces")]
+    assert outcomes == ["right", "wrong", "unknown", "right", None]
+
+
+def test_an_upload_is_a_job_that_goes_on_where_it_was_cut_off(researcher, work, monkeypatch):
+    monkeypatch.setattr(importing, "BATCH_RECORDS", 2)
+    content = "not JSON\n" + as_lines([SLIP, SLIP, *numbered(5)])
+    store, stored = importing.store_suggestions, []
+
+    def fail_once_in_the_third_batch(project, batch, report):
+        stored.append(len(batch))
+        if len(stored) == 3:
+            raise MemoryError
+        store(project, batch, report)
+
+    monkeypatch.setattr(importing, "store_suggestions", fail_once_in_the_third_batch)
+    researcher.send_form("import/", file=SimpleUploadedFile("a.jsonl", content.encode()))
+    assert researcher.summary()["traces"] == 0
+
+    work()
+
+    job = researcher.jobs()[-1]
+    report = job["result"]
+    assert (job["title"], job["state"], job["done"]) == ("Import a.jsonl", "done", len(content))
+    assert (report["added"], report["duplicates"], report["rejected_count"]) == (6, 1, 1)
+    assert stored == [2, 2, 2, 2, 1]
+    assert researcher.export("traces")[0]["seen"][0]["count"] == 2
+    assert not default_storage.exists(Job.objects.get(pk=job["id"]).arguments["path"])
+
+
+def test_the_commands_queue_list_cancel_and_resume(steplabel, project, write, work):
+    (job,) = steplabel(
+        "import", write([SLIP]), "--project", project.slug, "--background", "--json"
+    ).json["jobs"]
+
+    assert "cancelled" in steplabel("jobs", "--cancel", job).out
+    work()
+    assert not project.traces.exists()
+    steplabel("jobs", "--resume", job)
+    work()
+    assert project.traces.count() == 1
+    assert steplabel("worker", "--queues", "general,urgent").status == 2

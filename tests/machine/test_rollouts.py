@@ -1,0 +1,187 @@
+from itertools import cycle
+
+import pytest
+
+from tests.support.model_server import RIGHT, WRONG, CutOff, sees_blunders
+from tests.support.records import planted
+
+
+@pytest.mark.parametrize("error", [*range(1, 17), None])
+def test_bisection_finds_the_error_in_16_steps_with_at_most_6_probes(
+    researcher, prelabel, model, suggestions, error
+):
+    researcher.upload([planted(error, steps=16)])
+
+    prelabel("rollouts")
+
+    expected = [1] * (error - 1) + [-1] + [None] * (16 - error) if error else [1] * 16
+    assert suggestions()[0][0]["ratings"] == expected
+    assert len(model.asked) <= 6
+    assert "Step 1" not in model.asked[0].text
+
+
+def test_successes_trials_and_the_rollouts_themselves_are_kept(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(2)])
+    model.script = lambda asked, index: WRONG if index == 0 else sees_blunders(asked, index)
+
+    report = prelabel("rollouts", "--rollouts", 4).json
+
+    ((suggestion,),) = suggestions()
+    assert (report["source"], report["traces"], report["failed"]) == ("rollouts:scripted", 1, 0)
+    assert (suggestion["method"], suggestion["kind"]) == ("rollouts", "value")
+    assert suggestion["scores"] == [0.75, 0, None]
+    counts = [(p["steps"], p["successes"], p["trials"]) for p in suggestion["evidence"]["probes"]]
+    assert counts == [(0, 3, 4), (1, 3, 4), (2, 0, 4)]
+    assert "3 of 4 before this step, 0 of 4 after it" in suggestion["evidence"]["notes"][1]
+    after_step_1 = [(t["text"], t["verdict"]) for t in suggestion["transcripts"] if t["steps"] == 1]
+    assert after_step_1 == [(WRONG, "wrong")] + [(RIGHT, "right")] * 3
+
+
+def test_every_step_can_be_scored_shortest_prefix_first(researcher, prelabel, model, suggestions):
+    researcher.upload([planted(3, steps=5)])
+
+    prelabel("rollouts", "--set", "every_step=true", "--concurrency", 1)
+
+    assert suggestions()[0][0]["ratings"] == [1, 1, -1, -1, -1]
+    assert suggestions()[0][0]["scores"] == [1, 1, 0, 0, 0]
+    assert [asked.text.count("Step") for asked in model.asked] == [0, 1, 2, 3, 4, 5]
+
+
+def test_traces_with_the_same_prefix_share_its_rollouts(researcher, prelabel, model):
+    researcher.upload([planted(3), planted(None)])
+
+    prelabel("rollouts", "--set", "every_step=true")
+
+    # The bare problem, steps 1 and 2, and each trace's own step 3.
+    assert len(model.asked) == 5
+
+
+def test_one_choice_for_n_8_is_topped_up_to_8_with_seeds_of_its_own(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(1, steps=1)])
+    model.most_choices = 1
+
+    prelabel("rollouts")
+
+    probes = suggestions()[0][0]["evidence"]["probes"]
+    assert [(probe["successes"], probe["trials"]) for probe in probes] == [(8, 8), (0, 8)]
+    assert len({asked.body["seed"] for asked in model.asked}) == len(model.asked) == 16
+
+
+def test_more_rollouts_later_add_to_the_stored_ones_without_sharing_a_seed(
+    researcher, prelabel, model
+):
+    researcher.upload([planted(1, steps=1)])
+
+    sources = [prelabel("rollouts", "--rollouts", k).json["source"] for k in (3, 8)]
+
+    seeds = [seed for asked in model.asked for seed in asked.seeds]
+    assert len(seeds) == len(set(seeds)) == 2 * 8
+    assert sources == ["rollouts:scripted", "rollouts:scripted-2"]
+
+
+def test_a_rollout_cut_off_on_the_right_number_is_neither_right_nor_wrong(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(1, steps=1)])
+    model.script = lambda asked, index: CutOff(RIGHT) if index < 2 else sees_blunders(asked, index)
+
+    prelabel("rollouts")
+
+    assert suggestions()[0][0]["evidence"]["probes"] == [
+        {"steps": 0, "successes": 6, "trials": 6, "unknown": 2},
+        {"steps": 1, "successes": 0, "trials": 6, "unknown": 2},
+    ]
+
+
+def test_a_prefix_whose_rollouts_are_mostly_cut_off_is_not_called_a_dead_end(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(None)])
+    model.script = lambda asked, i: (
+        RIGHT if "Step" not in asked.text else CutOff("") if i else WRONG
+    )
+
+    assert prelabel("rollouts").json["abstained"] == {"unfinished": 1}
+    assert suggestions() == [[]]
+
+
+def test_a_model_that_never_solves_the_bare_problem_suggests_nothing(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(2)])
+    model.script = lambda *_: WRONG
+
+    result = prelabel("rollouts")
+
+    assert (result.status, result.json["abstained"]) == (0, {"too_weak": 1})
+    assert "too weak to tell" in result.err
+    assert suggestions() == [[]]
+    assert len(model.asked) == 1
+
+
+def test_a_prefix_ends_in_a_blank_line_so_that_the_rollout_begins_a_new_step(
+    researcher, prelabel, model
+):
+    researcher.upload([planted(None) | {"steps": ["One.\n\n", "Two. ", "Three."]}])
+
+    prelabel("rollouts", "--set", "every_step=true", "--concurrency", 1)
+
+    assert model.asked[-1].text.endswith("\n\nOne.\n\nTwo.\n\nThree.\n\n")
+    assert all(asked.text.endswith("\n\n") for asked in model.asked)
+    assert all("\n\n" not in asked.body["stop"] for asked in model.asked)
+
+
+def test_a_trace_that_has_given_its_answer_is_graded_not_rolled_out(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(None) | {"steps": ["Think.", "The answer is 7."]}])
+
+    prelabel("rollouts")
+
+    assert suggestions()[0][0]["ratings"] == [1, -1]
+    assert not any("The answer is 7" in asked.text for asked in model.asked)
+
+
+def test_context_steps_are_part_of_the_prefix_but_take_no_rating(researcher, prelabel, suggestions):
+    steps = ["Look it up.", {"text": "A blunder.", "kind": "observation"}, "Use it."]
+    researcher.upload([planted(None) | {"steps": steps}])
+
+    prelabel("rollouts")
+
+    assert suggestions()[0][0]["ratings"] == [1, None, -1]
+
+
+def test_without_a_reference_the_majority_answer_is_used_and_that_is_said(
+    researcher, prelabel, model, suggestions
+):
+    researcher.upload([planted(2, answer=None)])
+    forms = cycle(["\\boxed{42}", "#### 42.0", "\\boxed{\\frac{84}{2}}", "\\boxed{7}"])
+    model.script = lambda asked, _: WRONG if "blunder" in asked.text else next(forms)
+
+    prelabel("rollouts")
+
+    ((suggestion,),) = suggestions()
+    assert suggestion["ratings"] == [1, -1, None]
+    assert "majority answer, which 6 of 8 gave" in suggestion["evidence"]["summary"]
+
+
+def test_without_a_reference_or_a_majority_there_is_no_suggestion(researcher, prelabel, model):
+    researcher.upload([planted(2, answer=None)])
+    model.script = lambda _, index: f"\\boxed{{{index % 2}}}"
+
+    assert prelabel("rollouts").json["abstained"] == {"no_majority": 1}
+
+
+def test_a_trace_that_lacked_a_reference_is_done_once_it_has_one(researcher, prelabel, model):
+    researcher.upload([planted(2, answer=None)])
+    before = prelabel("rollouts", "--set", "majority=false").json
+    researcher.upload([planted(2)])
+
+    after = prelabel("rollouts", "--set", "majority=false").json
+
+    assert (before["abstained"], before["tokens"]) == ({"no_reference": 1}, 0)
+    assert after["suggested"] == 1

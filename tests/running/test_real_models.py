@@ -1,0 +1,80 @@
+"""Rollouts and the judge through a real worker, on a real model. It is too small to be right."""
+
+import os
+import shlex
+
+import pytest
+
+from benchmarks.processes import free_port, serving
+from tests.support import real_models
+from tests.support.site import new_site
+
+pytestmark = pytest.mark.real_model
+
+TRACE = {"problem": "What is 2 + 2?", "answer": "4", "steps": ["2 + 2 = 4.", "The answer is 4."]}
+TOO_LONG = {"problem": "What is the sum? " + "1 2 3 " * 3000, "answer": "4", "steps": ["Hm."]}
+ROLLOUTS = {"rollouts": 4, "max_tokens": 24}
+JUDGE = {"votes": 2, "max_tokens": 16}
+
+
+def llama_command(port):
+    program, file = real_models.llama_server_program(), real_models.small_gguf()
+    address = ["--host", "127.0.0.1", "--port", str(port)]
+    return [program, "-m", str(file), *address, "-c", "4096", "-np", "2", "-t", "1", "--offline"]
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with new_site(tmp_path_factory.mktemp("site")) as site:
+        site.env |= real_models.model_environment() | {"OMP_NUM_THREADS": "1"}
+        site.env["STEPLABEL_VLLM_COMMAND"] = shlex.join(llama_command("{port}"))
+        site.start()
+        yield site.add_user("lead", "--admin")
+
+
+@pytest.fixture(params=["llama-server", "transformers", "managed"])
+def server(request, api, tmp_path):
+    if request.param != "llama-server":
+        kind = "vllm" if request.param == "managed" else "transformers"
+        yield api.add_server(kind=kind, model=real_models.small_model())
+        return
+    port = free_port()
+    with serving(llama_command(port), os.environ, port, "/health", tmp_path / "log"):
+        yield api.add_server(url=f"http://127.0.0.1:{port}/v1", model="small")
+
+
+def test_rollouts_and_the_judge_run_end_to_end(api, server):
+    slug = api.new_project([TRACE, TOO_LONG])
+
+    for method, settings, count in (("rollouts", ROLLOUTS, 4), ("judge", JUDGE, 2)):
+        choices = {"server": server, "settings": settings | {"seed": 1}}
+        trial = api.ended(api.start_run(slug, method, trial=True, **choices), 300)
+
+        assert (trial["state"], trial["cause"]) == ("done", "")
+        assert list(trial["result"]["failures"].items()) == [
+            ("The prompt is too long for the model's context.", 1)
+        ]
+        (finding,) = trial["result"]["findings"].values()
+        first = [each["text"] for each in finding["transcripts"]][:count]
+        assert len(first) == count
+        assert len(set(first)) > 1, "samples of one request must differ"
+        assert trial["tokens"] > 10 * count
+
+
+def test_a_real_models_rollouts_become_a_suggestion(api, tmp_path):
+    port = free_port()
+    # A sum that this model can do, with a wording that it copies.
+    problem = "Say exactly: The answer is 4."
+    slug = api.new_project([{"problem": problem, "answer": "4", "steps": ["Well.", "Answer: 5"]}])
+    with serving(llama_command(port), os.environ, port, "/health", tmp_path / "log"):
+        server = api.add_server(url=f"http://127.0.0.1:{port}/v1", model="small")
+        test = api.ended(api.post(f"servers/{server}/test/").json()["id"], 300)
+        settings = {"rollouts": 16, "max_tokens": 24, "temperature": 0.5}
+        api.ended(api.start_run(slug, "rollouts", server=server, settings=settings), 300)
+
+    facts = dict(test["result"]["facts"])
+    assert (facts["Server"], facts["Samples a request"]) == ("llama.cpp", "2")
+    assert "the model's own chat template" in facts["Rollouts"]
+    (suggestion,) = api.export(slug, "traces")[0]["suggestions"]
+    assert -1 in suggestion["ratings"]
+    assert suggestion["evidence"]["probes"][0]["successes"] > 0

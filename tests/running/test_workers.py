@@ -1,0 +1,200 @@
+"""Real Celery workers, and what a job survives."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.records import as_lines, planted, several_planted
+from tests.support.redis import Redis, listens
+from tests.support.site import children_of, kill_group, wait_until
+
+
+@pytest.fixture
+def site(site):
+    site.env["STEPLABEL_LEASE_SECONDS"] = "3"
+    return site
+
+
+@pytest.fixture
+def redis(site):
+    with Redis() as server:
+        site.env["CELERY_BROKER_URL"] = server.url
+        yield server
+
+
+def assert_each_trace_has_one_right_suggestion(api, slug):
+    ratings = [[each["ratings"] for each in t["suggestions"]] for t in api.export(slug, "traces")]
+    assert ratings == [[[1, -1, None]]] * len(ratings)
+
+
+def times_paid(model):
+    return set(Counter((asked.text, asked.body["seed"]) for asked in model.answered).values())
+
+
+def test_the_worker_of_serve_prefills_the_demo_by_arithmetic(site):
+    site.start("--demo")
+    api = site.add_user("lead", "--admin")
+
+    wait_until(
+        lambda: [j["state"] for j in api.get("projects/demo/jobs/").json()["jobs"]] == ["done"] * 2
+    )
+
+    traces = api.export("demo", "traces")
+    flagged = [trace for trace in traces if trace["suggestions"]]
+    assert len(flagged) >= 20
+    assert traces[0] in flagged
+    for trace in flagged:
+        assert trace["suggestions"][0]["ratings"].index(-1) + 1 == trace["meta"]["first_error"]
+    assert {trace["outcome"] for trace in traces} == {"right", "wrong"}
+
+
+def test_a_job_outlives_kill_9_of_everything_and_pays_for_no_rollout_again(site, model):
+    site.start()
+    api = site.add_user("lead", "--admin")
+    slug = api.new_project(several_planted(6))
+    model.most_choices, model.held_after = 1, 75
+    job = api.start_run(slug, "rollouts", server=api.add_server(url=model.url, model="scripted"))
+    wait_until(lambda: api.job(job)["tokens"] == 75 * 30)
+
+    site.kill()
+    model.held_after = None
+    site.start()
+
+    assert (api.ended(job)["state"], api.job(job)["done"]) == ("done", 6)
+    assert_each_trace_has_one_right_suggestion(api, slug)
+    assert (len(model.answered), times_paid(model)) == (6 * 3 * 8, {1})
+
+
+def test_serve_replaces_workers_that_die_and_takes_them_with_it(site, model):
+    site.start()
+    api = site.add_user("lead", "--admin")
+    slug, server = api.new_project([planted(2)]), api.add_server(url=model.url, model="scripted")
+
+    def crew():
+        scheduler = next((p for p in children_of(site.process.pid) if len(children_of(p)) == 3), 0)
+        return scheduler and [scheduler, *children_of(scheduler)]
+
+    for method, victims in (("judge", slice(1, None)), ("rollouts", slice(1))):
+        for pid in wait_until(crew)[victims]:
+            os.kill(pid, signal.SIGKILL)
+        assert api.ended(api.start_run(slug, method, server=server))["state"] == "done"
+
+    last = wait_until(crew)
+    site.process.kill()
+    assert wait_until(lambda: not any(map(is_running, last)))
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def test_two_workers_on_redis_share_a_job_and_one_finishes_it_when_the_other_is_killed(
+    site, redis, model
+):
+    site.start("--without-worker")
+    api = site.add_user("lead", "--admin")
+    slug = api.new_project(several_planted(80))
+    server = api.add_server(url=model.url, model="scripted", concurrency=4)
+    workers = [site.spawn("worker", "--queues", "prelabel") for _ in range(2)]
+    model.held_after = 40
+
+    job = api.start_run(slug, "rollouts", server=server)
+    # Each keeps four requests in flight, so eight means that both are at work.
+    wait_until(lambda: model.in_flight == 8 and api.job(job)["tokens"] == 40 * 100)
+    kill_group(workers[0])
+    model.held_after = None
+    model.gate.set()
+
+    ended = api.ended(job)
+    assert (ended["state"], ended["done"], ended["result"]["suggested"]) == ("done", 80, 80)
+    assert_each_trace_has_one_right_suggestion(api, slug)
+    assert times_paid(model) == {1}
+    assert len(model.asked) == 80 * 3 + 4
+
+
+def test_a_job_made_while_the_broker_is_gone_runs_when_it_is_back(site, redis):
+    site.start()
+    api = site.add_user("lead", "--admin")
+    slug = api.new_project([{"problem": "P", "steps": ["2 + 2 = 5"]}])
+    api.ended(api.start_run(api.new_project([planted(2, answer=None)]), "arithmetic"))
+
+    redis.kill()
+    job = api.start_run(slug, "arithmetic")
+    wait_until(lambda: "broker does not answer" in (site.home / "serve.log").read_text())
+    assert api.job(job)["state"] == "waiting"
+    redis.start()
+
+    assert api.ended(job)["result"]["suggested"] == 1
+
+
+@pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGINT])
+def test_a_command_that_was_stopped_goes_on_when_it_is_run_again(site, model, sign):
+    site.run("import", "-", "--project", "p", stdin=as_lines(several_planted(4)))
+    command = ("prelabel", "--project", "p", "--method", "rollouts", "--server", model.url)
+    model.held_after = 6
+    process = site.spawn(*command)
+    wait_until(lambda: "600 tokens" in site.run("jobs").stdout)
+
+    process.send_signal(sign)
+    process.wait(30)
+    model.held_after = None
+    site.run(*command)
+
+    assert (len(model.answered), times_paid(model)) == (4 * 3, {1})
+    wait_until(lambda: site.run("worker", "--burst") and "stopped" in site.run("jobs").stdout)
+
+
+def test_a_managed_server_lives_for_the_run_and_not_beyond_a_killed_one(site, tmp_path):
+    port_file, root = tmp_path / "port", Path(__file__).parents[2]
+    script = (
+        f"echo $0 > {port_file}; cd {root}; {sys.executable} -m tests.support.model_server $0 $1; :"
+    )
+    site.run("import", "-", "--project", "p", stdin=as_lines([planted(2)]))
+    command = ("prelabel", "--project", "p", "--vllm", "--model", "m", "--json", "--method")
+
+    site.env["STEPLABEL_VLLM_COMMAND"] = f"sh -c {shlex.quote(script)} {{port}} 0"
+    assert json.loads(site.run(*command, "judge").stdout)["suggested"] == 1
+    assert not listens(int(port_file.read_text()))
+
+    port_file.write_text("")
+    site.env["STEPLABEL_VLLM_COMMAND"] = f"sh -c {shlex.quote(script)} {{port}} 600"
+    process = site.spawn(*command, "rollouts")
+    port = int(wait_until(port_file.read_text))
+    wait_until(lambda: listens(port))
+    kill_group(process)
+    assert wait_until(lambda: not listens(port))
+
+
+def test_a_managed_server_that_is_missing_or_fails_to_start_says_why(site, tmp_path):
+    site.run("import", "-", "--project", "p", stdin=as_lines([planted(2)]))
+    command = ("prelabel", "--project", "p", "--method", "judge", "--vllm", "--model", "a b;c")
+    program = tmp_path / "vllm"
+    site.env["STEPLABEL_VLLM_COMMAND"] = f"{program} --max-model-len 99"
+
+    absent = site.run(*command, check=False)
+    program.write_text('#!/bin/sh\nprintf "[%s]" "$@"; echo No GPU.; exit 1')
+    program.chmod(0o755)
+    failed = site.run(*command, check=False)
+
+    assert "pip install '.[vllm]'" in absent.stderr
+    assert "[serve][a b;c][--host][127.0.0.1][--port]" in failed.stderr
+    assert "[--max-model-len][99]No GPU." in failed.stderr
+
+
+def test_a_broker_that_can_never_work_is_refused_at_once(site):
+    site.env["CELERY_BROKER_URL"] = "pigeon://loft"
+
+    for command in ("worker", "serve"):
+        result = site.run(command, check=False)
+
+        assert result.returncode == 1
+        assert result.stderr.startswith("Error: CELERY_BROKER_URL must look like")

@@ -1,0 +1,163 @@
+"""An OpenAI-compatible server that says what a test tells it to.
+
+`python -m tests.support.model_server PORT [SECONDS]` serves the default script.
+"""
+
+import json
+import re
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+RIGHT, WRONG = "So it is \\boxed{42}.", "So it is \\boxed{41}."
+# A step that holds this word is wrong, to the policy and the judge alike.
+BLUNDER = "blunder"
+
+
+@dataclass
+class Asked:
+    path: str
+    body: dict
+    headers: dict
+    at: float = field(default_factory=time.monotonic)
+
+    @property
+    def text(self):
+        return self.body.get("prompt") or "\n".join(m["content"] for m in self.body["messages"])
+
+    @property
+    def seeds(self):
+        return range(self.body["seed"], self.body["seed"] + self.body.get("n", 1))
+
+
+@dataclass
+class Refusal:
+    status: int
+    message: str = ""
+    headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
+
+
+@dataclass
+class CutOff:
+    text: str
+
+
+def sees_blunders(asked, index):
+    """Reach the answer unless the prefix holds a blunder; as a judge, point to the blunders."""
+    steps = re.findall(r"<step_(\d+)>\n(.*?)\n</step_", asked.text, re.DOTALL)
+    if not steps:
+        return WRONG if BLUNDER in asked.text else RIGHT
+    verdicts = (
+        f"Step {number}: " + ("incorrect - It blunders." if BLUNDER in text else "correct - Fine.")
+        for number, text in steps
+    )
+    return "I read each step with care.\n\nVerdicts:\n" + "\n".join(verdicts)
+
+
+class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
+        self.script = sees_blunders  # (asked, sample's index) -> text, CutOff or a message
+        self.refuse = lambda asked: None  # -> Refusal or None
+        self.routes = {}  # further paths -> (asked -> reply)
+        self.owner = "someone"
+        self.most_choices = 1000
+        self.seconds = 0
+        self.gate = threading.Event()
+        self.held_after = None  # so many requests are answered, and the rest wait for the gate
+        self.asked, self.answered = [], []
+        self.in_flight = self.most_in_flight = 0
+        self.lock = threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+    def complete(self, asked):
+        with self.lock:
+            self.asked.append(asked)
+            is_held = self.held_after is not None and len(self.asked) > self.held_after
+            self.in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        if is_held:
+            self.gate.wait()
+        time.sleep(self.seconds)
+        with self.lock:
+            self.in_flight -= 1
+        if refusal := self.refuse(asked):
+            return refusal
+        count = min(asked.body.get("n", 1), self.most_choices)
+        choices = [_choice(self.script(asked, index), asked) for index in range(count)]
+        if not is_held:
+            self.answered.append(asked)
+        return {"choices": choices, "usage": {"prompt_tokens": 20, "completion_tokens": 10 * count}}
+
+
+def _choice(said, asked):
+    finish = "length" if isinstance(said, CutOff) else "stop"
+    said = said.text if isinstance(said, CutOff) else said
+    if "prompt" in asked.body:
+        return {"text": said, "finish_reason": finish}
+    return {
+        "message": said if isinstance(said, dict) else {"content": said},
+        "finish_reason": finish,
+    }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+
+    def do_GET(self):
+        models = {"data": [{"id": "scripted", "owned_by": self.server.owner}]}
+        self.send(models if self.path == "/v1/models" else Refusal(404, "No such route."))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        asked = Asked(self.path, body, dict(self.headers))
+        if self.path in self.server.routes:
+            self.send(self.server.routes[self.path](asked))
+        elif self.path in ("/v1/completions", "/v1/chat/completions"):
+            self.send(self.server.complete(asked))
+        else:
+            self.send(Refusal(404, "No such route."))
+
+    def send(self, reply):
+        status, headers = 200, {}
+        if isinstance(reply, Refusal):
+            status, headers = reply.status, reply.headers
+            reply = {"error": {"message": reply.message} | reply.fields}
+        content = json.dumps(reply).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    server = ModelServer(int(sys.argv[1]))
+    server.seconds = float(sys.argv[2]) if sys.argv[2:] else 0
+    server.routes["/load"] = lambda _: {
+        "arrivals": [asked.at for asked in server.asked],
+        "most_in_flight": server.most_in_flight,
+    }
+    server.serve_forever()
