@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -45,28 +46,36 @@ class Steplabel:
         if not self.token:
             self._run("user", self.USERNAME, "--admin", "--password-stdin", stdin=self.password)
             self.token = f"Bearer {self._run('token', self.USERNAME)}"
-        self._call("POST", "projects/", {"slug": name, "settings": {"mode": "every_step"}})
+        self.request("POST", "projects/", {"slug": name, "settings": {"mode": "every_step"}})
         return name
 
     def import_traces(self, project: str, traces: list[Trace], labelled: bool) -> tuple[int, float]:
         labels = {"annotations": [{"annotator": "script", "ratings": RATINGS}]} if labelled else {}
         records = [{"problem": trace.problem, "steps": trace.steps} | labels for trace in traces]
-        reply = self._call("POST", f"projects/{project}/imports/", records)
+        reply = self.request("POST", f"projects/{project}/imports/", records)
         return reply.json()["added"], reply.seconds
 
     def next(self, project: str) -> tuple[int, float]:
-        reply = self._call("POST", f"projects/{project}/next/")
+        reply = self.request("POST", f"projects/{project}/next/")
         return reply.json()["assignment"], reply.seconds
 
     def submit(self, item: int) -> float:
         work = {"ratings": RATINGS, "active_ms": 1000}
-        return self._call("POST", f"assignments/{item}/submit/", work).seconds
+        return self.request("POST", f"assignments/{item}/submit/", work).seconds
 
     def export(self, project: str) -> tuple[int, float]:
-        reply = self._call("GET", f"projects/{project}/exports/{self.export_format}/")
+        reply = self.request("GET", f"projects/{project}/exports/{self.export_format}/")
         return reply.body.count(b"\n"), reply.seconds
 
-    def _call(self, method: str, path: str, payload: object = None) -> Reply:
+    def wait_until_idle(self, project: str) -> list[Any]:
+        """Return the project's jobs, newest first, once it has some and all have ended."""
+        while True:
+            jobs: list[Any] = self.request("GET", f"projects/{project}/jobs/").json()["jobs"]
+            if jobs and all(job["ended_at"] for job in jobs):
+                return jobs
+            time.sleep(0.1)
+
+    def request(self, method: str, path: str, payload: object = None) -> Reply:
         return call(self.port, method, f"/api/v1/{path}", self.token, payload)
 
     def _run(self, *arguments: str, stdin: str = "") -> str:
@@ -104,26 +113,26 @@ class LabelStudio:
             '<Choices name="rating_{{i}}" toName="text_{{i}}">'
             f"{choices}</Choices></Repeater></View>"
         )
-        reply = self._call("POST", "projects", {"title": name, "label_config": config})
+        reply = self.request("POST", "projects", {"title": name, "label_config": config})
         return str(reply.json()["id"])
 
     def import_traces(self, project: str, traces: list[Trace], labelled: bool) -> tuple[int, float]:
         labels = {"annotations": [self._annotation()]} if labelled else {}
         data = [{"problem": t.problem, "steps": [{"text": s} for s in t.steps]} for t in traces]
-        reply = self._call(
+        reply = self.request(
             "POST", f"projects/{project}/import", [{"data": d, **labels} for d in data]
         )
         return reply.json()["task_count"], reply.seconds
 
     def next(self, project: str) -> tuple[int, float]:
-        reply = self._call("GET", f"projects/{project}/next")
+        reply = self.request("GET", f"projects/{project}/next")
         return reply.json()["id"], reply.seconds
 
     def submit(self, item: int) -> float:
-        return self._call("POST", f"tasks/{item}/annotations", self._annotation()).seconds
+        return self.request("POST", f"tasks/{item}/annotations", self._annotation()).seconds
 
     def export(self, project: str) -> tuple[int, float]:
-        reply = self._call("GET", f"projects/{project}/export?exportType=JSON")
+        reply = self.request("GET", f"projects/{project}/export?exportType=JSON")
         return sum(len(task["annotations"]) for task in reply.json()), reply.seconds
 
     def _annotation(self) -> dict[str, Any]:
@@ -134,5 +143,5 @@ class LabelStudio:
         ]
         return {"lead_time": 1, "result": regions}
 
-    def _call(self, method: str, path: str, payload: object = None) -> Reply:
+    def request(self, method: str, path: str, payload: object = None) -> Reply:
         return call(self.port, method, f"/api/{path}", f"Token {self.secret}", payload)

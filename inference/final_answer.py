@@ -22,6 +22,7 @@ _MARKER = re.compile(
 )
 _STATEMENT = re.compile(r"[\s*:]*+(\\\[(?s:.*?)\\\]|\$\$(?s:.*?)\$\$|.*)")
 _AFTERWORD = re.compile(r"\.\**\s+(?=[A-Z])|,?\s(?:because|since|which)\s|</answer>|\s\\\]$")
+_WRAPPING = ' *"“”'
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 
 
@@ -69,7 +70,7 @@ def _last_stated(text: str, start: int) -> str | None:
     answer = statement[1].strip()
     if not answer.startswith(("\\[", "$$")):
         answer = _AFTERWORD.split(answer, maxsplit=1)[0]
-    return answer.strip(" *").removesuffix(".").strip(" *") or None
+    return answer.strip(_WRAPPING).removesuffix(".").strip(_WRAPPING) or None
 
 
 def _is_plain_value(answer: str) -> bool:

@@ -13,7 +13,7 @@ from annotate.jobs import lifecycle
 from annotate.models import Batch, Job
 
 # Failures in a row, with no item finished between them.
-MAX_FAILURES = 4
+MAX_FAILURES = 5
 FIRST_BACK_OFF_SECONDS = 1.0
 WORKER_DIED = "Its worker died, perhaps for want of memory."
 COMMAND_ENDED = "The command that ran it ended."

@@ -1,7 +1,7 @@
 """The database, as a pre-label job's event loop sees it.
 
-All queries run in one thread. Whatever arrives during a commit goes into the next, so a model
-with many requests in flight does not wait for a disk write each.
+All queries run in one thread. Results that arrive close together share a commit, so a model with
+many requests in flight does not wait for a disk write each.
 """
 
 import asyncio
@@ -27,6 +27,8 @@ from inference.labellers.running import Outcome
 from inference.sampling import Budget
 
 T = TypeVar("T")
+
+_GATHER_SECONDS = 0.02
 
 
 class Item(NamedTuple):
@@ -76,7 +78,7 @@ class Ledger:
         )
         with self._waiting:
             self._replies.append((row, reply.tokens))
-        await self.query(self._commit)
+        await self._committed()
         # Other workers on this job spend the same budget.
         with self._waiting:
             self.budget.spent += self._others_tokens
@@ -85,7 +87,10 @@ class Ledger:
     async def deliver(self, item: Item, outcome: Outcome) -> None:
         with self._waiting:
             self._outcomes.append((item, outcome))
-        await asyncio.sleep(0)  # lets the traces that never wait for a model share one commit
+        await self._committed()
+
+    async def _committed(self) -> None:
+        await asyncio.sleep(_GATHER_SECONDS)
         await self.query(self._commit)
 
     def _commit(self) -> None:

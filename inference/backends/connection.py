@@ -7,9 +7,10 @@ import random
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
 import httpx
@@ -44,11 +45,16 @@ class RefusedError(RequestError):
 
 
 class Connection:
-    def __init__(self, client: httpx.AsyncClient, spec: ModelSpec, key: str) -> None:
+    def __init__(
+        self, new_client: Callable[[], httpx.AsyncClient], spec: ModelSpec, key: str
+    ) -> None:
         self.url = spec.url.rstrip("/")
         # The routes that OpenAI lacks are beside /v1, not under it.
         self.root = self.url.removesuffix("/v1")
-        self._client, self._key_variable, self._key = client, spec.key_variable, key
+        self._key_variable, self._key = spec.key_variable, key
+        # A client for each request in flight: one shared pool takes quadratic time to search.
+        self._new_client = new_client
+        self._idle: list[httpx.AsyncClient] = []
         self._successes = 0
         self._has_answered = False
 
@@ -59,7 +65,7 @@ class Connection:
         while True:
             response = None
             try:
-                response = await self._client.request("POST" if body else "GET", url, json=body)
+                response = await self._send(url, body)
             except httpx.HTTPError as error:
                 trouble = "broken" if self._has_answered else "absent"
                 cause = f"at {self.url} does not answer ({type(error).__name__})."
@@ -77,6 +83,17 @@ class Connection:
                 error_type = RequestError if is_own_fault else UnavailableError
                 raise error_type(f"The model server {cause}")
             await asyncio.sleep(wait)
+
+    async def aclose(self) -> None:
+        for client in self._idle:
+            await client.aclose()
+
+    async def _send(self, url: str, body: Json | None) -> httpx.Response:
+        client = self._idle.pop() if self._idle else self._new_client()
+        try:
+            return await client.request("POST" if body else "GET", url, json=body)
+        finally:
+            self._idle.append(client)
 
     def _decoded(self, response: httpx.Response) -> Json:
         if (reply := _json_object(response)) is None:
@@ -115,15 +132,15 @@ class Connection:
 @asynccontextmanager
 async def connected(spec: ModelSpec) -> AsyncIterator[Connection]:
     key = _key(spec.key_variable)
-    async with httpx.AsyncClient(
+    new_client = partial(
+        httpx.AsyncClient,
         headers={"Authorization": f"Bearer {key}"} if key else {},
         timeout=_TIMEOUT,
-        # The pool searches all idle connections for each request, which costs more than opening
-        # a new one does beside a model's time.
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=8),
+        verify=httpx.create_ssl_context(),
         trust_env=httpx.URL(spec.url).host not in _LOOPBACK,
-    ) as client:
-        yield Connection(client, spec, key)
+    )
+    async with aclosing(Connection(new_client, spec, key)) as connection:
+        yield connection
 
 
 def _key(variable: str) -> str:

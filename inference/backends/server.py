@@ -13,6 +13,7 @@ from inference.backends.protocol import ModelError, ModelSpec, Reply, Request
 from inference.backends.replies import read_reply
 
 _SOFTWARE = {"vllm": "vLLM", "llamacpp": "llama.cpp", "library": "Ollama"}
+_TEMPLATE_ALLOWANCE = 256
 _NO_SUCH_ROUTE = (404, 405, 501)
 _ABOUT_N = re.compile(r"\bn(_cmpl)?\b|one completion choice", re.IGNORECASE)
 _UNSUPPORTED = re.compile(r"unsupported|not supported|unrecognized|unknown", re.IGNORECASE)
@@ -33,13 +34,17 @@ class Server:
         self.max_samples = 128
         self.model = spec.model or _only_model(models)
         self._connection, self._models = connection, models
-        self._card = models.get(self.model) or next(iter(models.values()), {})
-        self._software = _SOFTWARE.get(str(self._card.get("owned_by")), "")
+        card = models.get(self.model) or next(iter(models.values()), {})
+        self._software = _SOFTWARE.get(str(card.get("owned_by")), "")
+        self._context = _context_of(card)
         self._way: Way | None = None
         self._choosing = asyncio.Lock()
         self._refused: set[str] = set()
 
     async def sample(self, request: Request) -> Reply:
+        if request.n > 1 and self._software == "llama.cpp" and await self._may_not_fit(request):
+            # It refuses a prompt that is too long, but with n above 1 it crashes on one.
+            request = replace(request, n=1)
         while True:
             asked = replace(request, n=min(request.n, self.max_samples))
             way = BY_CHAT if asked.prefix is None else await self._way_to_continue()
@@ -58,11 +63,9 @@ class Server:
         facts = {"Server": self._software or "OpenAI-compatible", "Model": self.model}
         if self._models and self.model not in self._models:
             facts["Model"] += f", which it does not list. It lists {_listed(self._models)}"
-        meta = self._card.get("meta")
-        context = meta.get("n_ctx") if isinstance(meta, dict) else self._card.get("max_model_len")
-        if isinstance(context, int):
-            facts["Context"] = f"{context:,} tokens"
-        probe = Request("Count from 1 to 9.", n=8, max_tokens=16)
+        if self._context:
+            facts["Context"] = f"{self._context:,} tokens"
+        probe = Request("Count from 1 to 9.", n=8, max_tokens=8)
         trials = {"Judge": probe, "Rollouts": replace(probe, prefix="1, 2, 3, 4,")}
         failures = []
         for name, request in trials.items():
@@ -83,6 +86,18 @@ class Server:
             f"yes, {self._way.description}. "
             f"It carried on “{request.prefix}” with “{' '.join(reply.samples[0].text.split())}”"
         )
+
+    async def _may_not_fit(self, request: Request) -> bool:
+        text, room = request.prompt + (request.prefix or ""), self._context - _TEMPLATE_ALLOWANCE
+        if not self._context or len(text.encode()) < room:
+            return False
+        try:
+            reply = await self._connection.call(
+                f"{self._connection.root}/tokenize", {"content": text}
+            )
+        except RefusedError:
+            return True
+        return len(reply.get("tokens", text)) >= room
 
     async def _way_to_continue(self) -> Way:
         async with self._choosing:
@@ -127,6 +142,12 @@ async def opened(spec: ModelSpec) -> AsyncIterator[Server]:
             cards = None
         listed = [c for c in cards if isinstance(c, dict)] if isinstance(cards, list) else []
         yield Server(connection, spec, {str(card.get("id")): card for card in listed})
+
+
+def _context_of(card: Json) -> int:
+    meta = card.get("meta")
+    tokens = meta.get("n_ctx") if isinstance(meta, dict) else card.get("max_model_len")
+    return tokens if isinstance(tokens, int) else 0
 
 
 def _only_model(models: dict[str, Json]) -> str:

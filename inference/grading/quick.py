@@ -1,6 +1,7 @@
 """Grade what needs no algebra, which is most answers."""
 
 import re
+from functools import lru_cache
 
 from inference.final_answer import final_answer
 from inference.grading.notation import is_same_text, tidy
@@ -15,6 +16,7 @@ _LONGEST_ANSWER = 500
 _TIME_OR_DATE = re.compile(r"\d{1,2}:[0-5]\d|\d{4}-\d\d-\d\d|\d{1,2}/\d{1,2}/\d{4}")
 
 
+@lru_cache(4096)  # rollouts give the same few answers
 def quick_grade(answer: str | None, reference: str) -> Verdict | None:
     """Return a verdict at once, or None where it takes symbolic work."""
     if answer is None:

@@ -138,7 +138,7 @@ def test_a_job_whose_server_stays_down_fails_and_resumes_at_the_mended_address(
     work()
 
     assert researcher.job(job)["state"] == "failed"
-    assert "Out of order. Tried 4 times." in researcher.page("jobs/").text
+    assert "Out of order. Tried 5 times." in researcher.page("jobs/").text
     with type(model)() as other:
         ModelServer.objects.update(url=other.url)
         researcher.job(job, "resume")

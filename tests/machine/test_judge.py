@@ -83,7 +83,7 @@ def test_verdicts_that_do_not_match_the_steps_are_unreadable_and_never_padded(
 @pytest.mark.parametrize(
     "reply",
     [
-        "**Verdicts:**\n- **Step 1:** Correct.\n- **Step 2:** INCORRECT – no\n- **Step 3**: neutral",
+        "**Verdicts:**\n- **Step 1:** Correct.\n- **Step 2:** INCORRECT\n- **Step 3**: neutral",
         "Step 1: correct, I think.\nStep 2: correct?\nNo!\n" + "step 1 - correct\nstep 2 - "
         "incorrect\nstep 3 - neutral",
         "<think>\nStep 1: incorrect\n</think>\n" + verdicts("correct", "incorrect", "neutral"),

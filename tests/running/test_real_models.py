@@ -13,7 +13,7 @@ pytestmark = pytest.mark.real_model
 
 TRACE = {"problem": "What is 2 + 2?", "answer": "4", "steps": ["2 + 2 = 4.", "The answer is 4."]}
 TOO_LONG = {"problem": "What is the sum? " + "1 2 3 " * 3000, "answer": "4", "steps": ["Hm."]}
-ROLLOUTS = {"rollouts": 4, "max_tokens": 24}
+ROLLOUTS = {"rollouts": 4, "max_tokens": 16}
 JUDGE = {"votes": 2, "max_tokens": 16}
 
 
@@ -60,21 +60,24 @@ def test_rollouts_and_the_judge_run_end_to_end(api, server):
         assert len(set(first)) > 1, "samples of one request must differ"
         assert trial["tokens"] > 10 * count
 
+        run = api.ended(api.start_run(slug, method, **choices), 300)
+        assert (run["result"]["traces"], run["result"]["failed"], run["tokens"]) == (1, 1, 0)
+
 
 def test_a_real_models_rollouts_become_a_suggestion(api, tmp_path):
     port = free_port()
-    # A sum that this model can do, with a wording that it copies.
-    problem = "Say exactly: The answer is 4."
-    slug = api.new_project([{"problem": problem, "answer": "4", "steps": ["Well.", "Answer: 5"]}])
+    # The model gets this right about one time in five.
+    problem = 'What is 2 + 2? Reply in one short sentence that starts with "The answer is".'
+    slug = api.new_project([{"problem": problem, "answer": "4", "steps": ["Answer: 5"]}])
     with serving(llama_command(port), os.environ, port, "/health", tmp_path / "log"):
         server = api.add_server(url=f"http://127.0.0.1:{port}/v1", model="small")
         test = api.ended(api.post(f"servers/{server}/test/").json()["id"], 300)
-        settings = {"rollouts": 16, "max_tokens": 24, "temperature": 0.5}
+        settings = {"rollouts": 40, "max_tokens": 20}
         api.ended(api.start_run(slug, "rollouts", server=server, settings=settings), 300)
 
     facts = dict(test["result"]["facts"])
     assert (facts["Server"], facts["Samples a request"]) == ("llama.cpp", "2")
     assert "the model's own chat template" in facts["Rollouts"]
     (suggestion,) = api.export(slug, "traces")[0]["suggestions"]
-    assert -1 in suggestion["ratings"]
+    assert suggestion["ratings"] == [-1]
     assert suggestion["evidence"]["probes"][0]["successes"] > 0

@@ -51,7 +51,7 @@ def test_the_worker_of_serve_prefills_the_demo_by_arithmetic(site):
     assert traces[0] in flagged
     for trace in flagged:
         assert trace["suggestions"][0]["ratings"].index(-1) + 1 == trace["meta"]["first_error"]
-    assert {trace["outcome"] for trace in traces} == {"right", "wrong"}
+    assert {trace["outcome"] for trace in traces} == {"right", "wrong", "unknown"}
 
 
 def test_a_job_outlives_kill_9_of_everything_and_pays_for_no_rollout_again(site, model):

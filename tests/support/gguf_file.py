@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 
 import gguf
-import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -20,9 +19,8 @@ def write_gguf(checkpoint: Path, target: Path) -> None:
             array = parameter.detach().numpy()
             if layer.endswith(("q_proj", "k_proj")):
                 array = array[_rotary_order(len(array), model.config.head_dim)]
-            # llama.cpp wants norms in full precision.
-            stored = array.astype(np.float16) if array.ndim == 2 else array
-            file.add_tensor(f"{names[layer]}.{kind}", stored)
+            # In float32, which generic builds of llama.cpp multiply faster than float16.
+            file.add_tensor(f"{names[layer]}.{kind}", array)
         file.write_header_to_file()
         file.write_kv_data_to_file()
         file.write_tensors_to_file()

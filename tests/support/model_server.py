@@ -157,7 +157,7 @@ if __name__ == "__main__":
     server = ModelServer(int(sys.argv[1]))
     server.seconds = float(sys.argv[2]) if sys.argv[2:] else 0
     server.routes["/load"] = lambda _: {
-        "arrivals": [asked.at for asked in server.asked],
+        "requests": len(server.asked),
         "most_in_flight": server.most_in_flight,
     }
     server.serve_forever()

@@ -1,0 +1,69 @@
+"""How busy one worker keeps a slow model server: `python -m benchmarks.in_flight`."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.processes import HOST, call, free_port, serving
+from benchmarks.products import Steplabel
+
+IN_FLIGHT = 64
+ROOT = Path(__file__).parents[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1, help="that each request takes")
+    parser.add_argument("--requests", type=int, default=2560, help="about how many to make")
+    options = parser.parse_args()
+    # Bisecting seven steps takes three probes, and the bare problem is a fourth.
+    for method, requests_a_trace in (("judge", 1), ("rollouts", 4)):
+        figures = measure(method, options.requests // requests_a_trace, options.seconds)
+        print(json.dumps({"method": method} | figures), flush=True)
+
+
+def measure(method: str, traces: int, seconds: float) -> dict[str, float]:
+    """The clock runs from asking for the run until the job is done, with all of it stored."""
+    with TemporaryDirectory() as folder, slow_server(seconds, Path(folder)) as port:
+        site = Steplabel(Path(folder))
+        with site.serve():
+            slug = site.create_project("slow")
+            site.request("POST", f"projects/{slug}/imports/", [trace(n) for n in range(traces)])
+            address = {"url": f"http://{HOST}:{port}/v1", "concurrency": IN_FLIGHT}
+            site.request("POST", "servers/", {"name": "slow", "model": "scripted"} | address)
+            site.wait_until_idle(slug)
+
+            began = time.perf_counter()
+            site.request("POST", f"projects/{slug}/prelabel/", {"method": method, "server": "slow"})
+            job = site.wait_until_idle(slug)[0]
+            elapsed = time.perf_counter() - began
+        load = call(port, "POST", "/load", payload={}).json()
+    if job["result"]["suggested"] != traces:
+        raise RuntimeError(f"The run did not finish: {job}")
+    return load | {
+        "seconds": round(elapsed, 1),
+        "share_of_ideal_rate": round(load["requests"] * seconds / IN_FLIGHT / elapsed, 3),
+    }
+
+
+def trace(number: int) -> dict[str, object]:
+    steps = [f"Step {s} is {'a blunder' if s == 1 + number % 7 else 'sound'}." for s in range(1, 8)]
+    return {"problem": f"What is number {number}?", "answer": "42", "steps": steps}
+
+
+@contextmanager
+def slow_server(seconds: float, folder: Path) -> Iterator[int]:
+    port = free_port()
+    command = [sys.executable, "-m", "tests.support.model_server", str(port), str(seconds)]
+    with serving(command, os.environ | {"PYTHONPATH": str(ROOT)}, port, "/v1/models", folder / "m"):
+        yield port
+
+
+if __name__ == "__main__":
+    main()
