@@ -43,7 +43,7 @@ def measure(method: str, traces: int, seconds: float) -> dict[str, float]:
             site.request("POST", f"projects/{slug}/prelabel/", {"method": method, "server": "slow"})
             job = site.wait_until_idle(slug)[0]
             elapsed = time.perf_counter() - began
-        load = call(port, "POST", "/load", payload={}).json()
+        load: dict[str, float] = call(port, "POST", "/load", payload={}).json()
     if job["result"]["suggested"] != traces:
         raise RuntimeError(f"The run did not finish: {job}")
     return load | {

@@ -113,6 +113,7 @@ def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
         "rateable_steps": rateable,
         "rank": random.random() if project.order == Project.Order.RANDOM else position,
         "wanted": project.overlap if rateable else 0,
+        "outcome": each.record.outcome or "",
     }
 
 

@@ -1,7 +1,7 @@
 """The native format, `traces`. Its export loses nothing and imports again."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.formats.splitting import split_response
+from inference.grading import Verdict
 
 T = TypeVar("T")
 
@@ -84,6 +85,7 @@ def read(fields: Json) -> TraceRecord:
         annotations=_each("annotations", record.annotations, steps, _annotation),
         history=_each("history", record.history, steps, _annotation),
         suggestions=_each("suggestions", record.suggestions, steps, _suggestion),
+        outcome=_outcome(fields),
         warnings=_warnings(record, fields),
     )
 
@@ -113,6 +115,16 @@ def write(trace: TraceRecord) -> Json:
     if len(trace.seen) > 1 or first.count > 1:
         fields["seen"] = trace.seen
     return fields
+
+
+def _is_export(fields: Json) -> bool:
+    return "trace_id" in fields and isinstance(fields.get("version"), int)
+
+
+def _outcome(fields: Json) -> str | None:
+    """In anyone else's file, `outcome` may mean anything."""
+    outcome = fields.get("outcome") if _is_export(fields) else None
+    return outcome if outcome in get_args(Verdict) else None
 
 
 def _split(record: _Record) -> Split | None:
@@ -158,8 +170,7 @@ def _steps(record: _Record, fields: Json) -> tuple[list[Step] | None, list[str] 
 
 def _meta(record: _Record, fields: Json) -> Json:
     """Keep whatever the record holds that has no other place."""
-    version = fields.get("version")
-    is_export = "trace_id" in fields and isinstance(version, int)
+    version, is_export = fields.get("version"), _is_export(fields)
     if is_export and fields["version"] > VERSION:
         raise InvalidError(f"A newer Steplabel wrote this (version {version}). Upgrade to read it.")
     placed = FIELDS | _DERIVED_FIELDS if is_export else FIELDS

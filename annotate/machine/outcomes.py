@@ -42,6 +42,8 @@ def work(shift: Shift, first: Batch) -> None:
                 if reference := trace.references.answer:
                     graded[grader.grade(trace.text.given_answer, reference)].append(trace.pk)
             with shift.committing() as job:
+                # Whoever updates many traces holds the project, or PostgreSQL could deadlock.
+                Project(pk=job.project_id).lock()
                 counts = job.result or to_builtins(Counts())
                 for outcome, ids in graded.items():
                     counts[outcome] += traces.filter(pk__in=ids).update(outcome=outcome)

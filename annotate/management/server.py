@@ -2,7 +2,7 @@
 
 import gc
 import multiprocessing
-import signal
+import os
 import socket
 import threading
 import time
@@ -19,7 +19,6 @@ from granian.constants import Interfaces
 from granian.log import LogLevels
 
 from annotate.errors import InvalidError
-from annotate.management.parentage import when_orphaned
 
 THREADS = 8
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -65,8 +64,7 @@ def _load(ip: str, port: int, banner: str) -> Callable[..., Any]:
     import_module(settings.ROOT_URLCONF)
     gc.freeze()  # or every full collection, of which an import sets off dozens, walks all of Django
     threading.Thread(target=_announce, args=(ip, port, banner), daemon=True).start()
-    if parent := multiprocessing.parent_process():
-        when_orphaned(parent.pid or 0, signal.SIGKILL)  # or it would live on, and hold the port
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     return application
 
 
@@ -79,3 +77,10 @@ def _announce(ip: str, port: int, banner: str) -> None:
         else:
             print(banner, flush=True)
             return
+
+
+def _die_with_parent() -> None:
+    """After `kill -9` of the command, its worker must not live on and hold the port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -19,7 +18,6 @@ from inference.backends.protocol import (
     ModelError,
     ModelSpec,
     RequestError,
-    TooLongError,
     UnavailableError,
 )
 
@@ -31,17 +29,14 @@ LONGEST_WAIT_SECONDS = 300
 _TRIES = {"busy": 12, "broken": 6, "absent": 3}
 _TIMEOUT = httpx.Timeout(1800, connect=10)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_TOO_LONG = re.compile(
-    r"context.(length|size|window)|max.model.len|(prompt|input) is too long", re.IGNORECASE
-)
 
 
 class RefusedError(RequestError):
     """A status of 400 or the like, which a caller may answer by asking in another way."""
 
-    def __init__(self, status: int, message: str, parameter: str) -> None:
+    def __init__(self, status: int, message: str, labels: str) -> None:
         super().__init__(f"The model server refused the request ({status}): {message}")
-        self.status, self.message, self.parameter = status, message, parameter
+        self.status, self.said = status, f"{message} {labels}"
 
 
 class Connection:
@@ -120,9 +115,8 @@ class Connection:
             return "busy", f"stays busy ({status}): {message}"
         if status in (408, 409) or (status >= 500 and status != 501):
             return "broken", f"failed ({status}): {message}"
-        if status == 413 or _TOO_LONG.search(f"{message} {error.get('type')} {error.get('code')}"):
-            raise TooLongError
-        raise RefusedError(status, message, str(error.get("param") or ""))
+        labels = " ".join(str(error.get(name) or "") for name in ("param", "type", "code"))
+        raise RefusedError(status, message, labels)
 
     def _printable(self, text: str) -> str:
         text = text.replace(self._key, "[key]") if self._key else text

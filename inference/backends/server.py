@@ -4,18 +4,24 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from sys import maxsize
 
 from msgspec.structs import replace
 
 from inference.backends.connection import Connection, Json, RefusedError, connected
 from inference.backends.continuing import AS_PLAIN_TEXT, BY_CHAT, Way, best_way
-from inference.backends.protocol import ModelError, ModelSpec, Reply, Request
+from inference.backends.protocol import ModelError, ModelSpec, Reply, Request, TooLongError
 from inference.backends.replies import read_reply
 
 _SOFTWARE = {"vllm": "vLLM", "llamacpp": "llama.cpp", "library": "Ollama"}
 _TEMPLATE_ALLOWANCE = 256
+_SHORTEST_REPLY = 256
 _NO_SUCH_ROUTE = (404, 405, 501)
 _ABOUT_N = re.compile(r"\bn(_cmpl)?\b|one completion choice", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|max.model.len|(prompt|input) is too long", re.IGNORECASE
+)
+_ABOUT_REPLY_LENGTH = re.compile(r"max_(completion_|new_)?tokens|(in|for) the completion")
 _UNSUPPORTED = re.compile(r"unsupported|not supported|unrecognized|unknown", re.IGNORECASE)
 # Hosted reasoning models refuse these. The value is the name that they take instead, if any.
 _DISPENSABLE = {
@@ -42,6 +48,7 @@ class Server:
         self._refused: set[str] = set()
 
     async def sample(self, request: Request) -> Reply:
+        request = replace(request, max_tokens=min(request.max_tokens, self._context or maxsize))
         if request.n > 1 and self._software == "llama.cpp" and await self._may_not_fit(request):
             # It refuses a prompt that is too long, but with n above 1 it crashes on one.
             request = replace(request, n=1)
@@ -52,7 +59,10 @@ class Server:
             try:
                 answer = await self._connection.call(self._connection.url + way.route, body)
             except RefusedError as refusal:
-                self._learn_from(refusal, body, way)
+                if _wants_a_shorter_reply(refusal) and request.max_tokens > _SHORTEST_REPLY:
+                    request = replace(request, max_tokens=request.max_tokens // 2)
+                else:
+                    self._learn_from(refusal, body, way)
                 continue
             reply = read_reply(answer, asked, counts_first_only=self._software == "llama.cpp")
             if len(reply.samples) < asked.n:
@@ -114,8 +124,10 @@ class Server:
 
     def _learn_from(self, refusal: RefusedError, body: Json, way: Way) -> None:
         """Change what is sent so that the refusal cannot come again, or else raise."""
-        said = f"{refusal.parameter} {refusal.message}"
+        said = refusal.said
         named = [name for name in _DISPENSABLE if name in body and name in said]
+        if refusal.status == 413 or _TOO_LONG.search(said):
+            raise TooLongError
         if way is AS_PLAIN_TEXT and (refusal.status in _NO_SUCH_ROUTE or "chat model" in said):
             self._way = BY_CHAT
         elif refusal.status in _NO_SUCH_ROUTE or refusal.status < 400:
@@ -142,6 +154,10 @@ async def opened(spec: ModelSpec) -> AsyncIterator[Server]:
             cards = None
         listed = [c for c in cards if isinstance(c, dict)] if isinstance(cards, list) else []
         yield Server(connection, spec, {str(card.get("id")): card for card in listed})
+
+
+def _wants_a_shorter_reply(refusal: RefusedError) -> bool:
+    return bool(_ABOUT_REPLY_LENGTH.search(refusal.said)) and not _UNSUPPORTED.search(refusal.said)
 
 
 def _context_of(card: Json) -> int:

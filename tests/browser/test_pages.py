@@ -10,8 +10,28 @@ from tests.support.records import SLIP, as_lines, from_lines, numbered
 pytestmark = pytest.mark.browser
 
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
-PROJECT_PAGES = ["", "guidelines/", "my-labels/", "import/", "export/", "people/", "settings/"]
-SITE_PAGES = ["/", "/login/", "/new-project/", "/users/", "/account/tokens/", "/account/password/"]
+PROJECT_PAGES = [
+    "prelabels/",
+    "prelabels/?method=judge",
+    "jobs/",
+    "",
+    "guidelines/",
+    "my-labels/",
+    "import/",
+    "export/",
+    "people/",
+    "settings/",
+]
+SITE_PAGES = [
+    "/servers/",
+    "/servers/new/",
+    "/",
+    "/login/",
+    "/new-project/",
+    "/users/",
+    "/account/tokens/",
+    "/account/password/",
+]
 MARKUP = "<img src=x onerror=alert(1)></script></textarea>\"'>"
 
 
@@ -90,15 +110,18 @@ def test_markup_stays_text_everywhere(open_screen, api):
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 768)])
 def test_no_page_has_a_serious_accessibility_fault_or_overflows(
-    open_screen, new_page, scheme, width
+    open_screen, new_page, api, scheme, width
 ):
     page = new_page(color_scheme=scheme, viewport={"width": width, "height": 900})
     wide = "\\[\\begin{aligned}" + "+".join("abcdefghijklmnopqrstuvwxyz" * 3) + "\\end{aligned}\\]"
     steps = [wide, "Filler.", {"text": "$1 = 2$", "alternatives": ["$1 = 1$"]}, "After."]
-    screen = open_screen([SLIP | {"steps": steps, "reference_solution": wide}], page=page)
+    record = SLIP | {"steps": steps, "reference_solution": wide}
+    hint = {"source": "prm", "scores": [0.9, 0.8, 0.1, 0.7], "evidence": {"summary": "A guess."}}
+    screen = open_screen([record | {"suggestions": [hint]}], page=page)
+    api.add_server(kind="transformers", model="some/model")
     findings = []
 
-    for keys in ("o c n x f l", "Enter t", "1 m", "Escape ?"):
+    for keys in ("o", "c n x f l", "Enter t", "1 m", "Escape ?"):
         screen.press(keys)
         findings += serious_findings(page)
     screen.finish("Escape Enter")

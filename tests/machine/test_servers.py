@@ -65,6 +65,17 @@ def test_a_prompt_that_is_too_long_fails_that_trace_alone(researcher, prelabel, 
     assert prelabel("rollouts", "--set", "every_step=true").json["traces"] == 1
 
 
+def test_a_reply_limit_that_does_not_fit_is_lowered_rather_than_failing_the_trace(
+    researcher, prelabel, model
+):
+    researcher.upload([planted(2)])
+    no_room = Refusal(400, "The maximum context length is 2048: 300 in it, 4096 in the completion.")
+    model.refuse = lambda asked: no_room if asked.body["max_tokens"] > 2048 - 300 else None
+
+    assert prelabel("judge").json["suggested"] == 1
+    assert model.answered[0].body["max_tokens"] == 1024
+
+
 def test_a_trace_that_breaks_a_server_which_serves_others_fails_alone(researcher, prelabel, model):
     researcher.upload([planted(2, problem="Poison"), *several_planted(5)])
     model.refuse = lambda asked: Refusal(500, "Oops.") if "Poison" in asked.text else None

@@ -48,15 +48,17 @@ def test_vllm_reads_each_request_as_it_is_meant(
 
     model.refuse = check
     for method in ("rollouts", "judge"):
-        flags = ("--method", method, "--server", model.url, "--max-tokens", 300, "--json")
+        flags = ("--method", method, "--server", model.url, "--json")
         report = steplabel("prelabel", "--project", "maths", *flags).json
 
         assert report["suggested"] == 1
         assert report["failures"] == {"The prompt is too long for the model's context.": 1}
 
     for sent, read in rendered:
-        for name in ("n", "seed", "temperature", "top_p", "max_tokens"):
+        for name in ("n", "seed", "temperature", "top_p"):
             assert read["sampling_params"][name] == sent[name]
+        room = 2048 - len(read["token_ids"])
+        assert read["sampling_params"]["max_tokens"] == min(sent["max_tokens"], room)
     texts = [
         vllm.post("/detokenize", json={"tokens": read["token_ids"]}).json()["prompt"]
         for _, read in rendered

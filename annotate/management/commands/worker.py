@@ -1,4 +1,3 @@
-import signal
 import time
 from argparse import SUPPRESS
 from typing import Any
@@ -9,7 +8,7 @@ from annotate import tasks
 from annotate.jobs import broker
 from annotate.management import crew
 from annotate.management.base import SteplabelCommand, UsageError
-from annotate.management.parentage import when_orphaned
+from annotate.management.parentage import end_with
 from annotate.models import Job
 
 QUEUES = Job.Queue.values
@@ -33,7 +32,7 @@ class Command(SteplabelCommand):
             burst(queues)
             return
         if options["parent"]:
-            when_orphaned(options["parent"], signal.SIGTERM)
+            end_with(options["parent"])
         broker.check()
         if not options["parent"]:
             self.note(f"Working on {', '.join(queues)}. Stop with Ctrl+C.")
