@@ -61,9 +61,12 @@ def compare(pairs: Iterable[Pair]) -> Comparison:
     for pair in pairs:
         ratings = pair.ratings or [None] * len(pair.truth)
         error = _first_error(pair.truth)
-        has_answered = pair.ratings is not None or pair.abstention == NOTHING_FOUND
         suggested.add(pair.ratings is not None)
-        (passed if error is None else found).add(has_answered and _first_error(ratings) == error)
+        if error is None:
+            given = [r for r, truth in zip(ratings, pair.truth, strict=True) if truth is not None]
+            passed.add(pair.abstention == NOTHING_FOUND or all(r in (1, 0) for r in given))
+        else:
+            found.add(_first_error(ratings) == error)
         for step, truth in enumerate(pair.truth[: None if error is None else error + 1]):
             if truth is None:
                 continue

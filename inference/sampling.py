@@ -51,8 +51,10 @@ class Budget:
     @asynccontextmanager
     async def room_for(self, tokens: int) -> AsyncIterator[None]:
         async with self._freed:
-            await self._freed.wait_for(lambda: self._fits(tokens) or not self._reserved)
-            if not self._fits(tokens):
+            await self._freed.wait_for(
+                lambda: not self._reserved or self.covers(self._reserved + tokens)
+            )
+            if not self.covers(tokens):
                 raise BudgetSpentError(
                     f"Stopped at the budget of {self.limit:,} tokens: {self.spent:,} are spent, "
                     f"and the next request could take {tokens:,}."
@@ -65,8 +67,8 @@ class Budget:
             async with self._freed:
                 self._freed.notify_all()
 
-    def _fits(self, tokens: int) -> bool:
-        return self.limit is None or self.spent + self._reserved + tokens <= self.limit
+    def covers(self, tokens: int) -> bool:
+        return self.limit is None or self.spent + tokens <= self.limit
 
 
 class Sampler:

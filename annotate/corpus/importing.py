@@ -7,6 +7,7 @@ from typing import IO, get_args
 
 import msgspec
 from django.db import transaction
+from django.db.models import F
 
 from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
@@ -57,7 +58,12 @@ class Importer:
     def finish(self) -> None:
         self.run.report = msgspec.to_builtins(self.report)
         self.run.save(update_fields=["report"])
-        Project.objects.filter(pk=self.run.project_id).update(has_new_traces=True)
+        self.announce()
+
+    def announce(self) -> None:
+        """Tell the queue and the scheduler of the new traces, also when the import stops short."""
+        project = Project.objects.filter(pk=self.run.project_id)
+        project.update(imports_to_follow=F("imports_to_follow") + 1)
         transaction.on_commit(partial(queue.restart_searches, self.run.project))
 
 

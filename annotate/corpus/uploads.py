@@ -68,8 +68,9 @@ def work(shift: Shift, whole: Batch) -> None:
                 job.done = job.total if file.closed else file.tell()  # reading ends by closing it
                 job.result = msgspec.to_builtins(importer.report)
                 Job.objects.filter(pk=job.pk).update(arguments=msgspec.to_builtins(upload))
-            if job.state != Job.State.ACTIVE:
-                return
+                if job.state != Job.State.ACTIVE:
+                    importer.announce()
+                    return
     with shift.committing() as job:
         importer.finish()
         job.done, job.result = job.total, msgspec.to_builtins(importer.report)

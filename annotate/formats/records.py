@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from inference.final_answer import final_answer
 from inference.labellers.evidence import Evidence, Transcript
 
 Rating = Literal[1, 0, -1]
@@ -19,6 +20,8 @@ Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
 CONTEXT_KINDS = frozenset({"observation", "user_turn"})
+# An answer that stands further up was never the last word.
+_CLOSING_STEPS = 3
 
 
 class Step(Struct, omit_defaults=True, gc=False):
@@ -29,6 +32,12 @@ class Step(Struct, omit_defaults=True, gc=False):
     @property
     def takes_rating(self) -> bool:
         return self.kind not in CONTEXT_KINDS
+
+
+def given_answer(steps: list[Step], recorded: str | None) -> str | None:
+    """Return the answer that a trace ends on: as its record says, or else as its last steps do."""
+    closing = [step.text for step in steps if step.takes_rating][-_CLOSING_STEPS:]
+    return recorded or final_answer("\n\n".join(closing))
 
 
 class Alternative(Struct, forbid_unknown_fields=True):

@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from annotate.db import writing
 from annotate.formats.records import Rating, Ratings, ScoreKind
-from annotate.models import Assignment, Suggestion, Trace
+from annotate.models import Assignment, Suggestion, SuggestionRun, Trace
 from inference.grading import quick_grade
 from inference.labellers.evidence import Transcript
+from inference.labellers.table import LABELLERS
 
 WRONG_ANSWER = "Every step is rated sound, but the final answer does not match the reference."
 
@@ -54,7 +55,7 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
         return hints
     rateable = [step.takes_rating for step in trace.text.steps]
     hints.suggestions = [_hint(row, rateable) for row in shown]
-    hints.why = next((row.evidence.summary for row in rows if row.abstention), "")
+    hints.why = next((row.evidence.summary for row in rows if row.abstention == "disputed"), "")
     for index in range(len(rateable)):
         votes = [
             (hint.ratings[index], row.run.method)
@@ -89,12 +90,12 @@ def transcripts_for(assignment: Assignment, step: int) -> list[tuple[str, list[T
         after = min((length for length in lengths if length >= step), default=None)
         near = [each for each in written if each.steps in (None, before, after)]
         sections.append((row.run.title, sorted(near, key=lambda each: each.steps or 0)))
-    return sections
+    return sorted(sections, key=lambda section: len(section[1]))
 
 
 def _suggestions(assignment: Assignment) -> list[Suggestion]:
-    """A later run of a model by the same method takes the place of an earlier one."""
-    rows = Suggestion.objects.filter(trace=assignment.trace_id, abstention__in=("", "disputed"))
+    """A later run of a method and model takes the place of an earlier one, also by abstaining."""
+    rows = Suggestion.objects.filter(trace=assignment.trace_id)
     if assignment.state == Assignment.State.SUBMITTED:
         rows = rows.filter(run__name__in=assignment.shown)
     else:
@@ -102,10 +103,16 @@ def _suggestions(assignment: Assignment) -> list[Suggestion]:
     has_transcripts = ExpressionWrapper(Q(transcripts__isnull=False), BooleanField())
     light = rows.select_related("run").defer("transcripts", "run__settings")
     latest = {
-        (row.run.method, row.run.model) if row.run.model else row.run.name: row
+        _lineage(row.run): row
         for row in light.annotate(has_transcripts=has_transcripts).order_by("run")
     }
     return list(latest.values())
+
+
+def _lineage(run: SuggestionRun) -> str | tuple[str, str]:
+    """Imported runs that name no model may be of different ones, so each stands alone."""
+    is_model_free = run.method in LABELLERS and not LABELLERS[run.method].needs_model
+    return (run.method, run.model) if run.model or is_model_free else run.name
 
 
 def _hint(row: Suggestion, rateable: list[bool]) -> Hint:

@@ -120,9 +120,12 @@ def lease_end(project: Project, now: datetime) -> datetime:
 
 def _choose(annotator: Annotator, now: datetime, ahead: bool) -> tuple[int, str, bool] | None:
     """Return a trace, why it was chosen, and whether it is taken from someone's reserve."""
-    searches = [(finding.first_free, annotator.project.order)]
+    searches = [
+        (finding.first_free, annotator.project.order),
+        (finding.random_free, Assignment.BLIND),
+    ]
     if random.random() < annotator.project.blind_share:
-        searches.insert(0, (finding.random_free, Assignment.BLIND))
+        searches.reverse()
     for take_reserved in (False,) if ahead else (False, True):
         for search, reason in searches:
             if trace_id := search(annotator, now, take_reserved=take_reserved):

@@ -10,13 +10,24 @@ from annotate.models import AutomaticRun, Job, Project
 
 
 def follow_imports() -> None:
-    """Each flag is cleared in the transaction that acts on it, so one scheduler acts, once."""
-    flagged = Project.objects.filter(has_new_traces=True)
-    for project in flagged.all():
-        with writing():
-            if flagged.filter(pk=project.pk).update(has_new_traces=False):
-                outcomes.queue_grading(project)
-                AutomaticRun.objects.filter(run__project=project).update(is_due=True)
+    """Each mark is cleared in the transaction that acts on it, so one scheduler acts, once."""
+    for project in Project.objects.filter(imports_to_follow__gt=0):
+        _grade_and_mark_runs_due(project)
+    _start_due_runs()
+
+
+def _grade_and_mark_runs_due(project: Project) -> None:
+    # This search is slow, so it is outside the transaction. Another import meanwhile voids it.
+    ungraded = outcomes.ungraded(project, outcomes.last_queued(project))
+    unchanged = Project.objects.filter(pk=project.pk, imports_to_follow=project.imports_to_follow)
+    with writing():
+        if unchanged.update(imports_to_follow=0):
+            AutomaticRun.objects.filter(run__project=project).update(is_due=True)
+            if ungraded:
+                outcomes.start(project, ungraded)
+
+
+def _start_due_runs() -> None:
     due = AutomaticRun.objects.filter(is_due=True)
     for standing in due.select_related("run__project", "server").order_by("run"):
         project, recipe = standing.run.project, _recipe(standing)

@@ -35,7 +35,9 @@ def examples_in(records: Iterable[TraceRecord]) -> list[Example]:
                 for name in (each.method, each.source)
                 if each.ratings
             }
-            trace = as_labeller_trace(record.problem, steps, record.references.answer, rated_by)
+            trace = as_labeller_trace(
+                record.problem, steps, record.references.answer, record.final_answer, rated_by
+            )
             examples.append(Example(trace, label.ratings))
     return examples
 

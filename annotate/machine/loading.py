@@ -3,17 +3,23 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from annotate.formats.records import Ratings, Step
+from annotate.formats.records import Ratings, Step, given_answer
 from annotate.machine.recipes import Recipe
 from annotate.models import Suggestion, Trace
 from inference.labellers import protocol
 
 
 def as_labeller_trace(
-    problem: str, steps: list[Step], answer: str | None, rated_by: dict[str, Ratings]
+    problem: str,
+    steps: list[Step],
+    reference: str | None,
+    final_answer: str | None,
+    rated_by: dict[str, Ratings],
 ) -> protocol.Trace:
     texts, rateable = [step.text for step in steps], [step.takes_rating for step in steps]
-    return protocol.Trace(problem, texts, rateable, answer, rated_by)
+    return protocol.Trace(
+        problem, texts, rateable, reference, given_answer(steps, final_answer), rated_by
+    )
 
 
 def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
@@ -26,7 +32,11 @@ def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
                 rated_by[other.trace_id][other.run.name] = other.implied_ratings
     traces = {
         trace.pk: as_labeller_trace(
-            trace.problem.text, trace.text.steps, trace.references.answer, rated_by[trace.pk]
+            trace.problem.text,
+            trace.text.steps,
+            trace.references.answer,
+            trace.text.final_answer,
+            rated_by[trace.pk],
         )
         for trace in Trace.objects.filter(pk__in=ids).select_related("problem", "text")
     }

@@ -23,13 +23,22 @@ class Counts(Struct):
         return f"{self.right:,} right, {self.wrong:,} wrong, {self.unknown:,} unknown."
 
 
-def queue_grading(project: Project, *, in_foreground: bool = False) -> Job | None:
+def ungraded(project: Project, after_id: int = 0) -> list[int]:
     has_reference = Q(problem__answer__gt="") | Q(text__references__isnull=False)
-    ungraded = project.traces.filter(has_reference, outcome="", rateable_steps__gt=0)
-    ids = list(ungraded.order_by("rank").values_list("pk", flat=True))
+    traces = project.traces.filter(has_reference, outcome="", rateable_steps__gt=0, pk__gt=after_id)
+    return list(traces.order_by("rank").values_list("pk", flat=True))
+
+
+def last_queued(project: Project) -> int:
+    """Return the id of the newest trace that a worker is already due to grade."""
+    active = project.jobs.filter(kind=KIND, state=Job.State.ACTIVE, is_foreground=False)
+    return max((job.arguments["last_trace_id"] for job in active), default=0)
+
+
+def start(project: Project, ids: list[int], *, in_foreground: bool = False) -> Job:
     job = Job(project=project, kind=KIND, title="Grade answers", unit="trace", total=len(ids))
-    job.is_foreground = in_foreground
-    return lifecycle.add(job, lifecycle.in_batches(ids, _BATCH)) if ids else None
+    job.is_foreground, job.arguments = in_foreground, {"last_trace_id": max(ids)}
+    return lifecycle.add(job, lifecycle.in_batches(ids, _BATCH))
 
 
 def work(shift: Shift, first: Batch) -> None:

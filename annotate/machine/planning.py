@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from typing import Annotated
 
 import msgspec
@@ -49,7 +50,8 @@ class Estimate(Struct):
         if not self.requests:
             return f"{count}. It needs no model, and costs no tokens."
         return (
-            f"{count}: about {_roughly(self.likely_tokens)} tokens in {self.requests:,} requests, "
+            f"{count}: about {_roughly(self.likely_tokens)} tokens in "
+            f"{counted(self.requests, 'request')}, "
             f"or {_roughly(self.most_tokens)} if every reply runs to its limit."
         )
 
@@ -60,6 +62,7 @@ class Plan:
     recipe: Recipe
     scope: Scope
     after_trace_id: int = 0
+    in_foreground: bool = False
 
     @cached_property
     def run(self) -> SuggestionRun | None:
@@ -69,15 +72,18 @@ class Plan:
     def trace_ids(self) -> list[int]:
         """In the order that people will meet them, but with each problem's traces together."""
         traces = self.project.traces.filter(rateable_steps__gt=0, pk__gt=self.after_trace_id)
-        if self.scope.unlabelled_only:
-            traces = traces.filter(wanted__gt=0)
         if self.run:
             done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
             traces = traces.exclude(Exists(done))
-        rows = sorted(traces.values_list("wanted", "rank", "pk", "problem"), key=_queue_order)
-        queued = self._already_queued()
+        parts = [traces.filter(wanted__gt=0).order_by("rank")]
+        if not self.scope.unlabelled_only:
+            parts.append(traces.filter(wanted=0).order_by("pk"))
+        queued, limit = self._already_queued(), self.scope.limit
+        rows = chain.from_iterable(
+            part.values_list("pk", "problem")[: limit and limit + len(queued)] for part in parts
+        )
         by_problem = defaultdict(list)
-        for _, _, pk, problem in [row for row in rows if row[2] not in queued][: self.scope.limit]:
+        for pk, problem in islice((row for row in rows if row[0] not in queued), limit):
             by_problem[problem].append(pk)
         return [pk for siblings in by_problem.values() for pk in siblings]
 
@@ -92,14 +98,14 @@ class Plan:
         totals = (sum(column) * len(ids) // len(costs) for column in zip(*costs, strict=True))
         return Estimate(name, len(ids), *totals)
 
-    def start(self, user: User | None = None, *, in_foreground: bool = False) -> Job:
+    def start(self, user: User | None = None) -> Job:
         ids = self.trace_ids
         with writing():
             run = recipes.run_for(self.project, self.recipe)
             if self.scope.automatic:
                 self.make_automatic()
             job = self._job(prelabelling.KIND, run.title, ids, run)
-            job.user, job.is_foreground = user, in_foreground
+            job.user, job.is_foreground = user, self.in_foreground
             size = _BATCH_WITH_MODEL if self.recipe.spec else _BATCH_WITHOUT
             return lifecycle.add(job, lifecycle.in_batches(ids, size))
 
@@ -145,16 +151,12 @@ class Plan:
         )
 
     def _already_queued(self) -> set[int]:
-        if self.run is None:
+        """A command does these itself, for there may be no worker. Their job crosses them off."""
+        if self.run is None or self.in_foreground:
             return set()
         active = self.project.jobs.filter(state=Job.State.ACTIVE, is_foreground=False)
         batches = Batch.objects.filter(job__in=active.filter(arguments__run_id=self.run.pk))
         return {item for items in batches.values_list("items", flat=True) for item in items}
-
-
-def _queue_order(row: tuple[int, float, int, int]) -> tuple[bool, float]:
-    wanted, rank, *_ = row
-    return not wanted, rank
 
 
 def _roughly(tokens: int) -> str:

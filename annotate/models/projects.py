@@ -40,8 +40,8 @@ class Project(models.Model):
     error_kinds = models.JSONField(default=default_error_kinds, blank=True)
     guidelines_version = models.PositiveIntegerField(default=1)
     judge_prompt = models.TextField(blank=True)
-    # Set by an import. The scheduler clears it, and starts grading and the automatic runs.
-    has_new_traces = models.BooleanField(default=False)
+    # The scheduler clears this count, and starts grading and the automatic runs.
+    imports_to_follow = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
 
     def lock(self) -> None:

@@ -4,12 +4,8 @@ import msgspec
 from django.db import models
 from django.utils import timezone
 
-from annotate.formats.records import References, Step
+from annotate.formats.records import References, Step, given_answer
 from annotate.models.fields import JsonField
-from inference.final_answer import final_answer
-
-# An answer that stands further up was never the last word.
-_CLOSING_STEPS = 3
 
 
 class Problem(models.Model):
@@ -49,7 +45,7 @@ class Trace(models.Model):
             models.Index(
                 fields=["project", "rank"], condition=models.Q(wanted__gt=0), name="trace_queue"
             ),
-            # Digests are in no order, so this is the pool shuffled, for blind draws.
+            # Digests are in no order, so this is the pool shuffled, for the blind set.
             models.Index(
                 fields=["project", "digest"], condition=models.Q(wanted__gt=0), name="trace_pool"
             ),
@@ -75,8 +71,7 @@ class TraceText(models.Model):
 
     @property
     def given_answer(self) -> str | None:
-        closing = [step.text for step in self.steps if step.takes_rating][-_CLOSING_STEPS:]
-        return self.final_answer or final_answer("\n\n".join(closing))
+        return given_answer(self.steps, self.final_answer)
 
 
 class Import(models.Model):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -28,6 +29,7 @@ LONGEST_WAIT_SECONDS = 300
 # A busy server is worth more patience than a broken one, or one that was never there.
 _TRIES = {"busy": 12, "broken": 6, "absent": 3}
 _TIMEOUT = httpx.Timeout(1800, connect=10)
+_ABOUT_THE_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -101,7 +103,7 @@ class Connection:
         error = reply["error"] if isinstance(reply.get("error"), dict) else reply
         said = error.get("message") or error.get("detail") or error.get("error") or response.text
         message = self._printable(str(said)) or response.reason_phrase
-        if status in (401, 403):
+        if status in (401, 403) or (status == 400 and _ABOUT_THE_KEY.search(message)):
             # The server's own words are left out: they often quote the key, or part of it.
             raise ModelError(
                 f"The model server refused the key in {self._key_variable} ({status})."
@@ -109,13 +111,13 @@ class Connection:
                 else f"The model server refused a request without a key ({status}). "
                 "Name the environment variable that holds its key."
             )
-        if status == 402 or "insufficient_quota" in (error.get("code"), error.get("type")):
+        labels = " ".join(str(error.get(name) or "") for name in ("param", "type", "code"))
+        if status == 402 or "insufficient_quota" in labels or "credit balance" in message:
             raise ModelError(f"The account at the model server is out of credit ({status}).")
         if status in (429, 503):
             return "busy", f"stays busy ({status}): {message}"
         if status in (408, 409) or (status >= 500 and status != 501):
             return "broken", f"failed ({status}): {message}"
-        labels = " ".join(str(error.get(name) or "") for name in ("param", "type", "code"))
         raise RefusedError(status, message, labels)
 
     def _printable(self, text: str) -> str:

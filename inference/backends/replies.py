@@ -9,8 +9,12 @@ from inference.backends.protocol import Reply, Request, RequestError, Sample, gu
 _FINISHED = (None, "stop", "eos", "eos_token", "end_turn", "stop_sequence")
 
 
+class _Part(Struct):
+    text: str = ""
+
+
 class _Message(Struct):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
 
@@ -37,10 +41,11 @@ def read_reply(body: Json, request: Request, *, counts_first_only: bool) -> Repl
         completion = msgspec.convert(body, _Completion)
     except msgspec.ValidationError as error:
         raise RequestError(f"The model server's reply is malformed: {error}.") from None
-    if not completion.choices:
-        raise RequestError("The model server's reply holds no text.")
     samples = [_sample(choice, request.prefix or "") for choice in completion.choices[: request.n]]
     texts = [sample.thinking + sample.text for sample in samples]
+    # A finished solution may have nothing to add to it, but a question needs an answer.
+    if not samples or (request.prefix is None and all(s == Sample("") for s in samples)):
+        raise RequestError("The model server's reply holds no text.")
     usage = completion.usage or _Usage()
     written = usage.completion_tokens or sum(map(guessed_tokens, texts))
     if counts_first_only and usage.completion_tokens:
@@ -55,5 +60,7 @@ def _sample(choice: _Choice, prefix: str) -> Sample:
     if (message := choice.message) is None:
         return Sample(choice.text or "", is_cut_off)
     # Some servers give back the unfinished message together with what they added to it.
-    text = (message.content or "").removeprefix(prefix)
+    content = message.content or ""
+    whole = content if isinstance(content, str) else "".join(part.text for part in content)
+    text = whole.removeprefix(prefix)
     return Sample(text, is_cut_off, message.reasoning or message.reasoning_content or "")

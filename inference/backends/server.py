@@ -173,4 +173,4 @@ def _only_model(models: dict[str, Json]) -> str:
 
 
 def _listed(models: dict[str, Json]) -> str:
-    return ", ".join(list(models)[:20]) or "none: does its address end in /v1?"
+    return ", ".join(list(models)[:20]) or "none, so check that its address ends in /v1"

@@ -12,6 +12,10 @@ class Settings(Struct, forbid_unknown_fields=True):
     rollouts: str = "rollouts"
     judge: str = "judge"
 
+    def __post_init__(self) -> None:
+        if self.rollouts == self.judge:
+            raise ValueError("A source always agrees with itself. Name two")
+
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     by_rollouts, by_judge = (
@@ -28,7 +32,10 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     return Finding(
         ratings=trace.by_step(by_judge),
         scores=trace.by_step({step: float(rating != -1) for step, rating in by_judge.items()}),
-        evidence=Evidence(f"Rollouts and judge both find {said}."),
+        evidence=Evidence(
+            f"Rollouts and judge both find {said}.",
+            trace.by_step(dict.fromkeys(by_judge, "Rollouts and judge agree.")),
+        ),
     )
 
 

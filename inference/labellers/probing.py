@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -10,22 +9,22 @@ from inference.backends.protocol import Request, Sample
 from inference.final_answer import final_answer
 from inference.grading import Grader, Verdict, quick_grade
 from inference.labellers.evidence import Probe, Transcript
-from inference.labellers.protocol import Tools
+from inference.labellers.protocol import Tools, Trace
 
 
 class Prober:
     """Keeps every probe of one trace, with its rollouts."""
 
-    def __init__(self, steps: Sequence[str], request: Request, tools: Tools) -> None:
+    def __init__(self, trace: Trace, request: Request, tools: Tools) -> None:
         self.probes: dict[int, Probe] = {}
         self.transcripts: list[Transcript] = []
-        self._steps, self._request, self._tools = steps, request, tools
+        self._steps, self._own_answer = trace.steps, trace.own_answer
+        self._request, self._tools = request, tools
 
     async def probe(self, length: int, reference: str) -> Probe:
-        is_whole = length == len(self._steps)
-        if is_whole and (own := final_answer(self._steps[-1])) is not None:
+        if length == len(self._steps) and self._own_answer:
             # The trace has given its answer, and there is nothing left to roll out.
-            verdicts = [await graded(self._tools.grader, own, reference)]
+            verdicts = [await graded(self._tools.grader, self._own_answer, reference)]
         else:
             verdicts = await self._roll_out(length, reference)
         successes, unknown = verdicts.count("right"), verdicts.count("unknown")

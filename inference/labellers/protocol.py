@@ -36,6 +36,7 @@ class Trace(Struct):
     steps: list[str]
     rateable: list[bool]
     reference_answer: str | None = None
+    own_answer: str | None = None
     rated_by: Mapping[str, Ratings] = {}
 
     @property

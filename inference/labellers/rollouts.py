@@ -11,6 +11,7 @@ from inference.labellers.probing import Prober, can_recover
 from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
 
 INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."
+_INFERRED = "Not probed, but the answer is still within reach at a later step."
 
 
 class Settings(Struct, forbid_unknown_fields=True):
@@ -27,7 +28,7 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
-    prober = Prober(trace.steps, _request(trace, settings), tools)
+    prober = Prober(trace, _request(trace, settings), tools)
     reference, summary = (trace.reference_answer or "").strip(), ""
     if not reference:
         if not settings.majority:
@@ -50,20 +51,24 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
         return finding
     finding.ratings = trace.by_step(ratings)
     finding.scores = trace.by_step({p.steps: p.successes / p.trials for p in probes if p.trials})
-    finding.evidence.notes = trace.by_step(_notes(probes, trace, prober))
+    finding.evidence.notes = trace.by_step(
+        dict.fromkeys(ratings, _INFERRED) | _notes(probes, trace, prober)
+    )
     return finding
 
 
 async def _bisect(positions: list[int], prober: Prober, reference: str) -> dict[int, int]:
     """Find the first dead end, assuming as OmegaPRM does that a prefix gone wrong stays wrong."""
-    sound, dead = 0, len(positions)
-    while sound < dead:
-        middle = (sound + dead) // 2
+    sound, doubted, error = 0, len(positions), {}
+    while sound < doubted:
+        middle = (sound + doubted) // 2
         recovers = can_recover(await prober.probe(positions[middle], reference))
-        if recovers is None:
-            return {}
-        sound, dead = (middle + 1, dead) if recovers else (sound, middle)
-    return dict.fromkeys(positions[:sound], 1) | dict.fromkeys(positions[sound : sound + 1], -1)
+        if recovers:
+            sound = middle + 1
+        else:
+            # A probe of unknown outcome bounds the search too, but proves no error.
+            doubted, error = middle, {} if recovers is None else {positions[middle]: -1}
+    return dict.fromkeys(positions[:sound], 1) | error
 
 
 async def _every_step(positions: list[int], prober: Prober, reference: str) -> dict[int, int]:

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 _RATINGS: dict[str, Literal[1, 0, -1]] = {"correct": 1, "neutral": 0, "incorrect": -1}
 _LINE = re.compile(
     r"^[\W_]{0,12}step[ _]?(\d{1,6})[^\w\n]{1,12}(correct|neutral|incorrect)"
-    r"(?![\w/|]|, neutral or)(.*)",
+    # Not "correct calculation, but…", "correct? No", or our own example of the form.
+    r"(?!, neutral or)(?=[*_ \t\r]*+(?:$|[-–—:;,.(]|(?:because|since|as)\b))(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
 _HEADING = re.compile(r"^[^\w\n]{0,12}(?:final )?verdicts[^\w\n]{0,12}$", re.I | re.MULTILINE)

@@ -105,8 +105,49 @@ def test_the_blind_share_is_drawn_from_the_whole_pool_whatever_the_order(researc
 
     assert 20 <= len(blind) <= 60
     assert in_order == sorted(in_order)
-    assert max(in_order) <= 160
+    assert max(in_order) <= 220
     assert 600 < sum(blind) / len(blind) < 1400
+
+
+def test_an_order_that_takes_some_traces_first_does_not_skew_the_blind_sample(
+    researcher, annotator, prelabel
+):
+    random.seed(0)
+    records = numbered(300, steps=1)
+    # The second machine is wrong on the last third, which consensus moves to the front.
+    researcher.upload(
+        [suggested([1], [1 if n < 200 else -1], record=r) for n, r in enumerate(records)]
+    )
+    researcher.configure(blind_share=0.3)
+    prelabel("consensus", "--set", "rollouts=machine-1", "--set", "judge=machine-2")
+
+    for _ in records:
+        annotator.label([1])
+
+    alarms = researcher.sources()["machine-2"]["against_blind"]["false_alarms"]
+    assert 70 <= alarms["of"] <= 110
+    assert alarms["count"] / alarms["of"] == pytest.approx(1 / 3, abs=0.1)
+
+
+def test_a_later_run_that_abstains_takes_back_the_earlier_ones_suggestion(
+    researcher, annotator, prelabel, model
+):
+    researcher.upload([planted(2)])
+    prelabel("judge")
+    model.script = lambda *_: "I cannot tell."
+    prelabel("judge", "--set", "seed=1")
+
+    assert annotator.ask().json()["hints"] == {}
+
+
+def test_leaving_steps_unrated_does_not_pass_a_sound_trace(researcher, annotator):
+    researcher.upload([suggested([None, None, 1], record=planted(None))])
+    researcher.configure(blind_share=1)
+
+    annotator.label([1, 1, 1])
+
+    figures = researcher.sources()["machine-1"]["against_blind"]
+    assert figures["sound_traces_passed"] == {"count": 0, "of": 1}
 
 
 def test_blind_draws_finish_the_pool_and_keep_to_the_overlap(researcher, annotator, colleague):

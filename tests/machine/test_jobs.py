@@ -172,6 +172,28 @@ def test_a_run_stops_within_its_token_budget_and_resumes_with_a_larger_one(
     assert (researcher.job(job)["state"], len(model.asked)) == ("done", 100)
 
 
+def test_a_budget_buys_whole_traces_and_not_the_first_probes_of_many(researcher, prelabel):
+    researcher.upload(several_planted(100))
+
+    report = prelabel("rollouts", "--max-tokens", 10, "--token-budget", 6000).json
+
+    # A trace takes three probes of 100 tokens.
+    assert report["state"] == "stopped"
+    assert report["suggested"] >= 17
+
+
+def test_a_command_does_not_leave_its_traces_to_a_job_that_no_worker_has_taken(
+    researcher, prelabel, model, work
+):
+    researcher.upload(several_planted(3))
+    prelabel("judge", "--background")
+
+    assert prelabel("judge").json["suggested"] == 3
+    work()
+    assert len(model.asked) == 3
+    assert {job["state"] for job in researcher.jobs()} == {"done"}
+
+
 def test_the_cost_is_shown_first_and_asking_for_it_spends_nothing(researcher, server, model):
     researcher.upload(several_planted(10))
     fields = {"server": ModelServer.objects.get().pk, "rollouts": 8, "max_tokens": 100}
@@ -252,6 +274,14 @@ def test_each_trace_with_a_reference_gets_its_outcome(researcher, work):
 
     outcomes = [trace["outcome"] for trace in researcher.export("traces")]
     assert outcomes == ["right", "wrong", "unknown", "right", None]
+
+
+def test_a_trace_is_queued_for_grading_once(researcher):
+    for record in several_planted(2):
+        researcher.upload([record])
+        tasks.look_for_work()
+
+    assert [job["total"] for job in researcher.jobs()] == [1, 1]
 
 
 def test_an_upload_is_a_job_that_goes_on_where_it_was_cut_off(researcher, work, monkeypatch):

@@ -63,6 +63,8 @@ def test_votes_for_errors_in_different_steps_do_not_add_up_to_a_sound_trace(
         verdicts("correct", "correct", "incorrect", numbers=[0, 1, 2]),
         verdicts("correct", "correct", "correct", "incorrect", numbers=[0, 1, 2, 3]),
         verdicts("correct", "maybe", "correct"),
+        verdicts("correct", "Correct calculation but wrong set-up, so incorrect", "correct"),
+        verdicts("correct", "correct? No, incorrect", "correct"),
         verdicts(*["correct, neutral or incorrect - a short reason"] * 3),
         '{"verdicts": ["correct", "incorrect"]}',
         CutOff(verdicts("correct", "correct", "correct")),
@@ -87,6 +89,7 @@ def test_verdicts_that_do_not_match_the_steps_are_unreadable_and_never_padded(
         "Step 1: correct, I think.\nStep 2: correct?\nNo!\n" + "step 1 - correct\nstep 2 - "
         "incorrect\nstep 3 - neutral",
         "<think>\nStep 1: incorrect\n</think>\n" + verdicts("correct", "incorrect", "neutral"),
+        {"content": [{"type": "text", "text": verdicts("correct", "incorrect", "neutral")}]},
         'Here:\n{"verdicts": ["correct", "incorrect", "neutral"]}',
         "\x00\ud800" + "\n" + verdicts("correct", "incorrect", "neutral"),
     ],

@@ -146,6 +146,18 @@ def test_a_trace_that_has_given_its_answer_is_graded_not_rolled_out(
     assert not any("The answer is 7" in asked.text for asked in model.asked)
 
 
+def test_an_unmarked_last_answer_leaves_only_the_last_step_unrated(
+    researcher, prelabel, model, suggestions
+):
+    record = planted(None) | {"steps": ["Think.", "So there are 42 of them."]}
+    researcher.upload([record, record | {"problem": "Another", "final_answer": "42"}])
+    model.script = lambda asked, _: "" if "of them" in asked.text else RIGHT
+
+    prelabel("rollouts")
+
+    assert [each["ratings"] for (each,) in suggestions()] == [[1, None], [1, 1]]
+
+
 def test_context_steps_are_part_of_the_prefix_but_take_no_rating(researcher, prelabel, suggestions):
     steps = ["Look it up.", {"text": "A blunder.", "kind": "observation"}, "Use it."]
     researcher.upload([planted(None) | {"steps": steps}])

@@ -115,6 +115,8 @@ def test_a_key_is_cut_out_of_any_message_that_quotes_it(researcher, prelabel, mo
         (Refusal(429, fields={"code": "insufficient_quota"}), "out of credit"),
         (Refusal(404, "The model `nope` does not exist."), "It lists scripted."),
         (Refusal(500, "The engine is dead."), "failed (500): The engine is dead."),
+        (Refusal(400, "API key not valid."), "without a key (400)"),
+        (Refusal(400, "Your credit balance is too low."), "out of credit"),
         (Refusal(403), "Name the environment variable"),
     ],
 )
@@ -128,6 +130,27 @@ def test_a_fault_of_the_server_stops_the_job_with_its_cause(
 
     assert (report["state"], report["failed"]) == ("failed", 0)
     assert cause in report["detail"]
+
+
+def test_a_refusal_that_meets_every_trace_stops_the_job(researcher, prelabel, model):
+    researcher.upload(several_planted(200))
+    model.refuse = lambda _: Refusal(400, "Not on Sundays.")
+
+    report = prelabel("judge", "--concurrency", 4).json
+
+    assert report["state"] == "failed"
+    assert "in a row failed" in report["detail"]
+    assert len(model.asked) < 50
+
+
+def test_an_empty_reply_fails_its_trace_and_is_asked_for_again(researcher, prelabel, model):
+    researcher.upload([planted(2)])
+    usual, model.script = model.script, lambda *_: ""
+
+    assert prelabel("judge").json["failed"] == 1
+    assert "done, with failures" in researcher.page("jobs/").text
+    model.script = usual
+    assert prelabel("judge").json["suggested"] == 1
 
 
 def test_a_server_that_is_not_there_or_a_key_that_is_not_set_is_named(researcher, prelabel):

@@ -1,4 +1,5 @@
 import sys
+from random import Random
 from typing import Any
 
 import msgspec
@@ -39,7 +40,9 @@ class Command(SteplabelCommand):
             first, count = rejected[0], counted(len(rejected), "record")
             self.note(f"{count} rejected. The first, on line {first.line}: {first.reason}")
         examples = examples_in(each.trace for each in readings if isinstance(each, Reading))
-        examples = examples[: options["limit"]]
+        if options["limit"] and options["limit"] < len(examples):
+            # Files are often sorted by their label.
+            examples = Random(0).sample(examples, options["limit"])
         if not examples:
             raise InvalidError("No trace in the file has a finished label to compare with.")
 

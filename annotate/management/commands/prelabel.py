@@ -30,17 +30,20 @@ class Command(SteplabelCommand):
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])
         scope = Scope(**{name: options[name] for name in Scope.__struct_fields__})
-        plan = Plan(project, labelling_flags.recipe_from(options, project), scope)
+        recipe, in_foreground = (
+            labelling_flags.recipe_from(options, project),
+            not options["background"],
+        )
+        plan = Plan(project, recipe, scope, in_foreground=in_foreground)
         estimate = plan.estimate()
         if options["dry_run"]:
             self.result(estimate, estimate.summary())
             return
         self.note(estimate.summary())
-        in_foreground = not options["background"]
         # There may be no worker to do it.
-        if in_foreground and (grading := outcomes.queue_grading(project, in_foreground=True)):
-            run_here(grading)
-        job = plan.start(in_foreground=in_foreground)
+        if in_foreground and (ungraded := outcomes.ungraded(project)):
+            run_here(outcomes.start(project, ungraded, in_foreground=True))
+        job = plan.start()
         if in_foreground:
             run_here(job)
         self.report_on(job)
@@ -59,7 +62,7 @@ class Command(SteplabelCommand):
             self.note(line)
         if job.state != Job.State.DONE:
             report["detail"] = job.cause or "The job was cancelled."
-            self.note(f"Error: {report['detail']}\nThe same command goes on from here.")
+            self.note(f"Error: {report['detail']}\nWhat is finished stays, and is not done again.")
         spent = f" {job.tokens:,} tokens." if job.tokens else ""
         self.result(report, f"{tally.source}: {tally.summary()}{spent}")
         if tally.failed or job.state != Job.State.DONE:
