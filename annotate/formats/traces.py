@@ -226,7 +226,12 @@ def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
 
 
 def _suggestion(entry: Json, steps: list[Step]) -> SuggestionRecord:
-    suggestion = convert({"kind": "correctness"} | entry, SuggestionRecord)
+    entry = {"kind": "correctness"} | entry
+    if isinstance(entry.get("ratings"), list):
+        entry["ratings"] = [_number(value) for value in entry["ratings"]]
+    if isinstance(entry.get("evidence"), str):
+        entry["evidence"] = {"summary": entry["evidence"]}
+    suggestion = convert(entry, SuggestionRecord)
     if suggestion.ratings is None and suggestion.scores is None:
         raise InvalidError("Expected `ratings`, `scores` or both.")
     if suggestion.ratings is not None:

@@ -17,6 +17,7 @@ def test_real_traces_labelled_in_both_modes_are_in_the_prm800k_export(
     file = real_data / "processbench/gsm8k.json"
     records = json.loads(file.read_text())[:4]
     site.run("import", file, "--project", "gsm8k", "--without-labels")
+    site.run("project", "gsm8k", "--set", "blind_share=0")
     screen = Screen(new_page(), api, "gsm8k")
 
     screen.finish("2 x Enter")
@@ -252,6 +253,6 @@ def test_a_long_break_is_not_counted_as_work(open_screen, new_page):
     page.clock.fast_forward("00:30")
     screen.press("c")
     page.clock.fast_forward("50:00")
-    screen.finish("a Enter")
+    screen.finish("a Enter Enter")
 
     assert 150_000 <= screen.annotations()[0]["active_ms"] < 200_000

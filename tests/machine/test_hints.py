@@ -48,6 +48,7 @@ def test_a_suggestion_that_arrives_after_the_trace_was_shown_did_not_assist(rese
 @pytest.mark.parametrize(
     ("given", "prefilled"),
     [
+        ([{"ratings": [1.0, -1.0, None], "evidence": "From a data frame."}], [1, -1, None]),
         ([{"scores": [0.9, 0.2, None]}], [1, -1, None]),
         ([{"scores": [0.9, 0.2, 0.1], "kind": "similarity"}], [None, None, None]),
         ([{"ratings": [1, -1, 1]}, {"ratings": [0, 1, None]}], [0, None, 1]),

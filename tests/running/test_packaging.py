@@ -51,6 +51,7 @@ def test_installed_alone_it_serves_the_demo_with_typeset_maths(repository, tmp_p
     with new_site(tmp_path, program=program) as site, chromium() as browser:
         page = browser.new_page()
         page.goto(sign_in_link(site.start("--demo")))
+        site.run("project", "demo", "--set", "blind_share=0")
         page.get_by_role("link", name="Start labelling").click()
 
         expect(page.locator("[data-step] .katex").first).to_be_visible()

@@ -40,6 +40,8 @@ class Command(SteplabelCommand):
             first, count = rejected[0], counted(len(rejected), "record")
             self.note(f"{count} rejected. The first, on line {first.line}: {first.reason}")
         examples = examples_in(each.trace for each in readings if isinstance(each, Reading))
+        if unlabelled := len(readings) - len(rejected) - len(examples):
+            self.note(f"{counted(unlabelled, 'record')} left out, for want of a finished label.")
         if options["limit"] and options["limit"] < len(examples):
             # Files are often sorted by their label.
             examples = Random(0).sample(examples, options["limit"])
