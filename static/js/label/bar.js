@@ -35,7 +35,7 @@ export function speakCursor({ work, currentStep }) {
 
 function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
   if (awaitsConfirmation) return `Confirm: first error at step ${work.firstError + 1} ↵`;
-  if (isWarned) return "Wrong answer: submit anyway ↵";
+  if (isWarned) return "Submit anyway ↵";
   if (work.firstUnrated !== null) return `Step ${work.firstUnrated + 1} needs a rating`;
   const errors = work.shown.slice(0, work.reach).filter((rating) => rating === INCORRECT).length;
   const verdict =
