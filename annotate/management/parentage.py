@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 _LOOK_SECONDS = 0.2
 _RESTART_SECONDS = 2
@@ -32,17 +33,17 @@ def supervised_worker() -> Iterator[None]:
     """Keep a `steplabel worker` running for the length of the block."""
     # -P keeps a researcher's own `inference.py`, in the working folder, from shadowing ours.
     command = [sys.executable, "-P", "-m", "steplabel", "worker", "--parent", str(os.getpid())]
+    start = partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     is_over = threading.Event()
+    # Not in the thread: a web process forked meanwhile would keep a pipe that Popen waits on.
+    worker = start()
 
     def supervise() -> None:
-        while not is_over.is_set():
-            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as worker:
-                while worker.poll() is None:
-                    if is_over.wait(_LOOK_SECONDS):
-                        worker.terminate()
-                        return
-            if not is_over.wait(_RESTART_SECONDS):
+        nonlocal worker
+        while not is_over.wait(_LOOK_SECONDS):
+            if worker.poll() is not None and not is_over.wait(_RESTART_SECONDS):
                 logger.warning("The worker ended (%s). Starting another.", worker.returncode)
+                worker = start()
 
     supervisor = threading.Thread(target=supervise, daemon=True)
     supervisor.start()
@@ -51,3 +52,5 @@ def supervised_worker() -> Iterator[None]:
     finally:
         is_over.set()
         supervisor.join()
+        worker.terminate()
+        worker.wait()
