@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -13,9 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from inference.backends.protocol import Backend, Reply, Request, Sample, guessed_tokens
+from inference.storable import storable_text
 
 _TEMPLATE_TOKENS = 100
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class SampleStore(Protocol):
@@ -115,5 +114,4 @@ def _stretches(indexes: list[int], longest: int) -> Iterator[range]:
 
 
 def _storable(sample: Sample) -> Sample:
-    text, thinking = (_UNSTORABLE.sub("\ufffd", part) for part in (sample.text, sample.thinking))
-    return replace(sample, text=text, thinking=thinking)
+    return replace(sample, text=storable_text(sample.text), thinking=storable_text(sample.thinking))

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from annotate.errors import InvalidError
+from inference.storable import storable_text
 
 T = TypeVar("T")
 
 MAX_DEPTH = 100
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
-# PostgreSQL cannot store NUL, and UTF-8 cannot hold half of a surrogate pair.
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TYPE_NAMES = {
     "str": "text",
     "int": "a whole number",
@@ -86,7 +85,7 @@ def _storable(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise InvalidError(_TOO_DEEP)
     if isinstance(value, str):
-        return _UNSTORABLE.sub("\ufffd", value)
+        return storable_text(value)
     if isinstance(value, list):
         return [_storable(item, depth + 1) for item in value]
     if isinstance(value, dict):

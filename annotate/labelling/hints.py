@@ -12,6 +12,7 @@ from annotate.formats.records import Rating, Ratings, ScoreKind
 from annotate.models import Assignment, Suggestion, SuggestionRun, Trace
 from inference.grading import quick_grade
 from inference.labellers.evidence import Transcript
+from inference.labellers.protocol import DISPUTED
 from inference.labellers.table import LABELLERS
 
 WRONG_ANSWER = "Every step is rated sound, but the final answer does not match the reference."
@@ -55,7 +56,7 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
         return hints
     rateable = [step.takes_rating for step in trace.text.steps]
     hints.suggestions = [_hint(row, rateable) for row in shown]
-    hints.why = next((row.evidence.summary for row in rows if row.abstention == "disputed"), "")
+    hints.why = next((row.evidence.summary for row in rows if row.abstention == DISPUTED), "")
     for index in range(len(rateable)):
         votes = [
             (hint.ratings[index], row.run.method)

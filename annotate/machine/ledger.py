@@ -22,7 +22,7 @@ from annotate.labelling import queue
 from annotate.machine.tally import Tally
 from annotate.models import Batch, Job, StoredReply, Suggestion, SuggestionRun
 from inference.backends.protocol import Reply, Sample
-from inference.labellers.protocol import PASSING_ABSTENTIONS, Finding
+from inference.labellers.protocol import DISPUTED, PASSING_ABSTENTIONS, Finding
 from inference.labellers.running import Outcome
 from inference.sampling import Budget
 
@@ -148,5 +148,5 @@ def _store_findings(run: SuggestionRun, findings: dict[int, Finding]) -> None:
         if trace_id not in stored and finding.abstention not in PASSING_ABSTENTIONS
     ]
     insert(Suggestion, rows)
-    disputed = [pk for pk, finding in findings.items() if finding.abstention == "disputed"]
+    disputed = [pk for pk, finding in findings.items() if finding.abstention == DISPUTED]
     queue.move_to_front(run.project, disputed)

@@ -23,7 +23,9 @@ TRIAL_TRACES = 5
 _BATCH_WITH_MODEL, _BATCH_WITHOUT = 20, 500
 _MEASURED_FOR_ESTIMATE = 100
 
-Positive = Annotated[int, Meta(ge=1, le=10**15)]
+# The largest limit or budget that any doorway takes.
+MAX_COUNT = 10**15
+Positive = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
 
 
 class Scope(Struct, forbid_unknown_fields=True, kw_only=True):

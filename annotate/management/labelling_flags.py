@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from annotate.errors import InvalidError
 from annotate.machine import servers
+from annotate.machine.planning import MAX_COUNT
 from annotate.machine.recipes import Recipe, recipe_for
 from annotate.management.base import UsageError, parse_setting, text
 from annotate.models import ModelServer, Project
@@ -22,7 +23,7 @@ _FLAGS = {"url": "--server", "key_variable": "--key-variable"}
 
 def positive(argument: str) -> int:
     number = int(argument.replace(",", ""))
-    if not 1 <= number <= 10**15:
+    if not 1 <= number <= MAX_COUNT:
         raise ArgumentTypeError("give a whole number above 0")
     return number
 

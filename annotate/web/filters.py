@@ -7,8 +7,10 @@ from django import template
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
+from annotate.formats.records import Rating
 from annotate.formats.spans import Span, spans
 from annotate.words import counted
+from inference.labellers.protocol import RATING_NAMES
 
 register = template.Library()
 register.filter(counted)
@@ -50,8 +52,8 @@ def rich_answer(answer: str) -> SafeString:
 
 
 @register.filter
-def rating_name(rating: int | None) -> str:
-    return {1: "correct", 0: "neutral", -1: "incorrect", None: ""}[rating]
+def rating_name(rating: Rating | None) -> str:
+    return "" if rating is None else RATING_NAMES[rating]
 
 
 @register.filter

@@ -9,6 +9,7 @@ from annotate.corpus.importing import ImportOptions
 from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.reading import READERS, parse_mapping
 from annotate.formats.records import Split
+from annotate.machine.planning import MAX_COUNT
 from annotate.models import Project, Role, User
 from annotate.people import accounts
 
@@ -81,7 +82,7 @@ class TokenForm(forms.Form):
 
 class ResumeForm(forms.Form):
     token_budget = forms.IntegerField(
-        label="New budget, with what is spent", min_value=1, max_value=10**15, required=False
+        label="New budget, with what is spent", min_value=1, max_value=MAX_COUNT, required=False
     )
 
 

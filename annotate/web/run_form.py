@@ -6,13 +6,11 @@ from typing import Any
 from django import forms
 from msgspec import inspect
 
-from annotate.machine.planning import Plan, Scope
+from annotate.machine.planning import MAX_COUNT, Plan, Scope
 from annotate.machine.recipes import recipe_for
 from annotate.models import ModelServer, Project
 from annotate.projects import settings
 from inference.labellers.table import LABELLERS
-
-_MOST = 10**15
 
 
 class ServerField(forms.ModelChoiceField[ModelServer]):
@@ -22,7 +20,7 @@ class ServerField(forms.ModelChoiceField[ModelServer]):
 
 class RunForm(forms.Form):
     limit = forms.IntegerField(
-        label="At most this many traces", min_value=1, max_value=_MOST, required=False
+        label="At most this many traces", min_value=1, max_value=MAX_COUNT, required=False
     )
     unlabelled_only = forms.BooleanField(label="Leave out labelled traces", required=False)
     automatic = forms.BooleanField(label="Also do the traces of later imports", required=False)
@@ -41,7 +39,7 @@ class RunForm(forms.Form):
                 ModelServer.objects.order_by("name"), label="Model", empty_label=None
             )
             self.fields["token_budget"] = forms.IntegerField(
-                label="Stop at this many tokens", min_value=1, max_value=_MOST, required=False
+                label="Stop at this many tokens", min_value=1, max_value=MAX_COUNT, required=False
             )
         if "prompt" in self.labeller.settings.__struct_fields__:
             self.fields["judge_prompt"] = settings.SettingsForm().fields["judge_prompt"]

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from inference.labellers.evidence import Evidence
-from inference.labellers.protocol import Finding, Labeller, Ratings, Tools, Trace
+from inference.labellers.protocol import DISPUTED, Finding, Labeller, Ratings, Tools, Trace
 
 
 class Settings(Struct, forbid_unknown_fields=True):
@@ -27,7 +27,7 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     said = _verdict(by_rollouts)
     if said != _verdict(by_judge):
         summary = f"Rollouts find {said}, and the judge finds {_verdict(by_judge)}."
-        return Finding(evidence=Evidence(summary), abstention="disputed")
+        return Finding(evidence=Evidence(summary), abstention=DISPUTED)
     # The judge's ratings are kept because it can tell neutral from correct.
     return Finding(
         ratings=trace.by_step(by_judge),

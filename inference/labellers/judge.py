@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from inference.backends.protocol import Request, Sample, guessed_tokens
 from inference.labellers.evidence import Evidence, Transcript
-from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
+from inference.labellers.protocol import RATING_NAMES, Cost, Finding, Labeller, Tools, Trace
 from inference.labellers.verdicts import Verdict, read_verdicts
 
 DEFAULT_PROMPT = """\
@@ -37,7 +37,6 @@ Reason first. Then end with the line "Verdicts:" and one line for each of {which
 an error, in this form:
 Step N: correct, neutral or incorrect - a short reason"""
 _PLACE = re.compile(r"\{(guidelines|problem|steps|answer)\}")
-_WORDS = {1: "correct", 0: "neutral", -1: "incorrect"}
 
 
 class Settings(Struct, forbid_unknown_fields=True):
@@ -136,7 +135,8 @@ def _note(votes: list[Verdict], rating: int | None) -> str:
     quoted: Literal[1, 0, -1] = -1 if _against(votes) else 0 if rating == 0 else 1
     agreeing = [vote for vote in votes if vote.rating == quoted]
     reason = next((vote.reason for vote in agreeing if vote.reason), "")
-    return f"{len(agreeing)} of {len(votes)} say {_WORDS[quoted]}{f': {reason}' if reason else '.'}"
+    count = f"{len(agreeing)} of {len(votes)} say {RATING_NAMES[quoted]}"
+    return f"{count}: {reason}" if reason else f"{count}."
 
 
 def _first_error(ballot: dict[int, Verdict]) -> int | None:

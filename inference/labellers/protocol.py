@@ -11,9 +11,11 @@ from inference.labellers.evidence import Evidence, Transcript
 from inference.sampling import Sampler
 
 Ratings = list[Literal[1, 0, -1] | None]
+RATING_NAMES: dict[Literal[1, 0, -1], str] = {1: "correct", 0: "neutral", -1: "incorrect"}
 
 # Why there is no suggestion. The first reason is the one that means "I looked, and saw no error".
 NOTHING_FOUND = "nothing_found"
+DISPUTED = "disputed"
 ABSTENTIONS = {
     NOTHING_FOUND: "nothing false found",
     "no_reference": "no reference answer",
@@ -22,7 +24,7 @@ ABSTENTIONS = {
     "unfinished": "too many rollouts were cut off or gave no answer",
     "unreadable": "the judge's verdicts were unreadable",
     "undecided": "the judge's votes were split",
-    "disputed": "rollouts and judge disagree",
+    DISPUTED: "rollouts and judge disagree",
     "not_covered": "rollouts or judge had no suggestion",
 }
 # These cost nothing, and may not hold tomorrow.

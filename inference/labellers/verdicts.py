@@ -4,7 +4,9 @@ import json
 import re
 from typing import Literal, NamedTuple
 
-_RATINGS: dict[str, Literal[1, 0, -1]] = {"correct": 1, "neutral": 0, "incorrect": -1}
+from inference.labellers.protocol import RATING_NAMES
+
+_RATINGS = {name: rating for rating, name in RATING_NAMES.items()}
 _LINE = re.compile(
     r"^[\W_]{0,12}step[ _]?(\d{1,6})[^\w\n]{1,12}(correct|neutral|incorrect)"
     # Not "correct calculation, but…", "correct? No", or our own example of the form.

@@ -7,10 +7,16 @@ from django.core.management.base import CommandParser
 from rich.progress import MofNCompleteColumn, TimeRemainingColumn
 
 from annotate.errors import InvalidError
-from annotate.formats.reading import READERS, Reading, ReadOptions, parse_mapping, read_file
+from annotate.formats.reading import Reading, ReadOptions, parse_mapping, read_file
 from annotate.machine.evaluation import evaluate, examples_in
 from annotate.management import labelling_flags
-from annotate.management.base import SteplabelCommand, UsageError, opened, progress_bar, text
+from annotate.management.base import (
+    SteplabelCommand,
+    UsageError,
+    add_reading_flags,
+    opened,
+    progress_bar,
+)
 from annotate.words import counted
 from inference.comparison import Comparison, Share
 from inference.sampling import Budget
@@ -23,9 +29,7 @@ class Command(SteplabelCommand):
         add = parser.add_argument
         add("file", metavar="FILE", help="labelled traces, as for import; - for stdin")
         labelling_flags.add_flags(parser)
-        add("--format", choices=READERS, help="default: told from the content")
-        add("--map", metavar="OURS=THEIRS", action="append", default=[], help="rename a field")
-        add("--encoding", metavar="NAME", type=text, help="default: UTF-8, -16 or -32")
+        add_reading_flags(parser)
 
     def run(self, **options: Any) -> None:
         try:

@@ -8,9 +8,9 @@ from annotate.corpus.importing import ImportOptions, dry_run, import_file
 from annotate.corpus.report import ImportReport
 from annotate.corpus.uploads import queue_import
 from annotate.errors import InvalidError
-from annotate.formats.reading import READERS, parse_mapping
+from annotate.formats.reading import parse_mapping
 from annotate.formats.records import Split
-from annotate.management.base import SteplabelCommand, UsageError, opened, text
+from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, opened, text
 from annotate.models import Project
 from annotate.projects import settings
 
@@ -24,10 +24,8 @@ class Command(SteplabelCommand):
         add = parser.add_argument
         add("files", metavar="FILE", nargs="+", help="JSON Lines or a JSON list; - for stdin")
         add("--project", metavar="SLUG", type=text, required=True, help="created if it is new")
-        add("--format", choices=READERS, help="default: told from the content")
-        add("--map", metavar="OURS=THEIRS", action="append", default=[], help="rename a field")
+        add_reading_flags(parser)
         add("--split", choices=get_args(Split), help="default: 80/10/10 by problem")
-        add("--encoding", metavar="NAME", type=text, help="default: UTF-8, -16 or -32")
         add("--without-labels", action="store_true", help="leave out the file's labels")
         add("--dry-run", action="store_true", help="report what would happen; store nothing")
         add("--background", action="store_true", help="queue it for a worker")
