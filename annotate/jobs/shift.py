@@ -19,7 +19,7 @@ from annotate.db import writing
 from annotate.errors import UserError
 from annotate.jobs import broker, leases, lifecycle
 from annotate.models import Batch, Job
-from inference.backends.protocol import ModelError, UnavailableError
+from inference.errors import ModelError, UnavailableError
 from inference.sampling import BudgetSpentError
 
 State = Job.State

@@ -11,8 +11,8 @@ from annotate.formats.records import Ratings, TraceRecord
 from annotate.machine.loading import as_labeller_trace
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
-from inference.backends.protocol import ModelError
 from inference.comparison import Comparison, Pair, compare
+from inference.errors import ModelError
 from inference.labellers.protocol import Finding, Trace
 from inference.labellers.running import Outcome, label_all, tools_for
 from inference.sampling import Budget, BudgetSpentError, MemoryStore

@@ -13,7 +13,8 @@ from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift, until_over
 from annotate.models import Batch, Job, ModelServer, User
 from inference.backends import table as backends
-from inference.backends.protocol import ModelError, ModelSpec
+from inference.backends.protocol import ModelSpec
+from inference.errors import ModelError
 
 KIND = "connection"
 

@@ -26,7 +26,7 @@ from rich.progress import (
 from annotate import db
 from annotate.errors import InvalidError, UserError
 from annotate.formats.reading import READERS
-from inference.backends.protocol import ModelError
+from inference.errors import ModelError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 _DJANGO_FLAGS = DjangoHelpFormatter.show_last | {"--skip-checks"}

@@ -15,12 +15,8 @@ from typing import Any
 
 import httpx
 
-from inference.backends.protocol import (
-    ModelError,
-    ModelSpec,
-    RequestError,
-    UnavailableError,
-)
+from inference.backends.protocol import ModelSpec, RequestError
+from inference.errors import ModelError, UnavailableError
 
 Json = dict[str, Any]
 

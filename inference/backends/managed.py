@@ -18,7 +18,8 @@ import httpx
 from msgspec.structs import replace
 
 from inference.backends import server, tether
-from inference.backends.protocol import Backend, ModelError, ModelSpec
+from inference.backends.protocol import Backend, ModelSpec
+from inference.errors import ModelError
 
 COMMAND_VARIABLE = "STEPLABEL_VLLM_COMMAND"
 HOST = "127.0.0.1"

@@ -4,6 +4,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from inference.errors import ModelError
+
 
 class Request(Struct, frozen=True):
     """One user message. With a `prefix`, even an empty one, the reply carries on from it."""
@@ -58,14 +60,6 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     key_variable: str = ""
     concurrency: int = 64
     trust_remote_code: bool = False
-
-
-class ModelError(Exception):
-    """Nothing will work until someone mends the cause, which the message names."""
-
-
-class UnavailableError(ModelError):
-    """The model does not answer now, but may later."""
 
 
 class RequestError(ModelError):

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from inference.backends.connection import Connection, Json, RefusedError, connected
 from inference.backends.continuing import AS_PLAIN_TEXT, BY_CHAT, Way, best_way
-from inference.backends.protocol import ModelError, ModelSpec, Reply, Request, TooLongError
+from inference.backends.protocol import ModelSpec, Reply, Request, TooLongError
 from inference.backends.replies import read_reply
+from inference.errors import ModelError
 
 _SOFTWARE = {"vllm": "vLLM", "llamacpp": "llama.cpp", "library": "Ollama"}
 _TEMPLATE_ALLOWANCE = 256

@@ -8,7 +8,8 @@ from typing import TypeVar
 from msgspec import Struct
 
 from inference.backends import table as backends
-from inference.backends.protocol import ModelError, ModelSpec, RequestError, TooLongError
+from inference.backends.protocol import ModelSpec, RequestError, TooLongError
+from inference.errors import ModelError
 from inference.grading import Grader
 from inference.labellers.protocol import Finding, Labeller, Tools, Trace
 from inference.sampling import Budget, Sampler, SampleStore

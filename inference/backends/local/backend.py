@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 
 from inference.backends.local.inbox import Inbox, Ready, settle
-from inference.backends.protocol import Backend, ModelError, ModelSpec, Reply, Request
+from inference.backends.protocol import Backend, ModelSpec, Reply, Request
+from inference.errors import ModelError
 
 
 class LocalBackend:

@@ -11,14 +11,8 @@ from inference.backends.local.cache import bytes_held, new_cache
 from inference.backends.local.inbox import Inbox, Ready, settle
 from inference.backends.local.linear import tune_for_few_rows
 from inference.backends.local.model import Model
-from inference.backends.protocol import (
-    ModelError,
-    ModelSpec,
-    Reply,
-    Request,
-    RequestError,
-    UnavailableError,
-)
+from inference.backends.protocol import ModelSpec, Reply, Request, RequestError
+from inference.errors import ModelError, UnavailableError
 
 _MAX_ROWS = {"cpu": 32, "cuda": 256}
 _CPU_CACHE_BYTES = 2 * 2**30

@@ -5,7 +5,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from inference.backends.protocol import ModelError, Reply, Request
+from inference.backends.protocol import Reply, Request
+from inference.errors import ModelError
 
 T = TypeVar("T")
 

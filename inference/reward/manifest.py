@@ -1,0 +1,40 @@
+"""The file in a model's folder that says what the model is, and how it did."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from inference.errors import ModelError
+
+FILE_NAME = "steplabel.json"
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Manifest:
+    # A key of `loading.KINDS`.
+    kind: str
+    # What that kind needs to score as it was trained, such as a base model or a length limit.
+    scoring: dict[str, Any] = field(default_factory=dict)
+    # The first step that scores under this is the predicted error.
+    threshold: float = 0.5
+    settings: dict[str, Any] = field(default_factory=dict)
+    report: dict[str, Any] = field(default_factory=dict)
+    version: int = FORMAT_VERSION
+
+    def write(self, folder: Path) -> None:
+        partial = folder / f"{FILE_NAME}.partial"
+        partial.write_text(json.dumps(asdict(self), indent=1, allow_nan=False), encoding="utf-8")
+        partial.replace(folder / FILE_NAME)
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if stored["version"] > FORMAT_VERSION:
+            raise ModelError(f"{path} was written by a newer Steplabel. Upgrade to use it.")
+        known = {each.name for each in fields(Manifest)}
+        return Manifest(**{name: value for name, value in stored.items() if name in known})
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise ModelError(f"{path} is damaged, or is not a model's manifest: {error}") from None

@@ -1,0 +1,1 @@
+"""Fit reward models, measure them, and choose what to label. No Django."""

@@ -1,0 +1,64 @@
+"""What a training run can be told. These fields also make the flags, the form and the API."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from training.errors import TrainingError
+from training.examples import Objective
+
+PRESETS = {
+    "quick": "a small ensemble on plain features of each step; seconds, and no torch",
+    "head": "an ensemble on a frozen language model's step states, and those features",
+    "lora": "the language model, through low-rank adapters",
+    "full": "all of the language model",
+}
+
+
+def _setting(default: Any, title: str, about: str, least: float = 0, most: float = 1e9) -> Any:
+    return field(default=default, metadata={"title": title, "about": about, "range": (least, most)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An empty text, or None, leaves the choice to the preset."""
+
+    preset: str = _setting("", "Preset", "By default lora where there is a GPU, and else quick.")
+    base: str = _setting("", "Base model", "A hub name or a folder. Not for quick.")
+    alpha: float = _setting(
+        1.0, "Process weight, α", "Of the steps' ratings. 0 gives an outcome model."
+    )
+    beta: float = _setting(0.0, "Outcome weight, β", "Of the final answer being right or wrong.")
+    machine_labels: str = _setting(
+        "", "Machine labels", "A source whose suggestions stand in where no person has labelled."
+    )
+    machine_weight: float = _setting(0.3, "Their weight", "A person's rating weighs 1.", most=1)
+    seed: int = _setting(0, "Seed", "The same seed and data give the same model.", most=2**31 - 1)
+    max_tokens: int | None = _setting(
+        None, "Length limit", "In tokens. Steps beyond it are reported, and get no score.", 128
+    )
+    epochs: float | None = _setting(None, "Epochs", "For lora and full.", 0.001, 1000)
+    learning_rate: float | None = _setting(None, "Learning rate", "For lora and full.", 1e-9, 1)
+    batch_tokens: int | None = _setting(
+        None, "Tokens an update", "For lora and full. They are split to fit in memory.", 64
+    )
+
+    def __post_init__(self) -> None:
+        if self.preset and self.preset not in PRESETS:
+            raise TrainingError(
+                f"“{self.preset}” is not a preset. Choose from {', '.join(PRESETS)}."
+            )
+        for each in fields(self):
+            value, (least, most) = getattr(self, each.name), each.metadata["range"]
+            if isinstance(value, int | float) and not (
+                math.isfinite(value) and least <= value <= most
+            ):
+                raise TrainingError(
+                    f"{each.name} is {value}. It must be from {least:g} to {most:g}."
+                )
+        if not (self.alpha or self.beta):
+            raise TrainingError("alpha and beta are both 0, so there is nothing to learn from.")
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.alpha, self.beta, self.machine_weight)
