@@ -1,0 +1,32 @@
+"""Intervals from resampling problems, because the steps and traces of one are not independent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from inference.reward.protocol import Floats
+
+RESAMPLES = 1000
+
+# Given how often each problem was drawn. None where it is undefined, as with one class only.
+Statistic = Callable[[Floats], float | None]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def estimate(statistic: Statistic, problems: int) -> Estimate | None:
+    if not problems or (value := statistic(np.ones(problems))) is None:
+        return None
+    random = np.random.default_rng(0)
+    draws = (random.integers(problems, size=problems) for _ in range(RESAMPLES))
+    values = (statistic(np.bincount(draw, minlength=problems).astype(float)) for draw in draws)
+    low, high = np.quantile([each for each in values if each is not None], (0.025, 0.975))
+    return Estimate(value, min(value, float(low)), max(value, float(high)))

@@ -1,0 +1,100 @@
+"""What a model learnt from, and how it did on problems that it never saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from training.bootstrap import Estimate
+from training.errors import TrainingError
+from training.examples import Example
+from training.metrics import Results
+from training.settings import Settings
+
+MIN_TRACES = 5
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The training split. `traces` and `steps` count people's labels alone."""
+
+    traces: int
+    steps: int
+    machine_traces: int
+    outcomes: int
+    # These three count all that carries weight in the loss.
+    usable_traces: int
+    has_sound: bool
+    has_incorrect: bool
+
+    @classmethod
+    def of(cls, train: Sequence[Example], settings: Settings) -> "Supply":
+        rated = [each for each in train if any(rating is not None for rating in each.ratings)]
+        by_people = [each for each in rated if not each.is_machine]
+        totals = [settings.objective.targets(each).sum(axis=0) for each in train]
+        return cls(
+            traces=len(by_people),
+            steps=sum(len(each.ratings) - each.ratings.count(None) for each in by_people),
+            machine_traces=len(rated) - len(by_people),
+            outcomes=sum(each.outcome is not None for each in train) if settings.beta else 0,
+            usable_traces=sum(bool(total.any()) for total in totals),
+            has_sound=any(total[1:].any() for total in totals),
+            has_incorrect=any(total[0] for total in totals),
+        )
+
+    def check(self, settings: Settings) -> None:
+        what = "labelled traces" if settings.alpha else "traces with a graded final answer"
+        if self.usable_traces < MIN_TRACES:
+            raise TrainingError(
+                f"Too few labels to train on: it takes {MIN_TRACES} {what} outside the held-out "
+                f"problems, and there {'is' if self.usable_traces == 1 else 'are'} "
+                f"{self.usable_traces}."
+            )
+        if not (self.has_sound and self.has_incorrect):
+            lacking = (
+                ("an incorrect step", "a wrong answer")
+                if self.has_sound
+                else ("a sound step", "a right answer")
+            )
+            raise TrainingError(
+                f"There is only one class to train on: none of the {self.usable_traces:,} {what} "
+                f"has {lacking[not settings.alpha]}. A model needs examples of both."
+            )
+
+
+@dataclass(frozen=True)
+class Report:
+    supply: Supply
+    # Rated steps of the training split that lay beyond the length limit.
+    steps_beyond_limit: int
+    is_calibrated: bool
+    validation: Results
+    test: Results
+    # On the test split: what a model gets from a step's number alone.
+    position_auroc: Estimate | None
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        return [
+            ("Step AUROC", written(self.test.auroc)),
+            ("Step AUROC by position alone", written(self.position_auroc)),
+            ("ProcessBench F1", written(self.test.f1, digits=1)),
+            ("Calibration error", written(self.test.calibration_error)),
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        held_out = self.validation.steps_beyond_limit + self.test.steps_beyond_limit
+        warnings = []
+        if self.steps_beyond_limit or held_out:
+            warnings.append(
+                f"Rated steps beyond the length limit, which the model never read: "
+                f"{self.steps_beyond_limit:,} for training and {held_out:,} held out."
+            )
+        if not self.is_calibrated:
+            warnings.append("Its scores are not calibrated on this data's validation labels.")
+        return warnings
+
+
+def written(figure: Estimate | None, digits: int = 3) -> str:
+    if figure is None:
+        return "too few labels"
+    return f"{figure.value:.{digits}f} ({figure.low:.{digits}f} to {figure.high:.{digits}f})"

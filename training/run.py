@@ -1,0 +1,106 @@
+"""One training run, from examples to a folder with a checked, measured and described model."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from inference.reward.loading import Source, load, missing_extra
+from inference.reward.manifest import FILE_NAME, Manifest
+from inference.reward.protocol import Scorer, Scores
+from training import metrics
+from training.card import write_card
+from training.errors import TrainingError
+from training.examples import Data, Example
+from training.fitting import Fitted, Progress, Task, Watcher
+from training.report import Report, Supply
+from training.settings import Settings
+
+# Each module has `fit(task)`.
+_MODULES = {
+    "quick": "training.quick",
+    "head": "training.head",
+    "lora": "training.finetuning",
+    "full": "training.finetuning",
+}
+_SCORED_BETWEEN_REPORTS = 256
+# Marks the folder of a run that has not finished.
+_STARTED = ".training"
+
+
+def train(
+    data: Data,
+    settings: Settings,
+    folder: Path,
+    watch: Watcher = lambda progress: None,
+    cache: Path | None = None,
+) -> Manifest:
+    """Run it again on the same folder after a kill, and it goes on from its checkpoint."""
+    settings = replace(settings, preset=settings.preset or default_preset())
+    if settings.preset == "quick" and settings.base:
+        raise TrainingError("quick uses no base model. Choose head, lora or full, or name none.")
+    supply = Supply.of(data.train, settings)
+    supply.check(settings)
+    _prepare(folder)
+    fitted = _fit(Task(data, settings, folder, watch, cache))
+    manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
+    manifest.write(folder)
+    try:
+        scorer = load(Source(str(folder), cache=cache)).scorer
+        validation = score_all(scorer, data.validation, watch, "Measuring on validation")
+        test = score_all(scorer, data.test, watch, "Measuring on test")
+    finally:
+        # Until it is measured, the folder must not pass for a model.
+        (folder / FILE_NAME).unlink()
+    manifest.threshold = metrics.best_threshold(data.validation, validation) or manifest.threshold
+    report = Report(
+        supply=supply,
+        steps_beyond_limit=fitted.steps_beyond_limit,
+        is_calibrated=fitted.is_calibrated,
+        validation=metrics.measure(data.validation, validation, manifest.threshold),
+        test=metrics.measure(data.test, test, manifest.threshold),
+        position_auroc=metrics.position_baseline(data.train, data.test),
+    )
+    manifest.report = asdict(report)
+    write_card(folder, fitted, report, manifest.threshold)
+    manifest.write(folder)
+    (folder / _STARTED).unlink()
+    return manifest
+
+
+def default_preset() -> str:
+    has_gpu = find_spec("torch") and import_module("torch").cuda.is_available()
+    return "lora" if has_gpu else "quick"
+
+
+def score_all(
+    scorer: Scorer, examples: Sequence[Example], watch: Watcher, stage: str
+) -> list[Scores]:
+    scores: list[Scores] = []
+    for start in range(0, len(examples), _SCORED_BETWEEN_REPORTS):
+        watch(Progress(stage, start, len(examples)))
+        scores += scorer.score([e.trace for e in examples[start : start + _SCORED_BETWEEN_REPORTS]])
+    return scores
+
+
+def _prepare(folder: Path) -> None:
+    """A model is never written over another, or among files that are not a run's own."""
+    started = folder / _STARTED
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / FILE_NAME).exists() and not started.exists():
+            raise TrainingError(f"{folder} holds a model already. Choose another folder.")
+        if not started.exists() and any(folder.iterdir()):
+            raise TrainingError(f"{folder} is not empty. Choose another folder.")
+        started.touch()
+    except OSError as error:
+        raise TrainingError(f"{folder} cannot hold the model: {error.strerror}.") from None
+
+
+def _fit(task: Task) -> Fitted:
+    try:
+        fitted: Fitted = import_module(_MODULES[task.settings.preset]).fit(task)
+    except ModuleNotFoundError as error:
+        raise missing_extra(error, f"The preset {task.settings.preset}") from None
+    return fitted
