@@ -1,0 +1,184 @@
+"""Plain features of a step, from the problem and the steps up to it, and nothing after it.
+
+Stored models name the features that they were trained on. So never change what a name means: add
+a feature under a new name, and keep the old one.
+"""
+
+from collections import Counter
+from itertools import pairwise
+from math import log1p
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.arithmetic import false_calculations
+from inference.reward.features_text import CUES, Text, read
+from inference.reward.protocol import Trace
+
+Matrix = NDArray[np.float32]
+
+# Among more numbers than these, nearly any small number is some sum or product.
+_RECENT_NUMBERS = 12
+_COMMON_NUMBERS = frozenset({0.0, 1.0, 2.0})
+
+
+def step_features(trace: Trace) -> Matrix:
+    """Return a row for each rateable step, with a column for each of `NAMES`."""
+    rows = [list(row.values()) for row in _rows(trace)]
+    return np.array(rows, np.float32).reshape(len(rows), len(NAMES))
+
+
+def _rows(trace: Trace) -> list[dict[str, float]]:
+    past = _Past(read(trace.problem))
+    # A tool's reply is not the model's claim.
+    claims = ["" if index in trace.context else step for index, step in enumerate(trace.steps)]
+    rows = []
+    for index, slips in enumerate(false_calculations(trace.problem, claims)):
+        step = read(trace.steps[index])
+        if index not in trace.context:
+            rows.append(past.describe(step, bool(slips)))
+        past.add(step, bool(slips), is_context=index in trace.context)
+    return rows
+
+
+class _Past:
+    """What came before a step, kept so that each step costs only its own length."""
+
+    def __init__(self, problem: Text) -> None:
+        self.problem_words, self.problem_numbers = set(problem.words), set(problem.numbers)
+        self.words, self.numbers = set(problem.words), set(problem.numbers)
+        self.word_pairs = set(pairwise(problem.words))
+        self.unused = set(problem.numbers)
+        self.recent = problem.numbers[-_RECENT_NUMBERS:]
+        self.previous, self.is_after_context = read(""), False
+        self.steps = self.length = self.slips = 0
+        self.cues: Counter[str] = Counter()
+        self.of_problem = {
+            "problem_length": log1p(problem.length),
+            "problem_numbers": log1p(len(self.problem_numbers)),
+            "problem_largest_number": _magnitude(problem.numbers),
+            "problem_commands": log1p(_commands(problem)),
+        } | {
+            f"problem_{cue}": log1p(problem.cues[cue])
+            for cue in ("equals", "powers", "extreme", "counting", "necessity", "negation")
+        }
+
+    def add(self, step: Text, has_slip: bool, *, is_context: bool) -> None:
+        self.words.update(step.words)
+        self.word_pairs.update(pairwise(step.words))
+        self.numbers.update(step.numbers)
+        self.recent = list(dict.fromkeys(reversed(self.recent + step.numbers)))[:_RECENT_NUMBERS]
+        self.recent.reverse()
+        self.previous, self.is_after_context = step, is_context
+        if not is_context:
+            self.unused.difference_update(step.numbers)
+            self.steps += 1
+            self.length += step.length
+            self.slips += has_slip
+            self.cues.update(step.cues)
+
+    def describe(self, step: Text, has_slip: bool) -> dict[str, float]:
+        return {
+            "false_calculation": has_slip,
+            "false_calculation_before": self.slips > 0,
+            **self._place(step),
+            **self._wording(step),
+            **self._numbers(step),
+            **{cue: log1p(step.cues[cue]) for cue in CUES},
+            **{
+                f"{cue}_before": log1p(self.cues[cue])
+                for cue in ("hedge", "contrast", "repair", "answer", "equals", "conclusion")
+            },
+            **self.of_problem,
+        }
+
+    def _place(self, step: Text) -> dict[str, float]:
+        usual = self.length / self.steps if self.steps else step.length
+        return {
+            "position": log1p(self.steps),
+            "is_first": self.steps == 0,
+            "is_second": self.steps == 1,
+            "is_after_context": self.is_after_context,
+            "length": log1p(step.length),
+            "length_before": log1p(self.length),
+            "length_over_usual": log1p(step.length) - log1p(usual),
+            "previous_length": log1p(self.previous.length),
+        }
+
+    def _wording(self, step: Text) -> dict[str, float]:
+        words, pairs = set(step.words), set(pairwise(step.words))
+        return {
+            "words": log1p(len(step.words)),
+            "commands": log1p(_commands(step)),
+            "new_words": log1p(len(words - self.words)),
+            "new_word_share": _share(len(words - self.words), len(words)),
+            "new_pair_share": _share(len(pairs - self.word_pairs), len(pairs)),
+            "distinct_word_share": _share(len(words), len(step.words)),
+            "problem_overlap": _share(len(words & self.problem_words), len(words)),
+            "problem_covered": _share(len(words & self.problem_words), len(self.problem_words)),
+            "previous_overlap": _share(len(words.intersection(self.previous.words)), len(words)),
+        }
+
+    def _numbers(self, step: Text) -> dict[str, float]:
+        numbers = set(step.numbers)
+        new = numbers - self.numbers
+        stated = new - step.results - _COMMON_NUMBERS
+        unexplained = self._unexplained(step)
+        unused = len(self.unused) - len(numbers & self.unused)
+        return {
+            "numbers": log1p(len(step.numbers)),
+            "has_number": bool(numbers),
+            "new_numbers": log1p(len(new)),
+            "has_new_number": bool(new),
+            "new_number_share": _share(len(new), len(numbers)),
+            "new_results": log1p(len(new & step.results)),
+            "new_stated_numbers": log1p(len(stated)),
+            "unexplained_numbers": log1p(len(unexplained)),
+            "has_unexplained_number": bool(unexplained),
+            "unexplained_results": log1p(len(unexplained & step.results)),
+            "new_decimals": log1p(sum(not number.is_integer() for number in new)),
+            "largest_new_number": _magnitude(list(new)),
+            "problem_numbers_used": log1p(len(numbers & self.problem_numbers)),
+            "problem_numbers_first_used": log1p(len(numbers & self.unused)),
+            "problem_numbers_unused": _share(unused, len(self.problem_numbers)),
+            "answer_with_numbers_unused": bool(step.cues["answer"] and unused),
+            "answer_with_new_number": bool(step.cues["answer"] and stated),
+            "previous_numbers_used": log1p(len(numbers.intersection(self.previous.numbers))),
+        }
+
+    def _unexplained(self, step: Text) -> set[float]:
+        """Return the new numbers that no one operation makes from those just before them."""
+        recent, unexplained, met = list(self.recent), set(), set(_COMMON_NUMBERS)
+        for number in step.numbers:
+            if number not in self.numbers and number not in met:
+                met.add(number)
+                if not _follows(number, recent):
+                    unexplained.add(number)
+            if number not in recent:
+                recent = [*recent[1 - _RECENT_NUMBERS :], number]
+        return unexplained
+
+
+def _follows(number: float, known: list[float]) -> bool:
+    rounded = {round(each, 6) for each in known}
+    return any(
+        round(other, 6) in rounded
+        for each in known
+        if each
+        for other in (abs(number - each), number + each, number / each, number * each)
+    )
+
+
+def _commands(text: Text) -> int:
+    return sum(word[0] == "\\" for word in text.words)
+
+
+def _magnitude(numbers: list[float]) -> float:
+    return log1p(log1p(max(numbers, default=0)))
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else 0
+
+
+NAMES = tuple(_rows(Trace("", ("",)))[0])
