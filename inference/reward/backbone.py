@@ -1,0 +1,176 @@
+"""The body of a causal language model: traces in, hidden states at their steps out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import AutoModel
+
+from inference.errors import ModelError
+from inference.reward import hardware, pretrained
+from inference.reward.attention import PACKED
+from inference.reward.encoding import Encoded, Encoder, Layout
+from inference.reward.packing import Pack, batches
+
+Rows = NDArray[np.float32]
+
+# A CPU is fastest while a batch's activations stay in its cache; a GPU, with far more.
+BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
+_PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
+_PROBE_TOKENS = 12
+
+
+class Backbone:
+    """`body` is a transformers model without its head, already on its device."""
+
+    def __init__(self, body: Any, tokenizer: Any, name: str) -> None:
+        self.body, self.tokenizer, self.name = body.eval(), tokenizer, name
+        self.config = body.config.get_text_config()
+        self.device: torch.device = body.device
+        self.width: int = self.config.hidden_size
+        # Lowered for good after memory has run out.
+        self.batch_tokens = BATCH_TOKENS[self.device.type]
+        self.packs = False
+        with torch.no_grad():
+            self._refuse_looking_ahead()
+            self._pack_if_sound()
+
+    @property
+    def context(self) -> int:
+        """The most tokens that the model can read."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        # Past this length these rescale every position, so later steps would move earlier scores.
+        if rope.get("rope_type") == "longrope" and "original_max_position_embeddings" in rope:
+            return int(rope["original_max_position_embeddings"])
+        stated = getattr(self.config, "max_position_embeddings", None)
+        return int(stated or min(self.tokenizer.model_max_length, 2048))
+
+    @property
+    def layers(self) -> torch.nn.ModuleList:
+        lists = (each for each in self.body.modules() if isinstance(each, torch.nn.ModuleList))
+        return next(lists)
+
+    def keep_layers(self, count: int) -> None:
+        """Stop after so many layers. The model's final normalisation is still applied."""
+        del self.layers[count:]
+
+    def encoder(self, max_tokens: int | None = None, layout: Layout | None = None) -> Encoder:
+        """The encoder's `max_tokens` is the one asked for, or the model's context if less."""
+        return Encoder(self.tokenizer, min(max_tokens or self.context, self.context), layout)
+
+    def states(self, pack: Pack) -> Tensor:
+        """Return a row for each token."""
+        ids, places = self.tensor(pack.ids)[None], self.tensor(pack.places)[None]
+        if self.packs:
+            output = self.body(
+                input_ids=ids, position_ids=places, use_cache=False, trace_lengths=pack.lengths
+            )
+            return output.last_hidden_state[0]  # type: ignore[no-any-return]
+        outputs = [self.body(input_ids=one, use_cache=False) for one in ids.split(pack.lengths, 1)]
+        return torch.cat([output.last_hidden_state[0] for output in outputs])
+
+    def at_steps(self, pack: Pack) -> Tensor:
+        """Return a row for each position, in float32."""
+        return self.states(pack)[self.tensor(pack.positions)].float()
+
+    def step_states(self, traces: Sequence[Encoded], with_means: bool = False) -> list[Rows]:
+        """Return, for each trace, a row for each of its positions.
+
+        `with_means` doubles the rows' width, adding the mean state of the step's own tokens.
+        """
+        if with_means:
+            return self.read(traces, self._with_means, 2 * self.width)
+        return self.read(traces, self.at_steps, self.width)
+
+    def read(
+        self, traces: Sequence[Encoded], rows_of: Callable[[Pack], Tensor], width: int
+    ) -> list[Rows]:
+        """Run `rows_of`, which gives a row a position, in batches that fit in memory."""
+        results = [np.zeros((0, width), np.float32) for _ in traces]
+        lengths = [len(trace) for trace in traces]
+        waiting = [index for index, length in enumerate(lengths) if length]
+        while waiting:
+            batch = next(batches(lengths, waiting, self.batch_tokens))
+            rows = self._unless_out_of_memory(rows_of, Pack.of([traces[index] for index in batch]))
+            if rows is None:
+                self._shrink([lengths[index] for index in batch])
+                continue
+            ends = np.cumsum([len(traces[index].positions) for index in batch])
+            for index, own in zip(batch, np.split(rows, ends[:-1]), strict=True):
+                results[index] = own
+            del waiting[: len(batch)]
+        return results
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _with_means(self, pack: Pack) -> Tensor:
+        states = self.states(pack)
+        spans = zip(pack.starts.tolist(), pack.positions.tolist(), strict=True)
+        means = torch.stack([states[start : end + 1].float().mean(0) for start, end in spans])
+        return torch.cat([states[self.tensor(pack.positions)].float(), means], dim=1)
+
+    def _unless_out_of_memory(self, rows_of: Callable[[Pack], Tensor], pack: Pack) -> Rows | None:
+        try:
+            with torch.no_grad():
+                return rows_of(pack).float().cpu().numpy()
+        except (RuntimeError, MemoryError) as error:
+            if not hardware.is_out_of_memory(error):
+                raise
+        return None
+
+    def _shrink(self, lengths: list[int]) -> None:
+        hardware.release_memory()
+        if len(lengths) == 1:
+            raise ModelError(
+                f"{self.name} ran out of memory on one trace of {lengths[0]:,} tokens. "
+                "Free some memory, or use a smaller model or a lower length limit."
+            )
+        self.batch_tokens = sum(lengths) // 2
+
+    def _refuse_looking_ahead(self) -> None:
+        one, other = self._probe(0), self._probe(1)
+        half = _PROBE_TOKENS // 2
+        other.ids[:half] = one.ids[:half]
+        if not self._agree(*(self.states(Pack.of([each]))[:half] for each in (one, other))):
+            raise pretrained.not_causal(self.name)
+
+    def _pack_if_sound(self) -> None:
+        """Try it and compare, because a recurrent layer would carry one trace into the next."""
+        if not _PACKABLE_LAYERS.issuperset(getattr(self.config, "layer_types", None) or ()):
+            return
+        pack = Pack.of([self._probe(0), self._probe(1)])
+        alone, own_attention = self.states(pack), self.body.config._attn_implementation
+        try:
+            with pretrained.quietly():
+                self.body.set_attn_implementation(PACKED)
+            self.packs = self.body.config._attn_implementation == PACKED
+            self.packs = self.packs and self._agree(alone, self.states(pack))
+        except (NotImplementedError, TypeError, ValueError):
+            self.packs = False
+        if not self.packs:
+            with pretrained.quietly():
+                self.body.set_attn_implementation(own_attention)
+
+    def _probe(self, seed: int) -> Encoded:
+        ids = np.random.default_rng(seed).integers(self.config.vocab_size // 2, size=_PROBE_TOKENS)
+        return Encoded(ids.astype(np.int32), (_PROBE_TOKENS - 1,), (0,))
+
+    def _agree(self, one: Tensor, other: Tensor) -> bool:
+        rounding = 1e-4 if self.body.dtype == torch.float32 else 5e-2
+        errors = (one - other).float().norm(dim=1) / one.float().norm(dim=1)
+        return not errors.mean() > rounding
+
+
+def load_backbone(name: str) -> Backbone:
+    """Load a folder or a hub name, on the GPU if there is one."""
+    config, device = pretrained.read_config(name), hardware.default_device()
+    tokenizer = pretrained.read_tokenizer(name)
+    body, lacking = pretrained.read_network(name, AutoModel, config, hardware.precision(device))
+    backbone = Backbone(body.to(device), tokenizer, name)
+    if lacking:
+        raise ModelError(f"{name} has no weights for {lacking[0]}. Is it a language model?")
+    return backbone
