@@ -56,11 +56,15 @@ class Steps:
             np.array(problems),
         )
 
+    @property
+    def has_both_kinds(self) -> bool:
+        return bool(self.targets[:, INCORRECT].any() and self.targets[:, 1:].any())
+
 
 def fit_ensemble(
     steps: Steps | None, seed: int, watch: Watcher | None = None, validation: Steps | None = None
 ) -> Ensemble:
-    if steps is None or not (steps.targets[:, INCORRECT].any() and steps.targets[:, 1:].any()):
+    if steps is None or not steps.has_both_kinds:
         raise TrainingError("Training needs both incorrect steps and sound ones.")
     centre, scale = steps.inputs.mean(axis=0), steps.inputs.std(axis=0)
     scale[scale < 1e-4] = np.inf
@@ -101,7 +105,9 @@ def calibrated(
     ensemble: Ensemble, examples: Sequence[Example], inputs: Sequence[Matrix]
 ) -> Ensemble | None:
     found = calibrate(examples, [ensemble.logits(rows).mean(axis=1) for rows in inputs])
-    return found and replace(
+    if found is None:
+        return None
+    return replace(
         ensemble,
         weights=found.scale * ensemble.weights,
         bias=found.scale * ensemble.bias + found.bias,

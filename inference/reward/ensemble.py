@@ -19,7 +19,7 @@ FILE_NAME = "ensemble.npz"
 
 @dataclass(frozen=True)
 class Ensemble:
-    # Inputs × members × classes, and members × classes.
+    # By input, member and class; and by member and class.
     weights: Floats
     bias: Floats
     # Inputs are held within what training saw, so that one freak value cannot decide a score.
