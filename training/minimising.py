@@ -15,10 +15,11 @@ _LEAST_STRIDE = 1e-8
 def descend(
     cost: Callable[[Floats], tuple[float, Floats]], point: Floats, tolerance: float
 ) -> Iterator[Floats]:
-    """Yield ever better points, until one gains less than `tolerance` times the cost.
+    """Yield `point`, then ever better ones, until one gains under `tolerance` times the cost.
 
     `cost` returns its value and its gradient.
     """
+    yield point
     value, slope = cost(point)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
     while np.any(slope):

@@ -1,21 +1,23 @@
 """The `quick` preset: an ensemble on plain step features."""
 
+from collections.abc import Sequence
+
 from inference.reward.ensemble import KIND
-from inference.reward.features import NAMES, step_features
-from training.ensemble import Steps, calibrated, fit_ensemble
+from inference.reward.features import Matrix, step_features
+from inference.reward.protocol import Trace
+from training.ensemble_run import run_ensemble
 from training.fitting import Fitted, Task
 
 
 def fit(task: Task) -> Fitted:
-    data, objective = task.data, task.settings.objective
-    train = [step_features(example.trace) for example in data.train]
-    validation = [step_features(example.trace) for example in data.validation]
-    ensemble = fit_ensemble(
-        Steps.of(data.train, train, objective),
-        task.settings.seed,
-        task.watch,
-        Steps.of(data.validation, validation, objective),
-    )
-    adjusted = calibrated(ensemble, data.validation, validation)
-    (adjusted or ensemble).write(task.folder)
-    return Fitted(KIND, {"features": list(NAMES)}, task.settings, adjusted is not None)
+    run = run_ensemble(task, first_features, traces_at_once=512)
+    return Fitted(KIND, {}, task.settings, run.is_calibrated, notes=run.notes)
+
+
+def first_features(traces: Sequence[Trace], counts: Sequence[int]) -> list[Matrix]:
+    """Return the features of only so many rateable steps of each trace."""
+    return [
+        step_features(Trace(trace.problem, trace.steps[:end], trace.context))
+        for trace, count in zip(traces, counts, strict=True)
+        for end in [trace.rateable[count - 1] + 1]
+    ]

@@ -1,18 +1,19 @@
 """One simulated queue. It learns a trace's ratings only by serving it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from inference.reward.ensemble import Ensemble
-from inference.reward.features import step_features
-from training.ensemble import Steps, fit_ensemble
+from inference.reward.features import Matrix, step_features
+from training.ensemble import fit_ensemble
 from training.errors import TrainingError
 from training.examples import Example, Objective
 from training.metrics import best_threshold, step_auroc
 from training.selection import ORDERS, RANDOM_SHARE, Candidate, appraise
+from training.steps import Steps
 
 HELD_OUT_SHARE = 0.2
 LEAST_PROBLEMS = 5
@@ -50,6 +51,9 @@ class Study:
             raise TrainingError("Every trace errs in its first step, so no sound step is read.")
         self.features = [step_features(each.trace) for each in examples]
 
+    def rows(self, indexes: Iterable[int]) -> list[Matrix]:
+        return [self.features[index] for index in indexes]
+
     def divide(self, seed: int) -> tuple[list[int], list[int]]:
         """Return the traces that may be chosen, and those that are held out."""
         places = np.random.default_rng(seed).permutation(max(self.problems) + 1)
@@ -67,7 +71,7 @@ class Replay:
         self._model: Ensemble | None = None
 
     def run(self, budget: int, start: int, retrain_every: int) -> list[Point]:
-        curve = []
+        curve: list[Point] = []
         at_random = self._unlabelled(self._shuffled)
         for stop in (*range(start, budget, retrain_every), budget):
             in_order = self._unlabelled(self._ranking() if curve else self._shuffled)
@@ -88,7 +92,8 @@ class Replay:
         if self._order not in ORDERS or not self._model:
             return self._shuffled
         study, model = self._study, self._model
-        seen = [model.scores(study.features[index]) for index in self._labelled]
+        scores = dict(zip(self._pool, model.scores(study.rows(self._pool)), strict=True))
+        seen = [scores[index] for index in self._labelled]
         threshold = best_threshold(list(self._labelled.values()), seen) or 0.5
         labelled = Counter(study.problems[index] for index in self._labelled)
         waiting = defaultdict(list)
@@ -97,9 +102,8 @@ class Replay:
         priority = {}
         for problem, indexes in waiting.items():
             siblings = [
-                Candidate(model.scores(rows), len(rows), study.examples[index].outcome)
+                Candidate(scores[index], len(study.features[index]), study.examples[index].outcome)
                 for index in indexes
-                for rows in [study.features[index]]
             ]
             worths = appraise(siblings, labelled[problem], threshold)
             for index, worth in zip(indexes, worths, strict=True):
@@ -107,7 +111,7 @@ class Replay:
         return sorted(priority, key=lambda index: -priority[index])
 
     def _retrain(self) -> None:
-        inputs = [self._study.features[index] for index in self._labelled]
+        inputs = self._study.rows(self._labelled)
         steps = Steps.of(list(self._labelled.values()), inputs, Objective())
         if steps and steps.has_both_kinds:
             self._model = fit_ensemble(steps, self._seed)
@@ -115,7 +119,7 @@ class Replay:
     def _point(self) -> Point:
         study, labelled, auroc = self._study, self._labelled.values(), None
         if self._model:
-            scores = [self._model.scores(study.features[index]) for index in self._held_out]
+            scores = self._model.scores(study.rows(self._held_out))
             auroc = step_auroc([study.examples[index] for index in self._held_out], scores)
         errors = sum(each.first_error is not None for each in labelled)
         return Point(len(labelled), sum(len(each.read) for each in labelled), errors, auroc)

@@ -4,41 +4,52 @@ Stored models name the features that they were trained on. So never change what 
 a feature under a new name, and keep the old one.
 """
 
+import zlib
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
-from math import log1p
+from math import log1p, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inference.arithmetic import false_calculations
 from inference.reward.features_text import CUES, Text, read
-from inference.reward.protocol import Trace
+from inference.reward.protocol import Floats, Trace
 
 Matrix = NDArray[np.float32]
 
 # Among more numbers than these, nearly any small number is some sum or product.
 _RECENT_NUMBERS = 12
+_WORD_BUCKETS = 256
 _COMMON_NUMBERS = frozenset({0.0, 1.0, 2.0})
 
 
 def step_features(trace: Trace) -> Matrix:
     """Return a row for each rateable step, with a column for each of `NAMES`."""
-    rows = [list(row.values()) for row in _rows(trace)]
-    return np.array(rows, np.float32).reshape(len(rows), len(NAMES))
+    rows = np.zeros((len(trace.rateable), len(NAMES)), np.float32)
+    for row, (described, step) in zip(rows, _described(trace), strict=True):
+        row[: len(MEASURES)] = list(described.values())
+        row[len(MEASURES) :] = _hashed(set(step.words))
+    return rows
 
 
-def _rows(trace: Trace) -> list[dict[str, float]]:
+def _described(trace: Trace) -> Iterator[tuple[dict[str, float], Text]]:
     past = _Past(read(trace.problem))
     # A tool's reply is not the model's claim.
     claims = ["" if index in trace.context else step for index, step in enumerate(trace.steps)]
-    rows = []
     for index, slips in enumerate(false_calculations(trace.problem, claims)):
-        step = read(trace.steps[index])
-        if index not in trace.context:
-            rows.append(past.describe(step, bool(slips)))
-        past.add(step, bool(slips), is_context=index in trace.context)
-    return rows
+        step, is_context = read(trace.steps[index]), index in trace.context
+        if not is_context:
+            yield past.describe(step, bool(slips)), step
+        past.add(step, bool(slips), is_context=is_context)
+
+
+def _hashed(words: set[str]) -> Floats:
+    """Let a model learn telling words in any language, with no vocabulary to store."""
+    codes = np.array([zlib.crc32(word.encode()) for word in words], np.int64)
+    signs = np.where(codes >> 31, 1.0, -1.0)
+    return np.bincount(codes % _WORD_BUCKETS, signs, _WORD_BUCKETS) / sqrt(len(words) or 1)
 
 
 class _Past:
@@ -181,4 +192,5 @@ def _share(part: int, whole: int) -> float:
     return part / whole if whole else 0
 
 
-NAMES = tuple(_rows(Trace("", ("",)))[0])
+MEASURES = tuple(_Past(read("")).describe(read(""), has_slip=False))
+NAMES = (*MEASURES, *(f"words_{n}_of_{_WORD_BUCKETS}" for n in range(_WORD_BUCKETS)))

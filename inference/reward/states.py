@@ -1,0 +1,70 @@
+"""A frozen language model's view of each step: the mean state of its tokens, part of the way up."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from inference.reward.backbone import Backbone, load_backbone
+from inference.reward.encoding import Encoded
+from inference.reward.features import Matrix
+from inference.reward.protocol import Trace
+from inference.reward.state_cache import Halves, StateCache
+
+# The layers above this share of the model told no more about errors, and cost as much again.
+_DEPTH = 0.6
+_SAMPLED_WEIGHTS = 64
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+class StateReader:
+    def __init__(
+        self, base: str, max_tokens: int, cache: Path | None, layers: int | None = None
+    ) -> None:
+        self._backbone = load_backbone(base)
+        self.layers = layers or max(1, round(_DEPTH * len(self._backbone.layers)))
+        self._backbone.keep_layers(self.layers)
+        self._encoder = self._backbone.encoder(max_tokens)
+        self.max_tokens, self.width = self._encoder.max_tokens, self._backbone.width
+        self.fingerprint = _fingerprint(self._backbone)
+        folder = cache / f"{self.fingerprint}-{self.layers}" if cache else None
+        self._cache = StateCache(folder, self.width)
+
+    def read(self, traces: Sequence[Trace], steps: Sequence[int] | None = None) -> list[Matrix]:
+        """Return a row for each rateable step within the limit, or for only the first `steps`."""
+        whole = self._encoder.encode(traces)
+        wanted = whole
+        if steps is not None:
+            wanted = [each.first(count) for each, count in zip(whole, steps, strict=True)]
+        keys = [_key(each) for each in whole]
+        found: dict[int, Halves] = {}
+        for index, key in enumerate(keys):
+            rows, count = self._cache.get(key), len(wanted[index].positions)
+            if rows is not None and len(rows) >= count:
+                found[index] = rows[:count]
+        lacking = [index for index in range(len(keys)) if index not in found]
+        computed = self._backbone.step_states([wanted[index] for index in lacking], with_means=True)
+        for index, both in zip(lacking, computed, strict=True):
+            # Rounded with or without a cache, so that a cache never changes a score.
+            found[index] = both[:, self.width :].clip(-_LARGEST_HALF, _LARGEST_HALF).astype("f2")
+            self._cache.put(keys[index], found[index])
+        return [found[index].astype(np.float32) for index in range(len(keys))]
+
+
+def _key(trace: Encoded) -> str:
+    """The tokens stand for the text, the tokenizer and the length limit at once."""
+    numbers = np.concatenate([[len(trace)], trace.ids, trace.starts, trace.positions])
+    return hashlib.blake2b(numbers.astype("<i4").tobytes(), digest_size=16).hexdigest()
+
+
+def _fingerprint(backbone: Backbone) -> str:
+    """Tell models apart by their weights, because a name or a folder can come to hold another."""
+    samples = []
+    for weights in backbone.body.parameters():
+        flat = weights.detach().flatten()
+        # In bfloat16, so that it is the same on a CPU and a GPU.
+        some = flat[:: max(1, len(flat) // _SAMPLED_WEIGHTS)].to(torch.bfloat16)
+        samples.append(some.float().cpu().numpy().astype("<f4").tobytes())
+    return hashlib.blake2b(b"".join(sorted(samples)), digest_size=8).hexdigest()

@@ -1,0 +1,80 @@
+"""What `quick` and `head` share: from a task, by way of each step's inputs, to a saved ensemble."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from inference.reward.features import Matrix
+from inference.reward.protocol import Trace
+from training.ensemble import calibrated, fit_ensemble
+from training.errors import TrainingError
+from training.examples import Example, Objective
+from training.fitting import Progress, Task
+from training.steps import Steps
+
+# Given traces, and how many rateable steps of each are wanted. It may give fewer rows, at a limit.
+Inputs = Callable[[Sequence[Trace], Sequence[int]], list[Matrix]]
+
+# A model this small has long stopped improving by then, and time and memory stay bounded.
+MOST_STEPS, MOST_VALIDATION_STEPS = 200_000, 10_000
+
+
+@dataclass(frozen=True)
+class EnsembleRun:
+    is_calibrated: bool
+    steps_beyond_limit: int
+    notes: list[str]
+
+
+def run_ensemble(task: Task, inputs: Inputs, traces_at_once: int) -> EnsembleRun:
+    objective, seed = task.settings.objective, task.settings.seed
+    usable = [each for each in task.data.train if objective.targets(each).any()]
+    train = _sample(usable, MOST_STEPS, objective, seed)
+    rated = [each for each in task.data.validation if _needed(each, objective)]
+    validation = _sample(rated, MOST_VALIDATION_STEPS, objective, seed)
+    beyond = 0
+
+    def rows_of(examples: list[Example], stage: str) -> Iterator[Matrix]:
+        for start in range(0, len(examples), traces_at_once):
+            task.watch(Progress(stage, start, len(examples)))
+            some = examples[start : start + traces_at_once]
+            yield from inputs([e.trace for e in some], [_needed(e, objective) for e in some])
+
+    def training_rows() -> Iterator[Matrix]:
+        nonlocal beyond
+        for example, rows in zip(train, rows_of(train, "Reading traces"), strict=True):
+            beyond += sum(rating is not None for rating in example.ratings[len(rows) :])
+            yield rows
+
+    steps = Steps.of(train, training_rows(), objective)
+    if beyond and not (steps and steps.has_both_kinds):
+        raise TrainingError(
+            f"{beyond:,} rated steps lie beyond the length limit, and those within it are not "
+            "both sound and incorrect. Raise max_tokens."
+        )
+    held_out = list(rows_of(validation, "Reading validation traces"))
+    ensemble = fit_ensemble(steps, seed, task.watch, Steps.of(validation, held_out, objective))
+    adjusted = calibrated(ensemble, validation, held_out)
+    (adjusted or ensemble).write(task.folder)
+    note = (
+        f"It learnt from {len(train):,} of the {len(usable):,} traces, drawn at random with "
+        "people's labels first. To learn from them all, use lora or full."
+    )
+    return EnsembleRun(adjusted is not None, beyond, [note] if len(train) < len(usable) else [])
+
+
+def _needed(example: Example, objective: Objective) -> int:
+    """Return how many rateable steps it takes to reach the last that has a rating or a target."""
+    if objective.beta and example.outcome is not None:
+        return len(example.ratings)
+    return max((n for n, rating in enumerate(example.ratings, 1) if rating is not None), default=0)
+
+
+def _sample(examples: list[Example], most: int, objective: Objective, seed: int) -> list[Example]:
+    """Return all the examples, or as many as make `most` steps, the best labelled first."""
+    sizes = np.array([_needed(each, objective) for each in examples], int)
+    ranks = [2 if set(each.ratings) == {None} else int(each.is_machine) for each in examples]
+    order = np.lexsort((np.random.default_rng(seed).random(len(examples)), np.array(ranks)))
+    ahead = sizes[order].cumsum() - sizes[order]
+    return [examples[index] for index in np.sort(order[ahead < most])]
