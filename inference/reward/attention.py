@@ -4,6 +4,11 @@ Transformers can pack too, but for `sdpa` it builds a mask over the whole row, w
 square of the row's length and rules out the flash kernel.
 """
 
+import logging
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,7 +16,23 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from inference.reward.hardware import is_out_of_memory
+
 PACKED = "steplabel_packed"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Boundaries:
+    lengths: list[int]
+    # Where each trace begins, and the last one ends.
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, lengths: list[int], device: torch.device) -> "Boundaries":
+        offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
+        return cls(lengths, offsets.to(device, non_blocking=True))
 
 
 def attend(
@@ -21,7 +42,7 @@ def attend(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    trace_lengths: list[int],
+    boundaries: Boundaries,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **options: Any,
@@ -29,24 +50,102 @@ def attend(
     """Take (1, heads, tokens, width), and return (1, tokens, heads, width)."""
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
         raise NotImplementedError
-    parts = (each.split(trace_lengths, dim=2) for each in (query, key, value))
-    outputs = [
-        _alone(*trace, scaling, sliding_window).transpose(1, 2)
-        for trace in zip(*parts, strict=True)
-    ]
-    return torch.cat(outputs, dim=1), None
+    # Under autocast, the rotary embedding has turned these two back into float32.
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    shape = (query.shape[1], key.shape[1], query.shape[3], value.shape[3])
+    kernel = _all_at_once if _has_flash(query.device, query.dtype, *shape) else _one_by_one
+    return kernel(query, key, value, boundaries, scaling, sliding_window), None
 
 
-def _alone(
-    query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+def _one_by_one(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    boundaries: Boundaries,
+    scale: float | None,
+    window: int | None,
 ) -> Tensor:
-    length, mask = query.shape[2], None
-    if window and length > window:
-        mask = torch.ones(length, length, dtype=torch.bool, device=query.device)
-        mask = mask.tril().triu(1 - window)
-    return scaled_dot_product_attention(
-        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+    groups = query.shape[1] // key.shape[1]
+    if query.is_cuda and groups > 1:
+        # The fused kernel that takes float32, or a mask, cannot share keys between heads.
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
+    outputs = []
+    parts = (torch.split(each, boundaries.lengths, dim=2) for each in (query, key, value))
+    for length, queries, keys, values in zip(boundaries.lengths, *parts, strict=True):
+        mask = None
+        if window and length > window:
+            mask = torch.ones(length, length, dtype=torch.bool, device=query.device)
+            mask = mask.tril().triu(1 - window)
+        output = scaled_dot_product_attention(
+            queries,
+            keys,
+            values,
+            mask,
+            is_causal=mask is None,
+            scale=scale,
+            enable_gqa=keys.shape[1] != queries.shape[1],
+        )
+        outputs.append(output.transpose(1, 2))
+    return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0].contiguous()
+
+
+def _all_at_once(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    boundaries: Boundaries,
+    scale: float | None,
+    window: int | None,
+) -> Tensor:
+    """One launch of the flash kernel for the whole row."""
+    longest = max(boundaries.lengths)
+    output: Tensor = import_module("torch.nn.attention.varlen").varlen_attn(
+        *(each.squeeze(0).transpose(0, 1) for each in (query, key, value)),
+        boundaries.offsets,
+        boundaries.offsets,
+        longest,
+        longest,
+        scale=scale,
+        window_size=(window - 1 if window and longest > window else -1, 0),
+        enable_gqa=key.shape[1] != query.shape[1],
     )
+    return output.unsqueeze(0)
+
+
+@cache
+def _has_flash(
+    device: torch.device, dtype: torch.dtype, heads: int, keys: int, width: int, value_width: int
+) -> bool:
+    """Whether that kernel runs here, and gives the outputs and gradients of the plain one.
+
+    It depends on the card, the shapes and the version of torch, so it is tried, not assumed.
+    """
+    boundaries, generator = Boundaries.of([5, 27], device), torch.Generator().manual_seed(0)
+    inputs = [
+        torch.randn(1, 32, count, size, generator=generator).to(device, dtype).transpose(1, 2)
+        for count, size in ((heads, width), (keys, width), (keys, value_width))
+    ]
+
+    def results(kernel: Any, window: int | None) -> Tensor:
+        query, key, value = (each.detach().requires_grad_() for each in inputs)
+        output = kernel(query, key, value, boundaries, 0.1, window)
+        gradients = torch.autograd.grad(output.square().sum(), (query, key, value))
+        return torch.cat([each.detach().flatten().float() for each in (output, *gradients)])
+
+    try:
+        # The hooks keep these tensors from the notice of gradient checkpointing.
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_same, _same):
+            pairs = [(results(_all_at_once, w), results(_one_by_one, w)) for w in (None, 3)]
+    except (ImportError, TypeError, ValueError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        log.debug("Attention runs trace by trace: %s", error)
+        return False
+    return all((fast - plain).norm() < 0.03 * plain.norm() for fast, plain in pairs)
+
+
+def _same(tensor: Tensor) -> Tensor:
+    return tensor.detach()
 
 
 AttentionInterface.register(PACKED, attend)

@@ -11,8 +11,9 @@ from transformers import AutoModel
 
 from inference.errors import ModelError
 from inference.reward import hardware, pretrained
-from inference.reward.attention import PACKED
+from inference.reward.attention import PACKED, Boundaries
 from inference.reward.encoding import Encoded, Encoder, Layout
+from inference.reward.norms import fuse_norms
 from inference.reward.packing import Pack, batches
 
 Rows = NDArray[np.float32]
@@ -37,6 +38,9 @@ class Backbone:
         with torch.no_grad():
             self._refuse_looking_ahead()
             self._pack_if_sound()
+        # With a recurrent layer come gated normalisations, which take other arguments.
+        if self.packs:
+            fuse_norms(body)
 
     @property
     def context(self) -> int:
@@ -59,18 +63,16 @@ class Backbone:
 
     def encoder(self, max_tokens: int | None = None, layout: Layout | None = None) -> Encoder:
         """The encoder's `max_tokens` is the one asked for, or the model's context if less."""
-        return Encoder(self.tokenizer, min(max_tokens or self.context, self.context), layout)
+        layout = layout or Layout(before_problem=self.tokenizer.bos_token or "")
+        return Encoder(self._tokenise, min(max_tokens or self.context, self.context), layout)
 
     def states(self, pack: Pack) -> Tensor:
         """Return a row for each token."""
         ids, places = self.tensor(pack.ids)[None], self.tensor(pack.places)[None]
-        if self.packs:
-            output = self.body(
-                input_ids=ids, position_ids=places, use_cache=False, trace_lengths=pack.lengths
-            )
-            return output.last_hidden_state[0]  # type: ignore[no-any-return]
-        outputs = [self.body(input_ids=one, use_cache=False) for one in ids.split(pack.lengths, 1)]
-        return torch.cat([output.last_hidden_state[0] for output in outputs])
+        if not self.packs:
+            return torch.cat([self._run(one) for one in torch.split(ids, pack.lengths, dim=1)])
+        boundaries = Boundaries.of(pack.lengths, self.device)
+        return self._run(ids, position_ids=places, boundaries=boundaries)
 
     def at_steps(self, pack: Pack) -> Tensor:
         """Return a row for each position, in float32."""
@@ -106,6 +108,20 @@ class Backbone:
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _tokenise(self, texts: list[str], is_literal: bool) -> list[list[int]]:
+        ids: list[list[int]] = self.tokenizer(
+            texts,
+            add_special_tokens=False,
+            split_special_tokens=is_literal,
+            return_attention_mask=False,
+            verbose=False,
+        )["input_ids"]
+        return ids
+
+    def _run(self, ids: Tensor, **packing: Any) -> Tensor:
+        states: Tensor = self.body(input_ids=ids, use_cache=False, **packing).last_hidden_state
+        return states.squeeze(0)
 
     def _with_means(self, pack: Pack) -> Tensor:
         states = self.states(pack)
@@ -170,7 +186,7 @@ def load_backbone(name: str) -> Backbone:
     config, device = pretrained.read_config(name), hardware.default_device()
     tokenizer = pretrained.read_tokenizer(name)
     body, lacking = pretrained.read_network(name, AutoModel, config, hardware.precision(device))
-    backbone = Backbone(body.to(device), tokenizer, name)
+    backbone = Backbone(hardware.placed(body, device, name), tokenizer, name)
     if lacking:
         raise ModelError(f"{name} has no weights for {lacking[0]}. Is it a language model?")
     return backbone

@@ -5,16 +5,19 @@ own and positions are counted, never searched for, so no text can move a step's 
 the tokens of a trace begin with the tokens of any of its prefixes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inference.errors import ModelError
 from inference.reward.protocol import Trace
+
+# Texts to ids, with no token added. The flag says that the texts are literal: something in them
+# that looks like a special token is to be read as its letters.
+Tokenise = Callable[[list[str], bool], list[list[int]]]
 
 _TRACES_AT_ONCE = 256
 
@@ -50,16 +53,14 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, max_tokens: int, layout: Layout | None = None) -> None:
-        self.tokenizer, self.max_tokens = tokenizer, max_tokens
-        self.layout = layout or Layout(before_problem=tokenizer.bos_token or "")
-        self._before_problem, self._after_problem, self._after_step = self._tokenised(
-            [self.layout.before_problem, self.layout.after_problem, self.layout.after_step],
-            is_literal=False,
+    def __init__(self, tokenise: Tokenise, max_tokens: int, layout: Layout) -> None:
+        self._tokenise, self.max_tokens, self.layout = tokenise, max_tokens, layout
+        self._before_problem, self._after_problem, self._after_step = tokenise(
+            [layout.before_problem, layout.after_problem, layout.after_step], False
         )
         if not self._after_step:
             raise ModelError(
-                f"The tokenizer has no token for {self.layout.after_step!r}, which ends each step."
+                f"The tokenizer has no token for {layout.after_step!r}, which ends each step."
             )
 
     def encode(self, traces: Sequence[Trace]) -> list[Encoded]:
@@ -67,7 +68,9 @@ class Encoder:
         for start in range(0, len(traces), _TRACES_AT_ONCE):
             some = traces[start : start + _TRACES_AT_ONCE]
             texts = chain.from_iterable((trace.problem, *trace.steps) for trace in some)
-            pieces = iter(self._tokenised(texts, is_literal=True))
+            # JSON can hold half of a surrogate pair, which a tokenizer cannot.
+            whole = [text.encode(errors="replace").decode() for text in texts]
+            pieces = iter(self._tokenise(whole, True))
             for trace in some:
                 problem, *steps = islice(pieces, 1 + len(trace.steps))
                 encoded.append(self._joined(trace, problem, steps))
@@ -87,19 +90,3 @@ class Encoder:
         needed = np.array(ids[: positions[-1] + 1] if positions else [], np.int32)
         beyond = len(trace.rateable) - len(positions)
         return Encoded(needed, tuple(positions), tuple(starts), beyond)
-
-    def _tokenised(self, texts: Iterable[str], is_literal: bool) -> list[list[int]]:
-        """In literal text, something that looks like a special token is read as its letters."""
-        ids: list[list[int]] = self.tokenizer(
-            [without_surrogates(text) for text in texts],
-            add_special_tokens=False,
-            split_special_tokens=is_literal,
-            return_attention_mask=False,
-            verbose=False,
-        )["input_ids"]
-        return ids
-
-
-def without_surrogates(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which a tokenizer cannot."""
-    return text.encode(errors="replace").decode()
