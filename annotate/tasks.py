@@ -6,6 +6,7 @@ from annotate.corpus import uploads
 from annotate.jobs import broker, leases
 from annotate.jobs.shift import Handler, Shift
 from annotate.machine import automatic, outcomes, prelabelling, servers
+from annotate.machine.reward import rescoring, training_job, triggers
 from annotate.models import Job
 
 HANDLERS: dict[str, Handler] = {
@@ -14,6 +15,8 @@ HANDLERS: dict[str, Handler] = {
     prelabelling.KIND: prelabelling.work,
     prelabelling.TRIAL: prelabelling.work,
     servers.KIND: servers.work,
+    Job.TRAIN: training_job.work,
+    rescoring.KIND: rescoring.work,
 }
 
 
@@ -39,6 +42,7 @@ def wake(queue: str) -> None:
 def look_for_work() -> None:
     leases.sweep()
     automatic.follow_imports()
+    triggers.start_what_is_due()
 
 
 def schedule() -> None:

@@ -31,8 +31,10 @@ def real_data():
 
 
 @pytest.fixture
-def project(db):
-    return project_settings.create("maths", {"blind_share": 0})
+def project(db, settings, tmp_path):
+    # Ids come round again in another test, and would find this one's models.
+    settings.HOME = tmp_path
+    return project_settings.create("maths", {"blind_share": 0, "order": "sequential"})
 
 
 @pytest.fixture

@@ -5,12 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from training.fitting import Fitted
-from training.report import Report
+from training.report import Report, Supply, written
 from training.settings import PRESETS
 
 
-def write_card(folder: Path, fitted: Fitted, report: Report, threshold: float) -> None:
-    settings, supply, test = fitted.settings, report.supply, report.test
+def write_card(
+    folder: Path, fitted: Fitted, supply: Supply, report: Report, threshold: float
+) -> None:
+    settings, test = fitted.settings, report.test
     header = ["tags: [process-reward-model, steplabel]"]
     if fitted.kind == "transformer":
         header += ["library_name: transformers", "pipeline_tag: token-classification"]
@@ -39,7 +41,7 @@ def write_card(folder: Path, fitted: Fitted, report: Report, threshold: float) -
         "published ProcessBench scores, and may not hold elsewhere.",
         "",
         *("| | |", "|---|---|"),
-        *(f"| {name} | {figure} |" for name, figure in report.figures),
+        *(f"| {name} | {written(figure, digits)} |" for name, figure, digits in report.figures),
         *(f"\n{warning}" for warning in report.warnings),
         *("", "## Settings", "", "```json", json.dumps(asdict(settings), indent=1), "```", ""),
         *fitted.notes,

@@ -175,8 +175,9 @@ def _f1(examples: Sequence[Example], scores: Sequence[Scores], threshold: float)
 def _bins(steps: _Steps) -> NDArray[np.int_]:
     """Bins of equal counts, since most scores crowd near 1."""
     count = min(_MOST_BINS, len(steps.sound) // _LEAST_STEPS_A_BIN)
-    edges = np.quantile(steps.sound, np.arange(1, count) / count) if count > 1 else []
-    return np.searchsorted(edges, steps.sound)
+    if count < 2:
+        return np.zeros(len(steps.sound), int)
+    return np.searchsorted(np.quantile(steps.sound, np.arange(1, count) / count), steps.sound)
 
 
 def _calibration_error(steps: _Steps, bins: NDArray[np.int_]) -> Statistic:

@@ -62,22 +62,24 @@ class Supply:
 
 @dataclass(frozen=True)
 class Report:
-    supply: Supply
-    # Rated steps of the training split that lay beyond the length limit.
-    steps_beyond_limit: int
-    is_calibrated: bool
     validation: Results
     test: Results
     # On the test split: what a model gets from a step's number alone.
     position_auroc: Estimate | None
+    # The rest is of training, and so unknown for a ready-made model.
+    supply: Supply | None = None
+    # Rated steps of the training split that lay beyond the length limit.
+    steps_beyond_limit: int = 0
+    is_calibrated: bool = False
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
+    def figures(self) -> list[tuple[str, Estimate | None, int]]:
+        """The test split's: each with its name, and the decimals that it deserves."""
         return [
-            ("Step AUROC", written(self.test.auroc)),
-            ("Step AUROC by position alone", written(self.position_auroc)),
-            ("ProcessBench F1", written(self.test.f1, digits=1)),
-            ("Calibration error", written(self.test.calibration_error)),
+            ("Step AUROC", self.test.auroc, 2),
+            ("By position alone", self.position_auroc, 2),
+            ("ProcessBench F1", self.test.f1, 0),
+            ("Calibration error", self.test.calibration_error, 3),
         ]
 
     @property

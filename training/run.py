@@ -6,8 +6,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from inference.reward.loading import Source, load, missing_extra
-from inference.reward.manifest import FILE_NAME, Manifest
+from inference.reward.loading import RewardModel, Source, load, missing_extra
+from inference.reward.manifest import FILE_NAME, Manifest, read_manifest
 from inference.reward.protocol import Scorer, Scores
 from training import metrics
 from training.card import write_card
@@ -38,8 +38,6 @@ def train(
 ) -> Manifest:
     """Run it again on the same folder after a kill, and it goes on from its checkpoint."""
     settings = replace(settings, preset=settings.preset or default_preset())
-    if settings.preset == "quick" and settings.base:
-        raise TrainingError("quick uses no base model. Choose head, lora or full, or name none.")
     supply = Supply.of(data.train, settings)
     supply.check(settings)
     _prepare(folder)
@@ -47,26 +45,38 @@ def train(
     manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
     manifest.write(folder)
     try:
-        scorer = load(Source(str(folder), cache=cache)).scorer
-        validation = score_all(scorer, data.validation, watch, "Measuring on validation")
-        test = score_all(scorer, data.test, watch, "Measuring on test")
+        manifest.threshold, report = assess(load(Source(str(folder), cache=cache)), data, watch)
     finally:
         # Until it is measured, the folder must not pass for a model.
         (folder / FILE_NAME).unlink()
-    manifest.threshold = metrics.best_threshold(data.validation, validation) or manifest.threshold
-    report = Report(
+    report = replace(
+        report,
         supply=supply,
         steps_beyond_limit=fitted.steps_beyond_limit,
         is_calibrated=fitted.is_calibrated,
-        validation=metrics.measure(data.validation, validation, manifest.threshold),
-        test=metrics.measure(data.test, test, manifest.threshold),
-        position_auroc=metrics.position_baseline(data.train, data.test),
     )
     manifest.report = asdict(report)
-    write_card(folder, fitted, report, manifest.threshold)
+    write_card(folder, fitted, supply, report, manifest.threshold)
     manifest.write(folder)
     (folder / _STARTED).unlink()
     return manifest
+
+
+def assess(model: RewardModel, data: Data, watch: Watcher) -> tuple[float, Report]:
+    """Return the threshold that the validation split picks, and the held-out results with it."""
+    validation = score_all(model.scorer, data.validation, watch, "Measuring on validation")
+    test = score_all(model.scorer, data.test, watch, "Measuring on test")
+    threshold = metrics.best_threshold(data.validation, validation) or model.threshold
+    return threshold, Report(
+        validation=metrics.measure(data.validation, validation, threshold),
+        test=metrics.measure(data.test, test, threshold),
+        position_auroc=metrics.position_baseline(data.train, data.test),
+    )
+
+
+def finished_in(folder: Path) -> Manifest | None:
+    is_finished = (folder / FILE_NAME).exists() and not (folder / _STARTED).exists()
+    return read_manifest(folder / FILE_NAME) if is_finished else None
 
 
 def default_preset() -> str:
@@ -89,7 +99,7 @@ def _prepare(folder: Path) -> None:
     started = folder / _STARTED
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / FILE_NAME).exists() and not started.exists():
+        if finished_in(folder):
             raise TrainingError(f"{folder} holds a model already. Choose another folder.")
         if not started.exists() and any(folder.iterdir()):
             raise TrainingError(f"{folder} is not empty. Choose another folder.")

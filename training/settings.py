@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from training.errors import TrainingError
-from training.examples import Objective
+from training.examples import Example, Objective
 
 PRESETS = {
     "quick": "a small ensemble on plain features of each step; seconds, and no torch",
@@ -56,9 +56,18 @@ class Settings:
                 raise TrainingError(
                     f"{each.name} is {value}. It must be from {least:g} to {most:g}."
                 )
+        if self.preset == "quick" and self.base:
+            raise TrainingError(
+                "quick uses no base model. Choose head, lora or full, or name none."
+            )
         if not (self.alpha or self.beta):
             raise TrainingError("alpha and beta are both 0, so there is nothing to learn from.")
 
     @property
     def objective(self) -> Objective:
         return Objective(self.alpha, self.beta, self.machine_weight)
+
+    def has_use_for(self, example: Example) -> bool:
+        is_rated = any(rating is not None for rating in example.ratings)
+        has_outcome = example.outcome is not None and example.split == "train"
+        return is_rated or bool(self.beta and has_outcome and example.ratings)

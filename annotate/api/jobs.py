@@ -11,11 +11,11 @@ from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, status_of, statuses_of
 from annotate.machine.planning import Positive
 from annotate.models import Role
-from annotate.people.access import access_for, job_for
+from annotate.people.access import access_for, job_for, require_say_over
 
 TAGS = ["jobs"]
 LISTED = 100
-_CHANGED = {200: JobStatus, 404: Error, 409: Error}
+_CHANGED = {200: JobStatus, 403: Error, 404: Error, 409: Error}
 
 
 class JobList(Struct):
@@ -48,6 +48,7 @@ def detail(request: Request, job_id: int) -> Response:
 def cancel(request: Request, job_id: int) -> Response:
     """Stop a job. What it has finished stays."""
     job = job_for(user_of(request), job_id)
+    require_say_over(user_of(request), job)
     lifecycle.cancel(job)
     return Response(status_of(job))
 
@@ -57,6 +58,7 @@ def cancel(request: Request, job_id: int) -> Response:
 def resume(request: Request, job_id: int) -> Response:
     """Go on with a job that failed, stopped or was cancelled."""
     job = job_for(user_of(request), job_id)
+    require_say_over(user_of(request), job)
     asked = Resumption() if request.stream is None else body_of(request, Resumption)
     lifecycle.resume(job, asked.token_budget)
     return Response(status_of(job))

@@ -10,12 +10,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, user_of
+from annotate.errors import InvalidError
 from annotate.jobs.status import JobStatus, status_of
 from annotate.machine import servers, sources
 from annotate.machine.planning import Estimate, Plan, Scope
 from annotate.machine.recipes import recipe_for
+from annotate.machine.reward import rescoring
 from annotate.machine.sources import Source
 from annotate.models import ModelServer, Role
+from annotate.models.suggestions import REWARD_MODEL
 from annotate.people.access import access_for, require_admin
 from inference.labellers.table import LABELLERS
 
@@ -23,9 +26,12 @@ TAGS = ["machine labels"]
 
 
 class Order(Scope):
-    """`server` is the name of one that an admin has added. A `trial` does five traces, unseen."""
+    """`server` is the name of one that an admin has added. A `trial` does five traces, unseen.
 
-    method: Annotated[str, Meta(extra_json_schema={"enum": list(LABELLERS)})]
+    The method `prm` scores with the reward model in use, and takes neither.
+    """
+
+    method: Annotated[str, Meta(extra_json_schema={"enum": [*LABELLERS, REWARD_MODEL]})]
     server: str | None = None
     settings: dict[str, Any] = {}
     dry_run: bool = False
@@ -68,6 +74,14 @@ def prelabel(request: Request, slug: str) -> Response:
     user = user_of(request)
     project = access_for(user, slug, Role.RESEARCHER).project
     order = body_of(request, Order)
+    if order.method == REWARD_MODEL:
+        if order.server or order.settings or order.trial:
+            raise InvalidError(
+                "prm scores with the model in use: it has no server, settings or trial."
+            )
+        if order.dry_run:
+            return Response(rescoring.estimate(project, order))
+        return Response(status_of(rescoring.start(project, order, user)), 202)
     server = servers.named(order.server) if order.server else None
     plan = Plan(project, recipe_for(project, order.method, order.settings, server), order)
     if order.dry_run:

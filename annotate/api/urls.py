@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from annotate.api import corpus, jobs, labelling, machine, projects
+from annotate.api import corpus, jobs, labelling, machine, models, projects
 
 app_name = "api"
 
@@ -21,6 +21,13 @@ urlpatterns = [
     path("v1/projects/<slug:slug>/prelabel/", machine.prelabel, name="prelabel"),
     path("v1/projects/<slug:slug>/sources/", machine.source_list, name="sources"),
     path("v1/projects/<slug:slug>/sources/<int:source_id>/", machine.source, name="source"),
+    path("v1/projects/<slug:slug>/train/", models.train, name="train"),
+    path("v1/projects/<slug:slug>/train/settings/", models.training_settings, name="training"),
+    path("v1/projects/<slug:slug>/models/", models.collection, name="models"),
+    path("v1/projects/<slug:slug>/models/roll-back/", models.roll_back, name="roll_back"),
+    path("v1/projects/<slug:slug>/models/<int:number>/", models.detail, name="model"),
+    path("v1/projects/<slug:slug>/models/<int:number>/promote/", models.promote, name="promote"),
+    path("v1/projects/<slug:slug>/models/<int:number>/download/", models.files, name="model_files"),
     path("v1/projects/<slug:slug>/jobs/", jobs.collection, name="jobs"),
     path("v1/jobs/<int:job_id>/", jobs.detail, name="job"),
     path("v1/jobs/<int:job_id>/cancel/", jobs.cancel, name="cancel_job"),

@@ -18,7 +18,7 @@ from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.formats.reading import ReadOptions, read_file
 from annotate.formats.records import Rejection, Split, TraceRecord
-from annotate.labelling import queue
+from annotate.labelling import ranking
 from annotate.models import Import, Project, User
 
 # Small enough that people who are labelling on SQLite don't notice the wait.
@@ -64,7 +64,7 @@ class Importer:
         """Tell the queue and the scheduler of the new traces, also when the import stops short."""
         project = Project.objects.filter(pk=self.run.project_id)
         project.update(imports_to_follow=F("imports_to_follow") + 1)
-        transaction.on_commit(partial(queue.restart_searches, self.run.project))
+        transaction.on_commit(partial(ranking.restart_searches, self.run.project))
 
 
 def new_import(project: Project, name: str, user: User | None) -> Import:

@@ -83,21 +83,23 @@ class Corpus:
         """Yield each trace with its annotations and label."""
         stored = self._in_split(self.project.traces.all(), "problem")
         for page in _pages(stored, "pk"):
-            traces = self.some_traces([row["pk"] for row in page])
-            if with_suggestions:
-                _add_suggestions(traces)
-            yield from traces.values()
+            ids = [row["pk"] for row in page]
+            yield from self.some_traces(ids, with_suggestions=with_suggestions).values()
 
-    def some_traces(self, ids: Collection[int]) -> dict[int, TraceRecord]:
-        traces = _load_traces(ids)
+    def some_traces(
+        self, ids: Collection[int], *, with_suggestions: bool = False
+    ) -> dict[int, TraceRecord]:
+        traces = load_traces(ids)
         self._add_annotations(traces)
+        if with_suggestions:
+            _add_suggestions(traces)
         return traces
 
     def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
         """Yield each standing annotation with its trace, in the order that they were stored."""
         stored = self.project.annotations.filter(pk__lte=self.last_annotation)
         for page in _pages(self._in_split(stored, "trace__problem"), *_ANNOTATION_COLUMNS):
-            traces = _load_traces({row["trace_id"] for row in page})
+            traces = load_traces({row["trace_id"] for row in page})
             for row, annotation in self._as_records(page):
                 if annotation.superseded_at is None:
                     annotation.timestamp = annotation.timestamp or row["stored_at"]
@@ -170,7 +172,7 @@ def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]
         last = page[-1]["pk"]
 
 
-def _load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
+def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
     seen = defaultdict(list)
     sightings = Sighting.objects.filter(trace_id__in=ids).order_by("trace_id", "pk")
     for trace_id, name, meta, count in sightings.values_list("trace", "record_id", "meta", "count"):

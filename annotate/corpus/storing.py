@@ -1,6 +1,5 @@
 """Store a batch of problems and traces, each once."""
 
-import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,9 @@ from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
 from annotate.db import insert
 from annotate.formats.records import References, Step, TraceRecord
+from annotate.labelling import ranking
 from annotate.models import Problem, Project, Trace, TraceText
+from training.examples import hashed_split
 
 _OTHER_SPLIT = "The problem is already in another split, and stays there."
 _OTHER_REFERENCES = (
@@ -66,7 +67,7 @@ def _store_problems(project: Project, batch: list[Stored], report: ImportReport)
                 "project_id": project.pk,
                 "digest": digest,
                 "text": record.problem,
-                "split": record.split or identity.hashed_split(record.problem),
+                "split": record.split or hashed_split(record.problem),
             } | msgspec.structs.asdict(record.references)
             continue
         row = known[digest]
@@ -111,7 +112,7 @@ def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
         "problem_id": each.problem_id,
         "digest": each.trace_digest,
         "rateable_steps": rateable,
-        "rank": random.random() if project.order == Project.Order.RANDOM else position,
+        "rank": ranking.first_rank(project, position),
         "wanted": project.overlap if rateable else 0,
         "outcome": each.record.outcome or "",
     }

@@ -26,7 +26,7 @@ _FILLERS = (
 def add_demo_once() -> None:
     project = Project.objects.filter(slug=SLUG).first()
     if project is None:
-        project = settings.create(SLUG, {"name": "Demo: school maths"})
+        project = settings.create(SLUG, {"name": "Demo: school maths", "retrain_every": 10})
     elif not _was_cut_off(project):
         return
     Plan(project, recipe_for(project, "arithmetic", {}, None), Scope()).make_automatic()

@@ -62,15 +62,17 @@ def parse_mapping(pairs: list[str]) -> dict[str, str]:
     return mapping
 
 
-def read_file(stream: IO[bytes], options: ReadOptions) -> Iterator[Reading | Rejection]:
+def read_file(
+    stream: IO[bytes], options: ReadOptions, readers: Mapping[str, Reader] = READERS
+) -> Iterator[Reading | Rejection]:
     for piece in pieces(stream, options.encoding):
         try:
-            yield piece if isinstance(piece, Rejection) else _read_piece(piece, options)
+            yield piece if isinstance(piece, Rejection) else _read_piece(piece, options, readers)
         except InvalidError as error:
             yield Rejection(piece.line, str(error))
 
 
-def _read_piece(piece: Piece, options: ReadOptions) -> Reading:
+def _read_piece(piece: Piece, options: ReadOptions, readers: Mapping[str, Reader]) -> Reading:
     if not piece.text.isascii() and _UNDECODED_BYTE.search(piece.text):
         raise InvalidError(
             f"The text is not {options.encoding or 'UTF-8'}. "
@@ -81,8 +83,8 @@ def _read_piece(piece: Piece, options: ReadOptions) -> Reading:
         raise InvalidError("A record is a JSON object, in braces, and this is not one.")
     absent = [theirs for theirs in options.mapping.values() if theirs not in fields]
     fields = _mapped(fields, options.mapping)
-    name = options.format or _detect(fields)
-    trace = READERS[name].read(fields)
+    name = options.format or _detect(fields, readers)
+    trace = readers[name].read(fields)
     if not trace.problem.strip():
         raise InvalidError("The problem is empty.")
     if len(trace.steps or ()) > MAX_STEPS:
@@ -105,8 +107,8 @@ def _names(fields: Json) -> str:
     return ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
 
 
-def _detect(fields: Json) -> str:
-    for name, reader in READERS.items():
+def _detect(fields: Json, readers: Mapping[str, Reader]) -> str:
+    for name, reader in readers.items():
         if reader.claims(fields):
             return name
     found = _names(fields)

@@ -1,6 +1,38 @@
 """TRL's stepwise supervision: `prompt`, `completions` and one boolean a completion."""
 
+from msgspec import Struct
+
+from annotate.errors import InvalidError
+from annotate.formats import traces
+from annotate.formats.decoding import convert
 from annotate.formats.records import Json, TraceRecord
+
+_OURS = {"prompt": "problem", "completions": "steps"}
+
+
+class _Record(Struct):
+    prompt: str
+    completions: list[str]
+    labels: list[bool | None] | None = None
+
+
+def claims(fields: Json) -> bool:
+    return "prompt" in fields and "completions" in fields
+
+
+def read(fields: Json) -> TraceRecord:
+    record = convert(fields, _Record, strict=True)
+    ours = {_OURS.get(name, name): value for name, value in fields.items() if name != "labels"}
+    if record.labels is not None:
+        if len(record.labels) != len(record.completions):
+            count = len(record.completions)
+            raise InvalidError(f"There are {len(record.labels)} labels for {count} completions.")
+        ratings = [None if label is None else 1 if label else -1 for label in record.labels]
+        ours["annotations"] = [{"annotator": "stepwise", "ratings": ratings}]
+    trace = traces.read(ours)
+    if isinstance(outcome := fields.get("outcome"), bool):
+        trace.outcome = "right" if outcome else "wrong"
+    return trace
 
 
 def write(trace: TraceRecord, *, neutral: bool) -> Json | None:

@@ -9,7 +9,7 @@ from django.utils import timezone
 from annotate.db import insert, writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.jobs import broker
-from annotate.models import Batch, Job
+from annotate.models import Batch, Job, Project
 
 State = Job.State
 
@@ -57,12 +57,23 @@ def resume(job: Job, token_budget: int | None = None) -> None:
             raise ConflictError(f"That job {said}, so there is nothing to resume.")
         if token_budget is not None and token_budget <= job.tokens:
             raise InvalidError(f"The job has spent {job.tokens:,} tokens. Give a larger budget.")
+        if job.kind == Job.TRAIN:
+            refuse_second_training(Project(pk=job.project_id))
         job.state, job.cause, job.is_foreground = State.ACTIVE, "", False
         job.token_budget = token_budget or job.token_budget
         job.started_at, job.served_at, job.ended_at = None, timezone.now(), None
         job.save()
         job.batches.filter(holder="").update(failures=0, due_at=timezone.now())
         transaction.on_commit(partial(broker.ring, job.queue))
+
+
+def refuse_second_training(project: Project) -> None:
+    """Call in the transaction that would make a training job active."""
+    project.lock()
+    if other := project.jobs.filter(kind=Job.TRAIN, state=State.ACTIVE).first():
+        raise ConflictError(
+            f"This project is training already, as job {other.pk}. Wait for it, or cancel it."
+        )
 
 
 def in_batches(items: Sequence[int], size: int) -> list[Sequence[int]]:

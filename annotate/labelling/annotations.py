@@ -9,7 +9,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.formats.ratings import first_error
 from annotate.formats.records import Mode
-from annotate.labelling import queue, slots
+from annotate.labelling import queue, ranking, slots
 from annotate.labelling.work import Work, checked, finished
 from annotate.models import Annotation, Assignment
 
@@ -77,7 +77,10 @@ def current_work(assignment: Assignment) -> tuple[Work, int]:
     annotation = standing(assignment) if assignment.state == State.SUBMITTED else None
     if annotation is None:
         return msgspec.convert(assignment.draft or {}, Work), 0
-    return msgspec.convert(annotation, Work, from_attributes=True), annotation.revision
+    # "Complete" says that the person did what was asked, which in focus is one step.
+    finish = "complete" if annotation.finish == "partial" else annotation.finish
+    sent = {name: getattr(annotation, name) for name in Work.__struct_fields__}
+    return msgspec.convert(sent | {"finish": finish}, Work), annotation.revision
 
 
 def _annotation(assignment: Assignment, work: Work) -> Annotation:
@@ -86,7 +89,8 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
     # The project's mode may have changed since the trace was handed out. Either will do, and
     # `every_step` is tried first because it cuts nothing.
     modes = sorted({assignment.mode, project.mode}, key=lambda mode: mode != "every_step")
-    ratings, mode = finished(work, steps, cast(list[Mode], modes))
+    focus = assignment.pointed_step if assignment.is_focused else None
+    ratings, mode, finish = finished(work, steps, cast(list[Mode], modes), focus)
     return Annotation(
         project=project,
         trace_id=assignment.trace_id,
@@ -95,7 +99,7 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         ratings=ratings,
         first_error=first_error(ratings),
         rated_steps=len(ratings) - ratings.count(None),
-        finish=work.finish,
+        finish=finish,
         notes=msgspec.to_builtins(work.notes),
         comment=work.comment,
         active_ms=work.active_ms,
@@ -114,6 +118,8 @@ def _store(assignment: Assignment, annotation: Annotation) -> Outcome:
         assignment.slot = None
     assignment.save(update_fields=["state", "draft", "mode", "slot"])
     slots.recount([assignment.trace_id])
+    if annotation.finish == "partial":
+        ranking.move_to_back(assignment.trace_id)
     return Outcome(annotation, is_new=True)
 
 

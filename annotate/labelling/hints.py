@@ -9,13 +9,17 @@ from msgspec import Struct
 
 from annotate.db import writing
 from annotate.formats.records import Rating, Ratings, ScoreKind
+from annotate.labelling.reasons import why_chosen
 from annotate.models import Assignment, Suggestion, SuggestionRun, Trace
+from annotate.models.suggestions import REWARD_MODEL
 from inference.grading import quick_grade
 from inference.labellers.evidence import Transcript
 from inference.labellers.protocol import DISPUTED
 from inference.labellers.table import LABELLERS
 
 WRONG_ANSWER = "Every step is rated sound, but the final answer does not match the reference."
+# Most steps are sound, so a reward model must be far surer than even to fill one in as correct.
+_SURE = 0.9
 
 
 class Hint(Struct):
@@ -32,13 +36,20 @@ class Hint(Struct):
 
 
 class Hints(Struct, omit_defaults=True):
-    """`prefilled` joins the sources' ratings, and is null at the `disputed` steps."""
+    """`prefilled` joins the sources' ratings, and is null at the `disputed` steps.
+
+    `confidence` is the reward model's chance that each step is sound, and `look_at` the number of
+    the step that it is least sure of. With `focus` only that step needs a rating.
+    """
 
     suggestions: list[Hint] = []
     prefilled: Ratings = []
     disputed: list[int] = []
     why: str = ""
     answer_is_wrong: bool = False
+    confidence: list[float | None] = []
+    look_at: int | None = None
+    focus: bool = False
 
     @property
     def has_transcripts(self) -> bool:
@@ -50,22 +61,19 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     if assignment.is_blind:
         return Hints()
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
+    hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused
     rows = _suggestions(assignment)
     shown = [row for row in rows if not row.abstention]
-    if not shown:
-        return hints
     rateable = [step.takes_rating for step in trace.text.steps]
     hints.suggestions = [_hint(row, rateable) for row in shown]
-    hints.why = next((row.evidence.summary for row in rows if row.abstention == DISPUTED), "")
-    for index in range(len(rateable)):
-        votes = [
-            (hint.ratings[index], row.run.method)
-            for hint, row in zip(hints.suggestions, shown, strict=True)
-            if hint.ratings[index] is not None
-        ]
-        hints.prefilled.append(_joined(votes))
-        if votes and hints.prefilled[-1] is None:
-            hints.disputed.append(index + 1)
+    hints.confidence = next((r.scores or [] for r in shown if r.run.method == REWARD_MODEL), [])
+    disputes = (row.evidence.summary for row in rows if row.abstention == DISPUTED)
+    hints.why = next(disputes, "") or why_chosen(
+        assignment, hints.confidence, hints.answer_is_wrong
+    )
+    # In focus the other steps stay unrated, so nothing may be filled in for them.
+    if shown and not hints.focus:
+        _prefill(hints, [row.run.method for row in shown])
     _record(assignment, [hint.source for hint in hints.suggestions])
     return hints
 
@@ -112,23 +120,37 @@ def _suggestions(assignment: Assignment) -> list[Suggestion]:
 
 def _lineage(run: SuggestionRun) -> str | tuple[str, str]:
     """Imported runs that name no model may be of different ones, so each stands alone."""
+    if run.method == REWARD_MODEL:
+        return REWARD_MODEL
     is_model_free = run.method in LABELLERS and not LABELLERS[run.method].needs_model
     return (run.method, run.model) if run.model or is_model_free else run.name
 
 
 def _hint(row: Suggestion, rateable: list[bool]) -> Hint:
     nothing: list[Any] = [None] * len(rateable)
-    ratings = zip(row.implied_ratings or nothing, rateable, strict=True)
+    ratings = row.implied_ratings or nothing
+    if row.run.method == REWARD_MODEL and row.ratings is None:
+        scored = zip(ratings, row.scores or nothing, strict=True)
+        ratings = [None if rating == 1 and score < _SURE else rating for rating, score in scored]
     return Hint(
         source=row.run.name,
         title=row.run.title,
         kind=row.run.kind,  # type: ignore[arg-type]
-        ratings=[rating if takes_rating else None for rating, takes_rating in ratings],
+        ratings=[r if takes_one else None for r, takes_one in zip(ratings, rateable, strict=True)],
         scores=row.scores or nothing,
         notes=row.evidence.notes or nothing,
         summary=row.evidence.summary,
         has_transcripts=row.has_transcripts,  # type: ignore[attr-defined]
     )
+
+
+def _prefill(hints: Hints, methods: list[str]) -> None:
+    by_step = zip(*(hint.ratings for hint in hints.suggestions), strict=True)
+    for number, ratings in enumerate(by_step, 1):
+        votes = [vote for vote in zip(ratings, methods, strict=True) if vote[0] is not None]
+        hints.prefilled.append(_joined(votes))
+        if votes and hints.prefilled[-1] is None:
+            hints.disputed.append(number)
 
 
 def _joined(votes: Sequence[tuple[Rating | None, str]]) -> Rating | None:

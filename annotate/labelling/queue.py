@@ -1,18 +1,13 @@
 """Hand traces to people, and take them back."""
 
-import random
 from collections.abc import Collection
 from datetime import datetime, timedelta
-from functools import partial
 
-from django.db import transaction
-from django.db.models import F
-from django.db.models.functions import Random
 from django.utils import timezone
 
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.labelling import finding, slots
+from annotate.labelling import choosing, slots
 from annotate.models import Annotator, Assignment, Project, User
 
 State = Assignment.State
@@ -53,13 +48,13 @@ def next_for(
                 if assignment.pk not in besides and _is_in_hand(assignment):
                     return _renew(assignment, now)
 
-            if (choice := _choose(annotator, now, ahead)) is None:
+            if (choice := choosing.choose(annotator, now, ahead)) is None:
                 return None
-            trace_id, reason, take_reserved = choice
+            trace_id, _, take_reserved = choice
             slot, own = slots.free_slot(trace_id, annotator.pk, now, take_reserved=take_reserved)
             if slot is None or (own and own.state != State.RESERVED):
                 continue  # it changed between the search and the lock, as the next search will see
-            leased = own or Assignment(trace_id=trace_id, reason=reason)
+            leased = own or choosing.new_assignment(annotator.project, choice)
             leased.annotator, leased.mode = annotator, annotator.project.mode
             leased.state, leased.slot = State.RESERVED if ahead else State.OPEN, slot
             leased.expires_at = lease_end(annotator.project, now)
@@ -97,40 +92,8 @@ def release_all(user: User, project: Project | None = None) -> None:
     (held.filter(annotator__project=project) if project else held).update(expires_at=timezone.now())
 
 
-def reorder(project: Project) -> None:
-    in_line = project.traces.filter(rank__gte=0)
-    in_line.update(rank=Random() if project.order == Project.Order.RANDOM else F("pk"))
-
-
-def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
-    """Give these traces ranks between -1 and 0, in their present order."""
-    if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (F("rank") + 2)):
-        transaction.on_commit(partial(restart_searches, project))
-
-
-def restart_searches(project: Project) -> None:
-    """Call when wanted traces may have appeared at any rank."""
-    with writing():
-        project.annotators.exclude(queue_rank=None).update(queue_rank=None)
-
-
 def lease_end(project: Project, now: datetime) -> datetime:
     return now + timedelta(minutes=project.lease_minutes)
-
-
-def _choose(annotator: Annotator, now: datetime, ahead: bool) -> tuple[int, str, bool] | None:
-    """Return a trace, why it was chosen, and whether it is taken from someone's reserve."""
-    searches = [
-        (finding.first_free, annotator.project.order),
-        (finding.random_free, Assignment.BLIND),
-    ]
-    if random.random() < annotator.project.blind_share:
-        searches.reverse()
-    for take_reserved in (False,) if ahead else (False, True):
-        for search, reason in searches:
-            if trace_id := search(annotator, now, take_reserved=take_reserved):
-                return trace_id, reason, take_reserved
-    return None
 
 
 def _is_in_hand(assignment: Assignment) -> bool:

@@ -12,7 +12,7 @@ from annotate.formats.ratings import (
     cut_to_mode,
     first_unrated,
 )
-from annotate.formats.records import Milliseconds, Mode, Ratings, Step, StepNote
+from annotate.formats.records import Finish, Milliseconds, Mode, Ratings, Step, StepNote
 
 MAX_TEXT = 20_000
 
@@ -43,12 +43,23 @@ def checked(work: Work, steps: list[Step]) -> Work:
     return replace(work, ratings=checked_ratings(work.ratings, steps), notes=notes)
 
 
-def finished(work: Work, steps: list[Step], modes: list[Mode]) -> tuple[Ratings, Mode]:
-    """Return the ratings to store, and the first of `modes` in which they are finished."""
+def finished(
+    work: Work, steps: list[Step], modes: list[Mode], focus: int | None
+) -> tuple[Ratings, Mode, Finish]:
+    """Return the ratings to store, and the first of `modes` in which they are finished.
+
+    Failing that, a rating of the step in `focus` makes a partial annotation.
+    """
     for mode in modes:
         unrated = first_unrated(work.ratings, steps, mode)
         if unrated is None or work.finish != "complete":
-            return cut_to_mode(work.ratings, mode), mode
+            return cut_to_mode(work.ratings, mode), mode, work.finish
+    if focus:
+        # An error above that step settles the matter too.
+        ratings = cut_to_mode(work.ratings, mode)
+        if ratings[focus - 1] is None and not (mode == "first_error" and -1 in ratings[:focus]):
+            raise InvalidError(f"Step {focus} of {len(steps)} has no rating. Rate that step.")
+        return ratings, mode, "partial"
     needed = "every step" if mode == "every_step" else "every step up to the first incorrect one"
     raise InvalidError(f"Step {unrated} of {len(steps)} has no rating. Rate {needed}.")
 

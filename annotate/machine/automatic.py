@@ -1,5 +1,6 @@
-"""What follows an import by itself: grading, and the project's automatic runs."""
+"""What follows an import by itself: grading, scoring, and the project's automatic runs."""
 
+from django.db.models import F
 from msgspec.structs import replace
 
 from annotate.db import writing
@@ -21,7 +22,7 @@ def _grade_and_mark_runs_due(project: Project) -> None:
     ungraded = outcomes.ungraded(project, outcomes.last_queued(project))
     unchanged = Project.objects.filter(pk=project.pk, imports_to_follow=project.imports_to_follow)
     with writing():
-        if unchanged.update(imports_to_follow=0):
+        if unchanged.update(imports_to_follow=0, calls_for_scoring=F("calls_for_scoring") + 1):
             AutomaticRun.objects.filter(run__project=project).update(is_due=True)
             if ungraded:
                 outcomes.start(project, ungraded)

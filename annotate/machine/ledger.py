@@ -18,7 +18,7 @@ from django.db.models import F
 
 from annotate.db import insert, writing
 from annotate.jobs.shift import Shift, ShiftOverError
-from annotate.labelling import queue
+from annotate.labelling import ranking
 from annotate.machine.tally import Tally
 from annotate.models import Batch, Job, StoredReply, Suggestion, SuggestionRun
 from inference.backends.protocol import Reply, Sample
@@ -149,4 +149,4 @@ def _store_findings(run: SuggestionRun, findings: dict[int, Finding]) -> None:
     ]
     insert(Suggestion, rows)
     disputed = [pk for pk, finding in findings.items() if finding.abstention == DISPUTED]
-    queue.move_to_front(run.project, disputed)
+    ranking.move_to_front(run.project, disputed)

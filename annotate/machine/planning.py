@@ -1,13 +1,14 @@
 """Choose the traces for a pre-label run, say what it will cost, and start it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from typing import Annotated
 
 import msgspec
-from django.db.models import Exists, Max, OuterRef
+from django.db.models import Exists, Max, OuterRef, QuerySet
 from msgspec import Meta, Struct
 
 from annotate.db import writing
@@ -16,7 +17,16 @@ from annotate.jobs import lifecycle
 from annotate.machine import loading, prelabelling, recipes
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
-from annotate.models import AutomaticRun, Batch, Job, Project, Suggestion, SuggestionRun, User
+from annotate.models import (
+    AutomaticRun,
+    Batch,
+    Job,
+    Project,
+    Suggestion,
+    SuggestionRun,
+    Trace,
+    User,
+)
 from annotate.words import counted
 
 TRIAL_TRACES = 5
@@ -72,26 +82,19 @@ class Plan:
 
     @cached_property
     def trace_ids(self) -> list[int]:
-        """In the order that people will meet them, but with each problem's traces together."""
-        traces = self.project.traces.filter(rateable_steps__gt=0, pk__gt=self.after_trace_id)
+        traces = self.project.traces.filter(pk__gt=self.after_trace_id)
         if self.run:
             done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
             traces = traces.exclude(Exists(done))
-        parts = [traces.filter(wanted__gt=0).order_by("rank")]
-        if not self.scope.unlabelled_only:
-            parts.append(traces.filter(wanted=0).order_by("pk"))
-        queued, limit = self._already_queued(), self.scope.limit
-        rows = chain.from_iterable(
-            part.values_list("pk", "problem")[: limit and limit + len(queued)] for part in parts
-        )
-        by_problem = defaultdict(list)
-        for pk, problem in islice((row for row in rows if row[0] not in queued), limit):
-            by_problem[problem].append(pk)
-        return [pk for siblings in by_problem.values() for pk in siblings]
+        return list(chain.from_iterable(by_problem(traces, self.scope, self._already_queued())))
 
     def estimate(self) -> Estimate:
         ids, cost_of = self.trace_ids, self.recipe.labeller.cost
-        name = self.run.name if self.run else recipes.free_name(self.project, self.recipe)
+        name = (
+            self.run.name
+            if self.run
+            else recipes.free_name(self.project, self.recipe.method, self.recipe.model)
+        )
         if not (ids and cost_of):
             return Estimate(name, len(ids), 0, 0, 0)
         measured = loading.load(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1], self.recipe)
@@ -159,6 +162,21 @@ class Plan:
         active = self.project.jobs.filter(state=Job.State.ACTIVE, is_foreground=False)
         batches = Batch.objects.filter(job__in=active.filter(arguments__run_id=self.run.pk))
         return {item for items in batches.values_list("items", flat=True) for item in items}
+
+
+def by_problem(
+    traces: QuerySet[Trace], scope: Scope, besides: Collection[int] = ()
+) -> list[list[int]]:
+    """Return ids in the order that people will meet them, but with each problem's together."""
+    parts = [traces.filter(wanted__gt=0).order_by("rank")]
+    if not scope.unlabelled_only:
+        parts.append(traces.filter(wanted=0, rateable_steps__gt=0).order_by("pk"))
+    most = scope.limit and scope.limit + len(besides)
+    rows = chain.from_iterable(part.values_list("pk", "problem")[:most] for part in parts)
+    siblings = defaultdict(list)
+    for pk, problem in islice((row for row in rows if row[0] not in besides), scope.limit):
+        siblings[problem].append(pk)
+    return list(siblings.values())
 
 
 def _roughly(tokens: int) -> str:

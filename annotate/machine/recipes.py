@@ -83,7 +83,7 @@ def run_for(project: Project, recipe: Recipe) -> SuggestionRun:
     with writing():
         project.lock()
         return existing_run(project, recipe) or project.suggestion_runs.create(
-            name=free_name(project, recipe),
+            name=free_name(project, recipe.method, recipe.model),
             method=recipe.method,
             kind=recipe.labeller.score_kind,
             model=recipe.model,
@@ -91,10 +91,10 @@ def run_for(project: Project, recipe: Recipe) -> SuggestionRun:
         )
 
 
-def free_name(project: Project, recipe: Recipe) -> str:
+def free_name(project: Project, method: str, model: str) -> str:
     taken = set(project.suggestion_runs.values_list("name", flat=True))
-    model = PurePath(recipe.model).name[:150]
-    first = f"{recipe.method}:{model}" if model else recipe.method
+    model = PurePath(model).name[:150]
+    first = f"{method}:{model}" if model else method
     later = (f"{first}{'-' if model else ':'}{number}" for number in count(2))
     return next(name for name in chain([first], later) if name not in taken)
 

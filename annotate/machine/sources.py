@@ -49,18 +49,26 @@ def sources_of(project: Project) -> list[Source]:
 
 def against_blind(project: Project) -> list[tuple[SuggestionRun, Comparison]]:
     """Only first submissions count, since a revision may follow a look at anything."""
-    runs = project.suggestion_runs.defer("settings").order_by("pk").in_bulk()
+    replaced = project.versions.exclude(pk=project.model_in_use_id or 0).exclude(run=None)
+    current = project.suggestion_runs.exclude(pk__in=replaced.values("run"))
+    runs = current.defer("settings").order_by("pk").in_bulk()
     if not runs:
         return []
     blind = project.annotations.filter(blind=True, assignment__isnull=False, revision=1)
     latest = blind.filter(finish="complete").order_by("-pk")[:LATEST_BLIND]
     # A trace counts once, by its earliest.
-    truths = dict(latest.values_list("trace", "ratings"))
+    truths = {
+        trace: (pk, ratings) for trace, pk, ratings in latest.values_list("trace", "pk", "ratings")
+    }
+    # A reward model is not measured on labels that it may have learnt from.
+    model = project.model_in_use
+    seen_until = {model.run_id: model.last_annotation_id} if model else {}
     pairs = defaultdict(list)
-    for row in Suggestion.objects.filter(trace__in=truths).defer("transcripts", "raw_evidence"):
-        row.run = runs.get(row.run_id) or row.run
-        pair = Pair(truths[row.trace_id], row.implied_ratings, row.scores, row.abstention)
-        pairs[row.run_id].append(pair)
+    rows = Suggestion.objects.filter(trace__in=truths, run__in=runs)
+    for row in rows.defer("transcripts", "raw_evidence"):
+        row.run, (annotation_id, truth) = runs[row.run_id], truths[row.trace_id]
+        if annotation_id > seen_until.get(row.run_id, 0):
+            pairs[row.run_id].append(Pair(truth, row.implied_ratings, row.scores, row.abstention))
     return [(run, compare(pairs[pk])) for pk, run in runs.items()]
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from annotate.words import counted
 from inference.labellers.protocol import ABSTENTIONS, Finding
 from inference.labellers.running import Outcome
 
@@ -43,3 +44,15 @@ class Tally(Struct):
             *(f"{n:,} abstained: {ABSTENTIONS[reason]}." for reason, n in self.abstained.items()),
             *(f"{n:,} failed: {cause}" for cause, n in self.failures.items()),
         ]
+
+
+class ScoringTally(Tally):
+    # Traces of which the reward model could read only the start.
+    too_long: int = 0
+
+    def summary(self) -> str:
+        return f"{counted(self.traces, 'trace')} scored."
+
+    def details(self) -> list[str]:
+        said = f"{counted(self.too_long, 'trace')} ran past the model's length limit."
+        return [f"{said} The steps beyond it have no score."] if self.too_long else []

@@ -14,6 +14,7 @@ from annotate.machine.planning import MAX_COUNT
 from annotate.machine.recipes import Recipe, recipe_for
 from annotate.management.base import UsageError, parse_setting, text
 from annotate.models import ModelServer, Project
+from annotate.models.suggestions import REWARD_MODEL
 from inference.backends.protocol import ModelSpec
 from inference.backends.table import faults_of
 from inference.labellers.table import LABELLERS
@@ -28,15 +29,18 @@ def positive(argument: str) -> int:
     return number
 
 
-def add_flags(parser: CommandParser) -> None:
+def add_flags(parser: CommandParser, default_method: str | None = None) -> None:
     add = parser.add_argument
     settings = "; ".join(
         f"{name}: {', '.join(labeller.settings.__struct_fields__)}"
         for name, labeller in LABELLERS.items()
         if labeller.settings.__struct_fields__
     )
-    add("--method", choices=LABELLERS, required=True)
-    add("--model", metavar="NAME", type=text, help="without --server, it is loaded in the process")
+    methods = [*LABELLERS, REWARD_MODEL]
+    add("--method", choices=methods, default=default_method, required=not default_method)
+    add(
+        "--model", metavar="NAME", type=text, help="a name or folder; without --server, loaded here"
+    )
     add("--server", metavar="URL", type=text, help="an address ending in /v1, or a server's name")
     add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
     add("--vllm", action="store_true", help="start vLLM for the run, and stop it afterwards")

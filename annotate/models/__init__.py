@@ -5,6 +5,7 @@ from annotate.models.projects import Guidelines, Project
 from annotate.models.servers import ModelServer
 from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
+from annotate.models.versions import Forecast, ModelVersion
 
 __all__ = [
     "Annotation",
@@ -13,12 +14,14 @@ __all__ = [
     "Assignment",
     "AutomaticRun",
     "Batch",
+    "Forecast",
     "Guidelines",
     "Import",
     "Invitation",
     "Job",
     "Membership",
     "ModelServer",
+    "ModelVersion",
     "Problem",
     "Project",
     "Role",

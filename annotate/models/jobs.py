@@ -19,6 +19,9 @@ class Job(models.Model):
         PRELABEL = "prelabel"
         TRAINING = "training"
 
+    # The kind of job that makes a model version. It is an admin's, and a project has one at a time.
+    TRAIN = "train"
+
     project = models.ForeignKey("Project", models.CASCADE, null=True, related_name="jobs")
     user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
     kind = models.CharField(max_length=20)
@@ -48,6 +51,13 @@ class Job(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["queue"], condition=models.Q(state="active"), name="job_active")
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project"],
+                condition=models.Q(kind="train", state="active"),
+                name="one_training_run",
+            )
         ]
 
 

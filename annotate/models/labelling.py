@@ -30,7 +30,7 @@ class Assignment(models.Model):
         SUBMITTED = "submitted"
         SKIPPED = "skipped"
 
-    BLIND = "blind"
+    BLIND, CHANCE = "blind", "chance"
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="assignments", db_index=False)
     annotator = models.ForeignKey(
@@ -40,8 +40,11 @@ class Assignment(models.Model):
     # Which of the trace's `overlap` slots it fills. Null once handed back or lost to another.
     slot = models.PositiveSmallIntegerField(null=True)
     expires_at = models.DateTimeField()
-    # Why this trace was chosen: the project's order, or `BLIND` for a random draw.
+    # Why this trace was chosen: the project's order, `BLIND`, or `CHANCE` for auto's random share.
     reason = models.CharField(max_length=20)
+    # The step, from 1, that the reward model was least sure of. In focus only it needs a rating.
+    pointed_step = models.PositiveIntegerField(null=True)
+    is_focused = models.BooleanField(default=False)
     mode = models.CharField(max_length=20)
     # The names of the runs whose suggestions were sent to the person.
     shown = JsonField(default=list)

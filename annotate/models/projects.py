@@ -2,6 +2,8 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
+from annotate.models.fields import JsonField
+
 
 def default_error_kinds() -> list[str]:
     return [
@@ -20,8 +22,12 @@ class Project(models.Model):
         EVERY_STEP = "every_step", "Rate every step"
 
     class Order(models.TextChoices):
-        SEQUENTIAL = "sequential", "As imported"
+        AUTO = "auto", "Automatic: the mix that measures best"
+        UNCERTAIN = "uncertain", "Where the reward model is least sure"
+        ERRORS = "errors", "Most errors for the least reading"
+        CONVINCING = "convincing", "Wrong answers that convince the reward model"
         RANDOM = "random", "Random"
+        SEQUENTIAL = "sequential", "As imported"
 
     slug = models.SlugField(max_length=64, unique=True)
     name = models.CharField(max_length=200)
@@ -29,7 +35,8 @@ class Project(models.Model):
     overlap = models.PositiveSmallIntegerField(
         default=1, validators=[MinValueValidator(1), MaxValueValidator(100)]
     )
-    order = models.CharField(max_length=20, choices=Order, default=Order.SEQUENTIAL)
+    order = models.CharField(max_length=20, choices=Order, default=Order.AUTO)
+    focus = models.BooleanField(default=False)
     lease_minutes = models.FloatField(
         default=30, validators=[MinValueValidator(0.01), MaxValueValidator(7 * 24 * 60)]
     )
@@ -43,6 +50,23 @@ class Project(models.Model):
     # The scheduler clears this count, and starts grading and the automatic runs.
     imports_to_follow = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
+
+    model_in_use = models.ForeignKey("ModelVersion", models.SET_NULL, null=True, related_name="+")
+    # The scheduler clears this count, and has the model in use score what it has not.
+    calls_for_scoring = models.PositiveIntegerField(default=0)
+    retrain_every = models.PositiveIntegerField(default=0)
+    retrain_hours = models.FloatField(
+        default=0, validators=[MinValueValidator(0), MaxValueValidator(366 * 24)]
+    )
+    # For runs that are given none, the automatic ones above all.
+    training_settings = JsonField(default=dict)
+    # When training last started, and the newest annotation then.
+    trained_at = models.DateTimeField(null=True)
+    trained_through = models.BigIntegerField(default=0)
+
+    @property
+    def is_led_by_model(self) -> bool:
+        return self.order not in (self.Order.RANDOM, self.Order.SEQUENTIAL)
 
     def lock(self) -> None:
         """Keep imports and changes of settings out until the transaction ends, and reload."""

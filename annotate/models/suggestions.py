@@ -9,6 +9,9 @@ from inference.comparison import ratings_from
 from inference.labellers.evidence import Evidence
 from inference.labellers.table import LABELLERS
 
+# The method of the runs that hold a reward model's scores.
+REWARD_MODEL = "prm"
+
 
 class SuggestionRun(models.Model):
     """A named source of machine labels. What it is never changes; only whether it is shown."""
@@ -27,6 +30,8 @@ class SuggestionRun(models.Model):
     @property
     def title(self) -> str:
         method, _, rest = self.name.partition(":")
+        if method == REWARD_MODEL:
+            return f"Reward model {rest}".strip()
         if method not in LABELLERS:
             return self.name
         return LABELLERS[method].title + (f" ({rest})" if rest else "")

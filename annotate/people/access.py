@@ -44,6 +44,12 @@ def access_for(user: User, slug: str, needed: Role = Role.ANNOTATOR) -> Access:
     return Access(user, membership.project, role)
 
 
+def admin_access_for(user: User, slug: str) -> Access:
+    access = access_for(user, slug)
+    require_admin(user)
+    return access
+
+
 def assignment_for(user: User, assignment_id: int) -> Assignment:
     """Only its own annotator can open an assignment, and only while they are in its project."""
     own = Assignment.objects.filter(annotator__user=user)
@@ -66,6 +72,12 @@ def job_for(user: User, job_id: int) -> Job:
         return jobs.get(pk=job_id)
     except Job.DoesNotExist:
         raise NotFoundError(f"You have no job {job_id}.") from None
+
+
+def require_say_over(user: User, job: Job) -> None:
+    """Researchers can follow a training run, but not cancel or resume it."""
+    if job.kind == Job.TRAIN:
+        require_admin(user)
 
 
 def require_admin(user: User) -> None:

@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
-from annotate.labelling import queue, slots
+from annotate.labelling import ranking, slots
 from annotate.models import Project
 from inference.labellers import judge
 
@@ -61,13 +61,25 @@ class SettingsForm(forms.ModelForm[Project]):
             "lease_minutes",
             "blind_share",
             "show_references",
+            "focus",
+            "retrain_every",
+            "retrain_hours",
         ]
-        labels = {"show_references": "Show the reference answer and solution to annotators"}
+        labels = {
+            "show_references": "Show the reference answer and solution to annotators",
+            "focus": "Focus: ask only for the step that the reward model is least sure of",
+            "retrain_every": "Retrain after this many annotations",
+            "retrain_hours": "Retrain after this many hours",
+        }
         help_texts = {
+            "order": "The reward model's orders are random until there is a model.",
+            "focus": "Such a rating trains the model, but leaves the trace unfinished.",
+            "retrain_every": "0 for never.",
+            "retrain_hours": "0 for never. Only if there are new labels.",
             "overlap": "How many people label each trace.",
             "lease_minutes": "A trace left untouched this long can go to someone else.",
             "blind_share": "This share of traces, from 0 to 1, is drawn at random and shown "
-            "without suggestions, to measure the machines by.",
+            "without suggestions, to measure the machines by. So are the held-out problems.",
         }
 
     def clean_guidelines(self) -> str:
@@ -127,8 +139,9 @@ def guidelines_of(project: Project) -> str:
 
 def settings_of(project: Project) -> dict[str, Any]:
     values = {name: getattr(project, name) for name in SettingsForm.Meta.fields}
-    if float(project.lease_minutes).is_integer():
-        values["lease_minutes"] = int(project.lease_minutes)
+    for name in ("lease_minutes", "retrain_hours"):
+        if float(values[name]).is_integer():
+            values[name] = int(values[name])
     return values | {
         "error_kinds": project.error_kinds,
         "guidelines": guidelines_of(project),
@@ -152,18 +165,20 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
         project.save()
         if project.overlap != before["overlap"]:
             slots.recount_project(project.pk)
-        if project.order != before["order"]:
-            queue.reorder(project)
-    queue.restart_searches(project)
+        is_line_changed = any(after[name] != before[name] for name in ("blind_share", "overlap"))
+        if project.order != before["order"] or (is_line_changed and project.is_led_by_model):
+            ranking.rerank(project)
+    ranking.restart_searches(project)
 
 
 def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [name for name in changes if name not in current]:
         raise InvalidError(f"“{unknown[0]}” is not a setting. Settings: {', '.join(current)}.")
     values = current | dict(changes)
-    values["show_references"] = _TRUTH.get(str(values["show_references"]).lower())
-    if values["show_references"] is None:
-        raise InvalidError("show_references: Write true or false.")
+    for name in ("show_references", "focus"):
+        values[name] = _TRUTH.get(str(values[name]).lower())
+        if values[name] is None:
+            raise InvalidError(f"{name}: Write true or false.")
     for name, value in changes.items():
         if isinstance(value, dict) or (isinstance(value, list) and name != "error_kinds"):
             raise InvalidError(f"{name}: {json.dumps(value)[:60]} is not a single value.")

@@ -15,16 +15,21 @@ from annotate.errors import InvalidError, NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, statuses_of
 from annotate.machine import outcomes, prelabelling, trials
-from annotate.machine.tally import Tally
+from annotate.machine.reward import rescoring
+from annotate.machine.reward.watching import Outcome
+from annotate.machine.tally import ScoringTally, Tally
 from annotate.models import Job, Role
-from annotate.people.access import Access, access_for
+from annotate.people.access import Access, access_for, require_say_over
 from annotate.web.forms import ResumeForm
 from annotate.web.request import SignedInRequest
 
 PAGE_SIZE = 25
 # As many as the overview shows.
 LATEST = 4
-_RESULTS: dict[str, type[ImportReport | Tally | outcomes.Counts]] = {
+Result = ImportReport | Tally | outcomes.Counts | Outcome
+_RESULTS: dict[str, type[Result]] = {
+    Job.TRAIN: Outcome,
+    rescoring.KIND: ScoringTally,
     uploads.KIND: ImportReport,
     outcomes.KIND: outcomes.Counts,
     prelabelling.KIND: Tally,
@@ -34,7 +39,7 @@ _RESULTS: dict[str, type[ImportReport | Tally | outcomes.Counts]] = {
 
 class Row(NamedTuple):
     job: JobStatus
-    result: ImportReport | Tally | outcomes.Counts | None
+    result: Result | None
 
 
 def table_of(jobs: Iterable[Job]) -> dict[str, Any]:
@@ -67,6 +72,7 @@ def job_page(request: SignedInRequest, slug: str, job_id: int) -> HttpResponse:
 @require_POST
 def change(request: SignedInRequest, slug: str, job_id: int) -> HttpResponse:
     _, job = _job(request, slug, job_id)
+    require_say_over(request.user, job)
     form = ResumeForm(request.POST)
     if request.POST.get("action") == "cancel":
         lifecycle.cancel(job)

@@ -6,6 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from annotate.machine import sources
+from annotate.machine.reward import triggers
 from annotate.models import Role
 from annotate.people.access import access_for, projects_for, require_admin
 from annotate.projects import progress, settings
@@ -49,6 +50,7 @@ def overview(request: SignedInRequest, slug: str) -> HttpResponse:
     if access.can_review:
         context["comparisons"] = sources.against_blind(project)
     if access.can_manage:
+        context["annotations_to_go"] = triggers.annotations_to_go(project)
         context |= table_of(project.jobs.order_by("-pk")[:LATEST])
     return render(request, "project/overview.html", context)
 

@@ -24,6 +24,7 @@ class StepRow(NamedTuple):
     alternatives: tuple[str, ...]
     suggested: Rating | None
     is_disputed: bool
+    confidence: float | None
     remarks: list[Remark]
 
 
@@ -36,6 +37,7 @@ def step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
             trace.alternatives[at],
             hints.prefilled[at] if hints.prefilled else None,
             at + 1 in hints.disputed,
+            hints.confidence[at] if hints.confidence else None,
             _remarks(hints, at),
         )
         for at, (text, kind) in enumerate(zip(trace.steps, trace.kinds, strict=True))

@@ -14,6 +14,7 @@ PROJECT_PAGES = [
     "prelabels/",
     "prelabels/?method=judge",
     "jobs/",
+    "models/",
     "",
     "guidelines/",
     "my-labels/",

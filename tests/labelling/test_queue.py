@@ -275,7 +275,7 @@ def test_the_queue_and_the_counts_read_no_trace_text(annotator, researcher):
             annotator.page("label/tally/"),
         )
 
-    reads_text = re.compile("annotate_tracetext|annotate_problem").search
+    reads_text = re.compile(r'annotate_tracetext|"annotate_problem"|\bp\.(?!split|id)').search
     [the_leased_trace] = [query["sql"] for query in queries if reads_text(query["sql"])]
     assert 'WHERE "annotate_trace"."id" =' in the_leased_trace
 

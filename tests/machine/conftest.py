@@ -2,6 +2,7 @@ import pytest
 
 from annotate.jobs import leases
 from inference.backends import connection
+from inference.reward import loading
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +29,19 @@ def server(admin, model):
     added = {"name": "local", "model": "scripted", "url": model.url}
     assert admin.api.post("/api/v1/servers/", added, "application/json").status_code == 201
     return "local"
+
+
+@pytest.fixture
+def add_model(admin, work, monkeypatch):
+    """Add one of the scripted reward models as a ready-made one, and return its job."""
+    monkeypatch.setattr(loading, "_READY_MADE", "tests.support.reward_models")
+
+    def add(name="literal"):
+        job = admin.models(name=name).json()["id"]
+        work()
+        return admin.job(job)
+
+    return add
 
 
 @pytest.fixture

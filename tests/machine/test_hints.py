@@ -94,7 +94,9 @@ def test_a_blind_assignment_is_sent_no_hint_by_any_route(researcher, annotator, 
 
 def test_the_blind_share_is_drawn_from_the_whole_pool_whatever_the_order(researcher, annotator):
     random.seed(0)
-    researcher.upload([suggested([1], record=each) for each in numbered(2000, steps=1)])
+    researcher.upload(
+        [suggested([1], record=each) for each in numbered(2000, steps=1)], "split=train"
+    )
     researcher.configure(blind_share=0.25)
     blind, in_order = [], []
 
@@ -117,7 +119,8 @@ def test_an_order_that_takes_some_traces_first_does_not_skew_the_blind_sample(
     records = numbered(300, steps=1)
     # The second machine is wrong on the last third, which consensus moves to the front.
     researcher.upload(
-        [suggested([1], [1 if n < 200 else -1], record=r) for n, r in enumerate(records)]
+        [suggested([1], [1 if n < 200 else -1], record=r) for n, r in enumerate(records)],
+        "split=train",
     )
     researcher.configure(blind_share=0.3)
     prelabel("consensus", "--set", "rollouts=machine-1", "--set", "judge=machine-2")

@@ -1,14 +1,21 @@
 """Every role against every route. A new route fails here until it has a row."""
 
+from dataclasses import asdict
+
 import pytest
 from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
+from django.utils import timezone
 
+from annotate.machine.reward import folders, registry
 from annotate.models import Invitation, ModelServer
 from annotate.people import invitations, links
 from tests.support.people import Person
 from tests.support.records import as_lines, numbered
+from training import metrics
+from training.report import Report
+from training.settings import Settings
 
 ROLES = ["visitor", "outsider", "annotator", "reviewer", "researcher", "admin"]
 ANYONE, SIGNED_IN, MEMBERS, RESEARCHERS, ADMINS = (ROLES[start:] for start in (0, 1, 2, 4, 5))
@@ -58,6 +65,12 @@ TABLE = [
     ("jobs", "GET", RESEARCHERS, None),
     ("job", "GET", RESEARCHERS, None),
     ("change_job", "POST", RESEARCHERS, {"action": "cancel"}),
+    ("models", "GET", RESEARCHERS, None),
+    ("models", "POST", ADMINS, {"action": "save"}),
+    ("model", "GET", RESEARCHERS, None),
+    ("promote", "POST", ADMINS, {}),
+    ("roll_back", "POST", ADMINS, {}),
+    ("model_files", "GET", ADMINS, None),
     ("servers", "GET", ADMINS, None),
     ("new_server", "GET", ADMINS, None),
     ("new_server", "POST", ADMINS, {}),
@@ -83,6 +96,14 @@ TABLE = [
     ("api:job", "GET", RESEARCHERS, None),
     ("api:cancel_job", "POST", RESEARCHERS, {}),
     ("api:resume_job", "POST", RESEARCHERS, {}),
+    ("api:train", "POST", ADMINS, {"beta": 1}),
+    ("api:training", "PUT", ADMINS, {}),
+    ("api:models", "GET", RESEARCHERS, None),
+    ("api:models", "POST", ADMINS, {"name": "some/model"}),
+    ("api:model", "GET", RESEARCHERS, None),
+    ("api:promote", "POST", ADMINS, {}),
+    ("api:roll_back", "POST", ADMINS, {}),
+    ("api:model_files", "GET", ADMINS, None),
     ("api:servers", "GET", ADMINS, None),
     ("api:servers", "POST", ADMINS, SERVER | {"name": "other"}),
     ("api:test_server", "POST", ADMINS, {}),
@@ -107,6 +128,22 @@ def routes(patterns=None, prefix="", parameters=()):
             yield f"{prefix}{entry.name}", own
 
 
+def a_version_in_use(project):
+    nothing = metrics.measure([], [], 0.5)
+    version = project.versions.create(
+        number=1,
+        last_annotation_id=0,
+        steps_labelled=0,
+        finished_at=timezone.now(),
+        settings=asdict(Settings("quick")),
+        raw_report=asdict(Report(nothing, nothing, None)),
+    )
+    folders.folder_of(version).mkdir(parents=True, exist_ok=True)
+    (folders.folder_of(version) / "README.md").touch()
+    registry.promote(project, version)
+    return version
+
+
 @pytest.fixture
 def cast(admin, annotator, researcher, hire, trace):
     elsewhere = admin.in_new_project("elsewhere").project
@@ -127,6 +164,7 @@ def address_of(cast, colleague):
     job = cast["researcher"].order("arithmetic").json()["id"]
     cast["researcher"].job(job, "cancel")
     server = ModelServer.objects.create(**SERVER)
+    source, version = project.suggestion_runs.get(), a_version_in_use(project)
 
     def address(name):
         if name == "api:revise":
@@ -140,8 +178,9 @@ def address_of(cast, colleague):
             "invitation_id": Invitation.objects.get().pk,
             "job_id": job,
             "name": server.name,
+            "number": version.number,
             "server_id": server.pk,
-            "source_id": project.suggestion_runs.get().pk,
+            "source_id": source.pk,
             "step": 1,
             "secret": secret,
             "token": link.make_token(colleague.user),

@@ -101,12 +101,21 @@ class Person:
     def sources(self):
         return {s["name"]: s for s in self.api.get(self._url("sources/")).json()["sources"]}
 
+    def train(self, **settings):
+        return self.api.post(self._url("train/"), settings, "application/json")
+
+    def models(self, path="", **body):
+        """List the versions or, with a path or a body, act on them."""
+        if path or body:
+            return self.api.post(self._url(f"models/{path}"), body, "application/json")
+        return self.api.get(self._url("models/")).json()
+
     def summary(self):
         return self.api.get(self._url("")).json()
 
     def in_new_project(self, slug):
         """Return this site admin at work in another, empty project."""
-        new = {"slug": slug, "settings": {"blind_share": 0}}
+        new = {"slug": slug, "settings": {"blind_share": 0, "order": "sequential"}}
         assert self.api.post("/api/v1/projects/", new, "application/json").status_code == 201
         return Person(self.user, type(self.project).objects.get(slug=slug))
 

@@ -70,6 +70,24 @@ def planted(error, steps=3, problem="What is the number?", answer="42"):
     return {"problem": problem, "answer": answer, "steps": texts}
 
 
+def sums(count, start=0, labelled=True):
+    """Return traces of three sums each. In every other one a sum is wrong."""
+    records = []
+    for n in range(start, start + count):
+        error = n // 2 % 3 if n % 2 else None
+        steps = [f"{n + s} + {s + 17} = {n + 2 * s + 17 + 9 * (s == error)}" for s in range(3)]
+        record = {"id": n, "problem": f"Add to {n}, three times.", "steps": steps}
+        ratings = [1, 1, 1] if error is None else [1] * error + [-1]
+        records.append(rated(ratings, record=record) if labelled else record)
+    return records
+
+
+def scored(*scores, name="", **fields):
+    """Return a training trace whose steps say what the scripted reward model will give them."""
+    steps = [f"This step scores {score}" for score in scores]
+    return {"problem": f"Problem {name or scores}", "steps": steps, "split": "train"} | fields
+
+
 def several_planted(count, error=2):
     return [planted(error, problem=f"What is number {n}?") for n in range(count)]
 

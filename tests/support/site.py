@@ -90,7 +90,8 @@ class Api(httpx.Client):
     def new_project(self, content, query="", **settings):
         slug = f"project-{secrets.token_hex(4)}"
         self.post(
-            "projects/", json={"slug": slug, "settings": {"blind_share": 0} | settings}
+            "projects/",
+            json={"slug": slug, "settings": {"blind_share": 0, "order": "sequential"} | settings},
         ).raise_for_status()
         content = as_lines(content) if isinstance(content, list) else content
         if content:

@@ -1,57 +1,78 @@
 import sys
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from django.core.management.base import CommandParser
 from rich.progress import MofNCompleteColumn, TimeRemainingColumn
 
 from annotate.errors import InvalidError
-from annotate.formats.reading import Reading, ReadOptions, parse_mapping, read_file
 from annotate.machine.evaluation import evaluate, examples_in
-from annotate.management import labelling_flags
-from annotate.management.base import (
-    SteplabelCommand,
-    UsageError,
-    add_reading_flags,
-    opened,
-    progress_bar,
-)
+from annotate.machine.reward.examples import example_of
+from annotate.management import labelling_flags, reward_models
+from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, progress_bar
+from annotate.management.trace_files import TraceFiles
+from annotate.models.suggestions import REWARD_MODEL
 from annotate.words import counted
 from inference.comparison import Comparison, Share
 from inference.sampling import Budget
+from training import metrics, run
+from training.report import written
+
+T = TypeVar("T")
 
 
 class Command(SteplabelCommand):
-    help = "Measure a labeller against the labels in a file."
+    help = "Measure a reward model or a labeller against the labels in a file."
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("file", metavar="FILE", help="labelled traces, as for import; - for stdin")
-        labelling_flags.add_flags(parser)
+        labelling_flags.add_flags(parser, default_method=REWARD_MODEL)
         add_reading_flags(parser)
 
     def run(self, **options: Any) -> None:
-        try:
-            how = ReadOptions(options["format"], options["encoding"], parse_mapping(options["map"]))
-        except InvalidError as error:
-            raise UsageError(str(error)) from None
-        recipe = labelling_flags.recipe_from(options, None)
-        with opened(options["file"]) as stream:
-            readings = list(read_file(stream, how))
-        rejected = [each for each in readings if not isinstance(each, Reading)]
-        if rejected:
-            first, count = rejected[0], counted(len(rejected), "record")
-            self.note(f"{count} rejected. The first, on line {first.line}: {first.reason}")
-        examples = examples_in(each.trace for each in readings if isinstance(each, Reading))
-        if unlabelled := len(readings) - len(rejected) - len(examples):
-            self.note(f"{counted(unlabelled, 'record')} left out, for want of a finished label.")
-        if options["limit"] and options["limit"] < len(examples):
-            # Files are often sorted by their label.
-            examples = Random(0).sample(examples, options["limit"])
-        if not examples:
-            raise InvalidError("No trace in the file has a finished label to compare with.")
+        files = TraceFiles(self, [options["file"]], options)
+        if options["method"] != REWARD_MODEL:
+            self.of_labeller(files, options)
+        elif options["model"]:
+            self.of_reward_model(files, options)
+        else:
+            raise UsageError("Name a reward model with --model, or a labeller with --method.")
+        if files.rejected:
+            sys.exit(1)
 
+    def of_reward_model(self, files: TraceFiles, options: dict[str, Any]) -> None:
+        model = reward_models.load_named(
+            options["model"], options["server"], options["key_variable"]
+        )
+        given = [example_of(each.trace) for each in files.readings()]
+        examples = self.chosen([each for each in given if each.is_finished], len(given), options)
+        with reward_models.watched() as watch:
+            scores = run.score_all(model.scorer, examples, watch, "Scoring")
+        results = metrics.measure(examples, scores, model.threshold)
+        if results.steps_beyond_limit:
+            self.note(
+                f"{counted(results.steps_beyond_limit, 'rated step')} lay beyond the length "
+                "limit. They count as misses in F1, and are left out of the other figures."
+            )
+        report = msgspec.to_builtins(results) | {"threshold": model.threshold}
+        for name in ("auroc", "f1", "calibration_error"):
+            figure = getattr(results, name)
+            report[name] = figure and figure.value
+            report[f"{name}_interval"] = figure and [figure.low, figure.high]
+        rows = {
+            "traces": f"{results.traces:,}",
+            "ProcessBench F1": f"{written(results.f1, 1)}, at a threshold of {model.threshold}",
+            "step AUROC": written(results.auroc),
+            "calibration error": written(results.calibration_error),
+        }
+        self.result(report, _aligned(rows))
+
+    def of_labeller(self, files: TraceFiles, options: dict[str, Any]) -> None:
+        recipe = labelling_flags.recipe_from(options, None)
+        records = [each.trace for each in files.readings()]
+        examples = self.chosen(examples_in(records), len(records), options)
         budget = Budget(options["token_budget"])
         with progress_bar(MofNCompleteColumn(), TimeRemainingColumn()) as bar:
             task = bar.add_task(recipe.labeller.title, total=len(examples))
@@ -68,8 +89,17 @@ class Command(SteplabelCommand):
             report["detail"] = stop
             self.note(f"Error: {stop}\nThe figures cover only the traces that were finished.")
         self.result(report, table_of(comparison))
-        if rejected or tally.failed or stop:
+        if tally.failed or stop:
             sys.exit(1)
+
+    def chosen(self, examples: list[T], records: int, options: dict[str, Any]) -> list[T]:
+        if unlabelled := records - len(examples):
+            self.note(f"{counted(unlabelled, 'record')} left out, for want of a finished label.")
+        if not examples:
+            raise InvalidError("No trace in the file has a finished label to compare with.")
+        is_limited = options["limit"] and options["limit"] < len(examples)
+        # Files are often sorted by their label.
+        return Random(0).sample(examples, options["limit"]) if is_limited else examples
 
 
 def table_of(comparison: Comparison) -> str:
@@ -81,8 +111,12 @@ def table_of(comparison: Comparison) -> str:
         "ProcessBench F1": "–" if comparison.f1 is None else f"{comparison.f1:.1f}",
         "step AUROC": "–" if comparison.auroc is None else f"{comparison.auroc:.3f}",
     }
-    return "\n".join(f"{name:<29}{value}" for name, value in rows.items())
+    return _aligned(rows)
 
 
 def shown(share: Share) -> str:
     return "–" if share.rate is None else f"{share.count:,} of {share.of:,} ({share.rate:.1%})"
+
+
+def _aligned(rows: dict[str, str]) -> str:
+    return "\n".join(f"{name:<29}{value}" for name, value in rows.items())

@@ -4,15 +4,19 @@ from typing import Any
 import msgspec
 from django.core.management.base import CommandParser
 
+from annotate.errors import InvalidError
 from annotate.jobs.status import status_of
 from annotate.machine import outcomes
 from annotate.machine.planning import Plan, Scope
-from annotate.machine.tally import Tally
-from annotate.management import labelling_flags
-from annotate.management.base import SteplabelCommand, text
+from annotate.machine.reward import rescoring, retraining
+from annotate.machine.tally import ScoringTally, Tally
+from annotate.management import labelling_flags, reward_models
+from annotate.management.base import SteplabelCommand, UsageError, text
 from annotate.management.foreground import run_here
-from annotate.models import Job
+from annotate.models import Job, Project
+from annotate.models.suggestions import REWARD_MODEL
 from annotate.projects import settings
+from annotate.words import counted
 
 
 class Command(SteplabelCommand):
@@ -30,10 +34,11 @@ class Command(SteplabelCommand):
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])
         scope = Scope(**{name: options[name] for name in Scope.__struct_fields__})
-        recipe, in_foreground = (
-            labelling_flags.recipe_from(options, project),
-            not options["background"],
-        )
+        in_foreground = not options["background"]
+        if options["method"] == REWARD_MODEL:
+            self.score(project, scope, options)
+            return
+        recipe = labelling_flags.recipe_from(options, project)
         plan = Plan(project, recipe, scope, in_foreground=in_foreground)
         estimate = plan.estimate()
         if options["dry_run"]:
@@ -46,10 +51,40 @@ class Command(SteplabelCommand):
         job = plan.start()
         if in_foreground:
             run_here(job)
-        self.report_on(job)
+        self.report_on(job, Tally)
 
-    def report_on(self, job: Job) -> None:
-        tally, status = msgspec.convert(job.result, Tally), status_of(job)
+    def score(self, project: Project, scope: Scope, options: dict[str, Any]) -> None:
+        if options["model"] or options["server"]:
+            self.adopt(project, options)
+        if options["dry_run"]:
+            estimate = rescoring.estimate(project, scope)
+            self.result(estimate, f"{counted(estimate.traces, 'trace')} for {estimate.source}.")
+            return
+        job = rescoring.start(project, scope, in_foreground=not options["background"])
+        if job.is_foreground:
+            run_here(job)
+        self.report_on(job, ScoringTally)
+
+    def adopt(self, project: Project, options: dict[str, Any]) -> None:
+        """Only the version in use scores, so a named model must first become that."""
+        if not options["model"] or options["dry_run"]:
+            raise UsageError("For prm, --server needs --model, and --dry-run takes neither.")
+        origin = reward_models.origin_from(
+            options["model"], options["server"], options["key_variable"]
+        )
+        outcome = reward_models.outcome_of_run(
+            retraining.adopt(project, origin, None, in_foreground=True)
+        )
+        self.note(outcome.message)
+        project.refresh_from_db()
+        in_use = project.model_in_use
+        if in_use is None or in_use.origin != msgspec.to_builtins(origin):
+            raise InvalidError(
+                "That model is not in use. `steplabel models --promote` overrules this."
+            )
+
+    def report_on(self, job: Job, shape: type[Tally]) -> None:
+        tally, status = msgspec.convert(job.result, shape), status_of(job)
         report = msgspec.to_builtins(tally) | {
             "job": job.pk,
             "state": status.state,

@@ -37,6 +37,11 @@ function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
   if (awaitsConfirmation) return `Confirm: first error at step ${work.firstError + 1} ↵`;
   if (isWarned) return "Submit anyway ↵";
   if (work.firstUnrated !== null) return `Step ${work.firstUnrated + 1} needs a rating`;
+  const verb = isSubmitted ? "Revise" : "Submit";
+  if (!work.isWhole) {
+    const step = Math.min(work.focus, work.reach - 1);
+    return `${verb}: step ${step + 1} ${RATING_NAMES[work.ratings[step]]} ↵`;
+  }
   const errors = work.shown.slice(0, work.reach).filter((rating) => rating === INCORRECT).length;
   const verdict =
     errors > 1
@@ -44,7 +49,7 @@ function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
       : errors
         ? `first error at step ${work.firstError + 1}`
         : "no error";
-  return `${isSubmitted ? "Revise" : "Submit"}: ${verdict} ↵`;
+  return `${verb}: ${verdict} ↵`;
 }
 
 function paintSaving(sheet, outbox) {

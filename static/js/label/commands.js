@@ -87,7 +87,8 @@ const ON_A_TRACE = {
       hint("The steps above, which no machine checked, are now marked correct. Enter submits.");
     } else if (work.firstUnrated !== null) {
       moveTo(desk, work.firstUnrated);
-      hint(`Step ${work.cursor + 1} has no rating yet. A marks all you have not rated correct.`);
+      const advice = work.focus === null ? " A marks all you have not rated correct." : "";
+      hint(`Step ${work.cursor + 1} has no rating yet.${advice}`);
     } else if (sheet.missesAnError && !sheet.isWarned) {
       sheet.isWarned = true;
       desk.moved();

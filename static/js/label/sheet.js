@@ -24,7 +24,8 @@ export class Sheet {
     this.activeMs = this.stored.active_ms ?? 0;
     const rateable = this.steps.map((step) => !("context" in step.dataset));
     const suggested = JSON.parse(root.dataset.prefilled ?? "[]");
-    this.work = new Work(root.dataset.mode, rateable, this.stored, suggested);
+    const focus = root.dataset.focus ? Number(root.dataset.focus) - 1 : null;
+    this.work = new Work(root.dataset.mode, rateable, this.stored, suggested, focus);
     this.tools = piece("tools");
     this.traceNote = root.querySelector(".trace-note");
     this.traceNote.append(notesBox(), piece("trace-tools"));
@@ -58,7 +59,8 @@ export class Sheet {
   }
 
   get missesAnError() {
-    return "wrongAnswer" in this.root.dataset && this.work.firstError === null;
+    const { firstError, isWhole } = this.work;
+    return "wrongAnswer" in this.root.dataset && firstError === null && isWhole;
   }
 
   textOf(step) {

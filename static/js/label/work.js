@@ -9,15 +9,17 @@ export class Work {
   /**
    * `rateable` says of each step whether it takes a rating, and `sent` is in the API's shape.
    * `suggested` ratings show where the person has given none, and stay apart until confirmed.
+   * With a `focus` only that step needs a rating, and no other is rated by implication.
    */
-  constructor(mode, rateable, sent, suggested) {
+  constructor(mode, rateable, sent, suggested, focus) {
+    this.focus = focus;
     this.stopsAtError = mode === "first_error";
     this.rateable = rateable;
     this.suggested = suggested;
     this.history = [];
     this.justRated = null;
     this.load(sent);
-    this.cursor = this.#firstGapIn(this.ratings) ?? this.firstError ?? 0;
+    this.cursor = focus ?? this.#firstGapIn(this.ratings) ?? this.firstError ?? 0;
   }
 
   load({ ratings = [], notes = [], comment = "" }) {
@@ -45,8 +47,15 @@ export class Work {
     return this.#reachOf(this.ratings);
   }
 
+  /** The first step that must be rated before the work can be submitted. */
   get firstUnrated() {
-    return this.#firstGapIn(this.shown);
+    const { focus } = this;
+    if (focus === null) return this.#firstGapIn(this.shown);
+    return focus < this.reach && this.ratings[focus] === null ? focus : null;
+  }
+
+  get isWhole() {
+    return this.#firstGapIn(this.shown) === null;
   }
 
   #reachOf(ratings) {
@@ -116,8 +125,8 @@ export class Work {
     this.ratings[this.cursor] = rating;
     this.justRated = this.cursor;
     if (rating === INCORRECT && this.stopsAtError) {
-      this.#fill(this.cursor);
-    } else if (rating !== null) {
+      if (this.focus === null) this.#fill(this.cursor);
+    } else if (rating !== null && this.cursor !== this.focus) {
       const next = this.rateable.indexOf(true, this.cursor + 1);
       if (next >= 0) this.cursor = next;
     }

@@ -1,0 +1,109 @@
+"""Reward models: train one, add one, and choose which is in use. Changes are for site admins."""
+
+from typing import Any
+
+import msgspec
+from django.http import HttpResponseBase
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from msgspec import Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.jobs.status import JobStatus, status_of
+from annotate.machine.reward import download, registry, retraining
+from annotate.machine.reward.registry import Registry, Version
+from annotate.machine.reward.retraining import Origin
+from annotate.models import Role
+from annotate.people.access import access_for, admin_access_for
+from training.settings import Settings
+
+TAGS = ["reward models"]
+_REFUSED = {403: Error, 404: Error}
+_QUEUED = {202: JobStatus, 400: Error, 409: Error} | _REFUSED
+_SETTINGS = {"application/json": msgspec.json.schema(Settings)["$defs"]["Settings"]}
+
+
+class Saved(Struct):
+    settings: Settings
+
+
+@extend_schema(tags=TAGS, request=_SETTINGS, responses=_QUEUED)
+@api_view(["POST"])
+def train(request: Request, slug: str) -> Response:
+    """Queue a training run. With no settings it takes the project's saved ones.
+
+    409 means that a run is under way, or that nothing has changed since a version.
+    """
+    project = admin_access_for(user_of(request), slug).project
+    given = {} if request.stream is None else body_of(request, dict[str, Any])
+    return Response(status_of(retraining.train(project, given, user_of(request))), 202)
+
+
+@extend_schema(tags=TAGS, request=_SETTINGS, responses={200: Saved, 400: Error} | _REFUSED)
+@api_view(["PUT"])
+def training_settings(request: Request, slug: str) -> Response:
+    """Save the settings of automatic retraining, and of runs that are given none."""
+    project = admin_access_for(user_of(request), slug).project
+    return Response(Saved(retraining.save_settings(project, body_of(request, dict[str, Any]))))
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    operation_id="models_list",
+    description="List the versions, newest first. For researchers.",
+    responses={200: Registry} | _REFUSED,
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["POST"],
+    description="Queue a ready-made model to be checked, measured and added as a version.",
+    request=Origin,
+    responses=_QUEUED,
+)
+@api_view(["GET", "POST"])
+def collection(request: Request, slug: str) -> Response:
+    user = user_of(request)
+    if request.method == "POST":
+        project = admin_access_for(user, slug).project
+        return Response(status_of(retraining.adopt(project, body_of(request, Origin), user)), 202)
+    return Response(registry.listed(access_for(user, slug, Role.RESEARCHER).project))
+
+
+@extend_schema(tags=TAGS, responses={200: Version} | _REFUSED)
+@api_view(["GET"])
+def detail(request: Request, slug: str, number: int) -> Response:
+    """Read a version's settings and held-out results. For researchers."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(registry.described(registry.numbered(project, number)))
+
+
+@extend_schema(tags=TAGS, request=None, responses={200: Registry} | _REFUSED)
+@api_view(["POST"])
+def promote(request: Request, slug: str, number: int) -> Response:
+    """Put a version into use, whatever its check said. The pool is then scored again."""
+    project = admin_access_for(user_of(request), slug).project
+    registry.promote(project, registry.numbered(project, number))
+    return Response(registry.listed(project))
+
+
+@extend_schema(tags=TAGS, request=None, responses={200: Registry, 409: Error} | _REFUSED)
+@api_view(["POST"])
+def roll_back(request: Request, slug: str) -> Response:
+    """Return to the version that was in use before this one, or to none."""
+    project = admin_access_for(user_of(request), slug).project
+    registry.roll_back(project)
+    return Response(registry.listed(project))
+
+
+@extend_schema(
+    tags=TAGS, responses={(200, "application/zip"): OpenApiTypes.BINARY, 409: Error} | _REFUSED
+)
+@api_view(["GET"])
+def files(request: Request, slug: str, number: int) -> HttpResponseBase:
+    """Stream a zip of the model's folder, with its card and its data snapshot."""
+    project = admin_access_for(user_of(request), slug).project
+    return download.response_for(registry.numbered(project, number))

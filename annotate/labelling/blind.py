@@ -1,0 +1,36 @@
+"""The blind set: traces that come in random order and with no hint, to measure machines by.
+
+It is the traces with the lowest `blind_share` of digests, and those of the held-out problems. The
+queue's order passes over them. Were they drawn from whatever is left instead, an order that takes
+the hard ones first would leave a sample that flatters the machines.
+"""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q
+
+from annotate.models import Problem, Project
+
+# Of the trace `t`. The || keeps the planner off the index of digests.
+SQL = """(t.digest || '' < %(blind_end)s OR (%(holds_out)s AND
+    (SELECT p.split FROM annotate_problem p WHERE p.id = t.problem_id) <> 'train'))"""
+
+
+def exists_in(project: Project) -> bool:
+    """With no blind share and no reward model there is nothing to measure."""
+    return project.blind_share > 0 or project.model_in_use_id is not None
+
+
+def parameters(project: Project) -> dict[str, Any]:
+    return {"blind_end": digest_at(project.blind_share), "holds_out": exists_in(project)}
+
+
+def condition(project: Project) -> Q:
+    held_out = Problem.objects.filter(pk=OuterRef("problem")).exclude(split="train")
+    by_digest = Q(digest__lt=digest_at(project.blind_share))
+    return by_digest | Q(Exists(held_out)) if exists_in(project) else by_digest
+
+
+def digest_at(share: float) -> str:
+    """Return the text that this share of all digests sort before."""
+    return f"{int(share * 16**8):08x}" if share < 1 else "g"

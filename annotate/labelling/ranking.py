@@ -1,0 +1,75 @@
+"""Give traces their ranks. All the thought goes in here, so that asking for one is a look-up.
+
+-1 to 0     moved to the front
+0           under a model's order, those that someone has finished and another must
+0 to 1      by the model's priority, or at random under `random`
+1 to 2      under a model's order, those that it has not scored, at random
+their ids   under `sequential`
+`_BACK` on  those that wait behind all others
+"""
+
+import random
+from collections.abc import Collection
+from functools import partial
+
+from django.db import transaction
+from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, When
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Coalesce, Random
+
+from annotate.db import writing
+from annotate.labelling import blind
+from annotate.models import Annotation, Forecast, Project, Trace
+
+Order = Project.Order
+
+_BACK = 1e15
+# Equal priorities must not fall into the order of import, for files are often sorted.
+_JITTER = 1e-9
+
+
+def first_rank(project: Project, position: int) -> float:
+    if project.order == Order.SEQUENTIAL:
+        return position
+    return random.random() + project.is_led_by_model
+
+
+def rerank(project: Project, trace_ids: Collection[int] | None = None) -> None:
+    """Rank these traces, or all, by the project's order. The caller holds the project."""
+    traces = project.traces.filter(rank__gte=0)
+    if trace_ids is not None:
+        traces = traces.filter(pk__in=trace_ids)
+    focused = Annotation.objects.filter(trace=OuterRef("pk"), assignment__is_focused=True)
+    waits = Q(Exists(focused.filter(finish="partial")))
+    if project.is_led_by_model:
+        # The search passes over blind traces, and should not have to walk past them first.
+        waits |= blind.condition(project)
+    last = When(waits, then=F("pk") + _BACK)
+    traces.update(rank=Case(last, default=_by_order(project), output_field=FloatField()))
+    transaction.on_commit(partial(restart_searches, project))
+
+
+def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
+    """Give these traces ranks between -1 and 0, in their present order."""
+    if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (F("rank") + 2)):
+        transaction.on_commit(partial(restart_searches, project))
+
+
+def move_to_back(trace_id: int) -> None:
+    Trace.objects.filter(pk=trace_id).update(rank=_BACK + trace_id)
+
+
+def restart_searches(project: Project) -> None:
+    """Call when wanted traces may have appeared at any rank."""
+    with writing():
+        project.annotators.exclude(queue_rank=None).update(queue_rank=None)
+
+
+def _by_order(project: Project) -> Combinable:
+    if not project.is_led_by_model:
+        return Random() if project.order == Order.RANDOM else F("pk")
+    priority = Subquery(Forecast.objects.filter(trace=OuterRef("pk")).values(project.order))
+    return Case(
+        When(wanted__gt=0, wanted__lt=project.overlap, then=0.0),
+        default=Coalesce(1.0 - priority + Random() * _JITTER, Random() + 1.0),
+    )

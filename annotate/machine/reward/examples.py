@@ -1,0 +1,52 @@
+"""Turn trace records, from a project or a file, into what reward models take."""
+
+from collections.abc import Sequence
+
+from annotate import labels
+from annotate.formats.records import Ratings, Step, TraceRecord, given_answer
+from inference.comparison import ratings_from
+from inference.grading import quick_grade
+from inference.reward.protocol import Trace
+from training.examples import Example, hashed_split
+
+_OUTCOMES = {"right": True, "wrong": False}
+
+
+def as_reward_trace(problem: str, steps: Sequence[Step]) -> Trace:
+    context = frozenset(index for index, step in enumerate(steps) if not step.takes_rating)
+    return Trace(problem, tuple(step.text for step in steps), context)
+
+
+def outcome_of(record: TraceRecord) -> bool | None:
+    """A worker may not have graded it yet, but most answers take no time."""
+    verdict, reference = record.outcome, record.references.answer
+    if not verdict and reference:
+        verdict = quick_grade(given_answer(record.steps or [], record.final_answer), reference)
+    return _OUTCOMES.get(verdict or "")
+
+
+def example_of(record: TraceRecord, machine_source: str = "") -> Example:
+    """A held-out trace takes no rating from a machine, nor from anyone who saw a machine's."""
+    trace = as_reward_trace(record.problem, record.steps or ())
+    split = record.split or hashed_split(record.problem)
+    opinions = [each for each in record.annotations if split == "train" or not each.suggested_by]
+    label = labels.resolve(opinions)
+    is_bad_problem = label is None and any(each.finish == "bad_problem" for each in opinions)
+    is_open = label is None and split == "train" and not is_bad_problem
+    suggested = _suggested(record, machine_source) if is_open else None
+    ratings = label.ratings if label else suggested
+    return Example(
+        trace,
+        tuple(ratings[index] if ratings else None for index in trace.rateable),
+        split,
+        None if is_bad_problem else outcome_of(record),
+        is_machine=suggested is not None,
+    )
+
+
+def _suggested(record: TraceRecord, source: str) -> Ratings | None:
+    for each in record.suggestions:
+        if each.source == source:
+            has_chances = each.kind == "correctness" and each.scores
+            return each.ratings or (ratings_from(each.scores or []) if has_chances else None)
+    return None

@@ -1,0 +1,127 @@
+"""A project's finished versions, and which of them is in use."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from msgspec import Struct
+
+from annotate.db import writing
+from annotate.errors import ConflictError, NotFoundError
+from annotate.labelling import ranking
+from annotate.machine import recipes
+from annotate.models import Forecast, ModelVersion, Project, SuggestionRun
+from annotate.models.suggestions import REWARD_MODEL
+from training.report import Report
+
+
+class Version(Struct):
+    """`check` is passed, worse, unchecked or comparison, and `verdict` says why.
+
+    Quote the figures under `report.test`: the validation split has had a say in the model.
+    """
+
+    number: int
+    in_use: bool
+    preset: str
+    base: str
+    check: str
+    verdict: str
+    threshold: float
+    steps_labelled: int
+    fingerprint: str
+    settings: dict[str, Any] | None
+    report: Report
+    finished_at: datetime | None
+
+
+class Registry(Struct):
+    """`in_use` is a version's number. Automatic retraining takes the `training_settings`."""
+
+    in_use: int | None
+    training_settings: dict[str, Any]
+    versions: list[Version]
+
+
+def listed(project: Project) -> Registry:
+    in_use = project.model_in_use.number if project.model_in_use else None
+    versions = [described(each) for each in versions_of(project).defer("losses")]
+    return Registry(in_use, project.training_settings, versions)
+
+
+def described(version: ModelVersion) -> Version:
+    return Version(
+        number=version.number,
+        in_use=version.pk == version.project.model_in_use_id,
+        preset=version.preset,
+        base=version.base,
+        check=version.check_result,
+        verdict=version.verdict,
+        threshold=version.threshold,
+        steps_labelled=version.steps_labelled,
+        fingerprint=version.fingerprint,
+        settings=version.settings,
+        report=version.report,
+        finished_at=version.finished_at,
+    )
+
+
+def versions_of(project: Project) -> QuerySet[ModelVersion]:
+    return project.versions.exclude(finished_at=None).order_by("-number")
+
+
+def numbered(project: Project, number: int) -> ModelVersion:
+    if (version := versions_of(project).filter(number=number).first()) is None:
+        raise NotFoundError(f"This project has no model v{number}.")
+    return version
+
+
+def promote(project: Project, version: ModelVersion) -> None:
+    with writing():
+        project.lock()
+        if version.pk != project.model_in_use_id:
+            version.replaced_id = project.model_in_use_id
+            version.save(update_fields=["replaced"])
+            _put_into_use(project, version)
+
+
+def roll_back(project: Project) -> None:
+    """Return to the version that was in use before this one, or to none."""
+    with writing():
+        project.lock()
+        if project.model_in_use is None:
+            raise ConflictError("No model is in use, so there is nothing to roll back.")
+        _put_into_use(project, project.model_in_use.replaced)
+
+
+def _put_into_use(project: Project, version: ModelVersion | None) -> None:
+    """The old scores are hidden at once. The old order holds until the new scores arrive."""
+    own_runs = project.suggestion_runs.filter(version__isnull=False)
+    is_hidden = own_runs.filter(version=project.model_in_use_id, is_shown=False).exists()
+    own_runs.filter(is_shown=True).update(is_shown=False)
+    project.model_in_use = version
+    project.calls_for_scoring += 1
+    project.save(update_fields=["model_in_use", "calls_for_scoring"])
+    if version is not None:
+        run = _run_of(version)
+        run.is_shown = not is_hidden
+        run.save(update_fields=["is_shown"])
+        return
+    Forecast.objects.filter(trace__project=project).delete()
+    if project.is_led_by_model:
+        ranking.rerank(project)
+
+
+def _run_of(version: ModelVersion) -> SuggestionRun:
+    version.refresh_from_db(fields=["run"])
+    if version.run is None:
+        project = version.project
+        version.run = project.suggestion_runs.create(
+            name=recipes.free_name(project, REWARD_MODEL, version.name),
+            method=REWARD_MODEL,
+            kind="correctness",
+            model=f"{project.slug}-{version.name}",
+            settings=version.settings,
+        )
+        version.save(update_fields=["run"])
+    return version.run

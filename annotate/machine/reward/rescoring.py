@@ -1,0 +1,122 @@
+"""The scoring job: the model in use scores traces in batches, while people go on labelling."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from annotate.db import writing
+from annotate.errors import InvalidError
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift
+from annotate.machine import planning
+from annotate.machine.planning import Estimate, Scope
+from annotate.machine.reward import folders
+from annotate.machine.reward.scored_batch import ScoredBatch
+from annotate.machine.tally import ScoringTally
+from annotate.models import Batch, Forecast, Job, ModelVersion, Project, Suggestion, Trace, User
+
+KIND = "score"
+
+_POOL = Scope(unlabelled_only=True)
+_BATCH_QUICK, _BATCH_WITH_LANGUAGE_MODEL = 250, 32
+
+
+def estimate(project: Project, scope: Scope) -> Estimate:
+    version = _in_use(project)
+    return Estimate(version.source, sum(map(len, _unscored(version, scope))), 0, 0, 0)
+
+
+def start(
+    project: Project, scope: Scope, user: User | None = None, *, in_foreground: bool = False
+) -> Job:
+    version = _in_use(project)
+    return _add(version, _unscored(version, scope), user, in_foreground)
+
+
+def follow(project: Project, *, in_foreground: bool = False) -> Job | None:
+    """Score the pool after a promotion or an import. Of several schedulers one does, once."""
+    project.refresh_from_db()
+    # This search is slow, so it is outside the transaction. Another call meanwhile voids it.
+    problems = _unscored(_in_use(project), _POOL) if project.model_in_use_id else []
+    unchanged = Project.objects.filter(pk=project.pk, calls_for_scoring=project.calls_for_scoring)
+    with writing():
+        is_ours = unchanged.update(calls_for_scoring=0) and project.calls_for_scoring
+        if problems and (is_ours or in_foreground):
+            return _add(_in_use(project), problems, None, in_foreground)
+    return None
+
+
+def work(shift: Shift, first: Batch) -> None:
+    versions = ModelVersion.objects.select_related("project")
+    version = versions.get(pk=shift.job.arguments["version_id"])
+    project, scorer = version.project, None
+    batch: Batch | None = first
+    while batch and project.model_in_use_id == version.pk:
+        scorer = scorer or folders.opened(version).scorer
+        # Another job may have done some of them.
+        undone = _lacking(version).filter(pk__in=batch.items).values_list("pk", flat=True)
+        scored = ScoredBatch(version, scorer, list(undone))
+        with shift.committing() as job:
+            project.lock()
+            if project.model_in_use_id != version.pk:
+                break
+            scored.store()
+            tally = msgspec.convert(job.result, ScoringTally)
+            tally.traces = tally.suggested = job.done = job.done + len(batch.items)
+            tally.too_long += scored.too_long
+            job.result = msgspec.to_builtins(tally)
+            shift.finish(batch)
+        batch = shift.claim()
+    if batch:
+        lifecycle.end(shift.job, Job.State.CANCELLED, f"{version.name} is no longer in use.")
+
+
+def _in_use(project: Project) -> ModelVersion:
+    if project.model_in_use is None:
+        raise InvalidError("This project has no reward model in use. Train one, or add one.")
+    return project.model_in_use
+
+
+def _lacking(version: ModelVersion) -> QuerySet[Trace]:
+    has_scores = Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run=version.run_id))
+    has_place = Q(wanted=0) | Exists(Forecast.objects.filter(trace=OuterRef("pk"), version=version))
+    return Trace.objects.filter(project=version.project_id).exclude(has_scores & has_place)
+
+
+def _unscored(version: ModelVersion, scope: Scope) -> list[list[int]]:
+    return planning.by_problem(_lacking(version), scope)
+
+
+def _add(
+    version: ModelVersion, problems: list[list[int]], user: User | None, in_foreground: bool
+) -> Job:
+    is_quick = version.preset == "quick"
+    job = Job(
+        project_id=version.project_id,
+        user=user,
+        kind=KIND,
+        title=f"Score with model {version.name}",
+        # A language model needs the training worker's packages, and its GPU.
+        queue=Job.Queue.GENERAL if is_quick else Job.Queue.TRAINING,
+        is_foreground=in_foreground,
+        unit="trace",
+        total=sum(map(len, problems)),
+        arguments={"version_id": version.pk},
+        result=msgspec.to_builtins(ScoringTally(version.source)),
+    )
+    size = _BATCH_QUICK if is_quick else _BATCH_WITH_LANGUAGE_MODEL
+    return lifecycle.add(job, list(_in_batches(problems, size)))
+
+
+def _in_batches(problems: Sequence[list[int]], size: int) -> Iterator[list[int]]:
+    """A problem's traces are appraised together, so a batch ends between problems if it can."""
+    batch: list[int] = []
+    for siblings in problems:
+        for part in lifecycle.in_batches(siblings, _BATCH_QUICK):
+            batch += part
+            if len(batch) >= size:
+                yield batch
+                batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,104 @@
+"""The labels that a version learnt from and was measured on, as they stood when it began."""
+
+import gzip
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from django.db.models import Exists, OuterRef, Q
+from msgspec import Struct
+
+from annotate.corpus.loading import PAGE, Corpus
+from annotate.jobs.lifecycle import in_batches
+from annotate.machine.reward.examples import as_reward_trace, example_of
+from annotate.models import Project, Suggestion
+from training.examples import Data, Example, Split
+from training.settings import Settings
+
+
+class _Line(Struct, omit_defaults=True):
+    """A trace's text never changes, so its id stands for it."""
+
+    trace_id: str
+    split: Split
+    ratings: tuple[int | None, ...]
+    outcome: bool | None = None
+    is_machine: bool = False
+
+
+@dataclass
+class Snapshot:
+    # By the trace's opaque id.
+    examples: dict[str, Example]
+    last_annotation_id: int
+
+    @cached_property
+    def data(self) -> Data:
+        return Data.of(self.examples.values())
+
+    @property
+    def steps_labelled(self) -> int:
+        by_people = (each.ratings for each in self.examples.values() if not each.is_machine)
+        return sum(len(ratings) - ratings.count(None) for ratings in by_people)
+
+    def fingerprint(self, asked: object) -> str:
+        digest = hashlib.blake2b(msgspec.json.encode(asked), digest_size=16)
+        for line in self._lines():
+            digest.update(line)
+        return digest.hexdigest()
+
+    def write(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        with gzip.open(partial, "wb") as file:
+            file.writelines(self._lines())
+        partial.replace(path)
+
+    def _lines(self) -> Iterator[bytes]:
+        for trace_id, each in self.examples.items():
+            line = _Line(trace_id, each.split, each.ratings, each.outcome, each.is_machine)
+            yield msgspec.json.encode(line) + b"\n"
+
+
+def take(project: Project, settings: Settings) -> Snapshot:
+    corpus, source = Corpus(project), settings.machine_labels
+    unrated = Q(pk__in=[])
+    if settings.beta:
+        unrated |= Q(outcome__in=("right", "wrong", ""))
+    if source:
+        unrated |= Q(Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run__name=source)))
+    ids = set(project.annotations.values_list("trace", flat=True))
+    ids.update(project.traces.filter(unrated, problem__split="train").values_list("pk", flat=True))
+    examples = {}
+    for page in in_batches(sorted(ids), PAGE):
+        for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
+            example = example_of(record, source)
+            if settings.has_use_for(example):
+                # Grading that finishes later is no news to a model that ignores it.
+                examples[str(record.trace_id)] = (
+                    example if settings.beta else _without_outcome(example)
+                )
+    return Snapshot(examples, corpus.last_annotation)
+
+
+def read(project: Project, path: Path) -> Data:
+    with gzip.open(path) as file:
+        lines = {
+            each.trace_id: each for each in msgspec.json.Decoder(_Line).decode_lines(file.read())
+        }
+    digests, traces = list(lines), {}
+    for start in range(0, len(digests), PAGE):
+        stored = project.traces.filter(digest__in=digests[start : start + PAGE])
+        for trace in stored.select_related("problem", "text"):
+            traces[trace.digest] = as_reward_trace(trace.problem.text, trace.text.steps)
+    return Data.of(
+        Example(traces[digest], line.ratings, line.split, line.outcome, line.is_machine)
+        for digest, line in lines.items()
+    )
+
+
+def _without_outcome(example: Example) -> Example:
+    return Example(example.trace, example.ratings, example.split, None, example.is_machine)

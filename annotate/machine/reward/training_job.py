@@ -1,0 +1,153 @@
+"""The training job: take a snapshot, make a version, and put it into use unless it is worse."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import msgspec
+from django.db.models import Max
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.errors import InvalidError, UserError
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift
+from annotate.machine.reward import folders, registry, retraining, snapshots
+from annotate.machine.reward.retraining import NothingNewError, Order, Origin
+from annotate.machine.reward.watching import Outcome, Watch
+from annotate.models import Batch, Job, ModelVersion, Project
+from inference.errors import ModelError, UnavailableError
+from inference.reward.loading import Source, load
+from inference.reward.manifest import FILE_NAME
+from training import metrics, promotion, run
+from training.examples import Data
+from training.fitting import Progress
+
+Check = ModelVersion.Check
+
+
+def work(shift: Shift, whole: Batch) -> None:
+    order, watch = msgspec.convert(shift.job.arguments, Order), Watch(shift)
+    watch(Progress("Reading the labels"))
+    try:
+        version, data = _begin(shift.job, order)
+    except (NothingNewError, InvalidError) as error:
+        # No one asked for an automatic run, so it has not failed anyone.
+        if not (order.is_automatic or isinstance(error, NothingNewError)):
+            raise
+        with shift.committing() as job:
+            _end(job, Outcome(str(error)))
+            shift.finish(whole)
+        return
+    watch.follow(version)
+    if order.origin:
+        _adopt(version, order.origin, data, watch)
+    else:
+        _train(version, order, data, watch)
+    project = Project.objects.get(pk=version.project_id)
+    rival = project.model_in_use
+    version.check_result, version.verdict = _check(version, rival, data, watch)
+    with shift.committing() as job:
+        if job.state == Job.State.ACTIVE:
+            _end(job, _register(project, version, rival, watch))
+            shift.finish(whole)
+
+
+def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
+    """A job that was cut off goes on with its own snapshot, and so from its checkpoint."""
+    project = Project.objects.get(jobs=job)
+    own = project.versions.filter(job=job).first()
+    if own and folders.snapshot_of(own).exists():
+        return own, snapshots.read(project, folders.snapshot_of(own))
+    snapshot = snapshots.take(project, order.settings)
+    fingerprint = retraining.check_worthwhile(project, order, snapshot)
+    unfinished = project.versions.filter(finished_at=None)
+    with writing():
+        lifecycle.lock(job)
+        project.lock()
+        version = unfinished.filter(fingerprint=fingerprint).first() or ModelVersion(
+            project=project,
+            number=(project.versions.aggregate(last=Max("number"))["last"] or 0) + 1,
+            fingerprint=fingerprint,
+            last_annotation_id=snapshot.last_annotation_id,
+            steps_labelled=snapshot.steps_labelled,
+            settings=None if order.origin else asdict(order.settings),
+            origin=msgspec.to_builtins(order.origin),
+        )
+        abandoned = list(unfinished.exclude(pk=version.pk))
+        unfinished.exclude(pk=version.pk).delete()
+        version.job = job
+        version.save()
+        verb = "Add" if order.origin else "Train"
+        Job.objects.filter(pk=job.pk).update(title=f"{verb} model {version.name}")
+    for each in abandoned:
+        folders.remove(each)
+    snapshot.write(folders.snapshot_of(version))
+    return version, snapshot.data
+
+
+def _train(version: ModelVersion, order: Order, data: Data, watch: Watch) -> None:
+    folder = folders.folder_of(version)
+    manifest = run.finished_in(folder) or run.train(
+        data, order.settings, folder, watch, folders.states_cache()
+    )
+    version.settings, version.raw_report = manifest.settings, manifest.report
+    version.threshold = manifest.threshold
+
+
+def _adopt(version: ModelVersion, origin: Origin, data: Data, watch: Watch) -> None:
+    watch(Progress("Loading and checking the model"))
+    model = load(Source(**msgspec.structs.asdict(origin), cache=folders.states_cache()))
+    version.threshold, report = run.assess(model, data, watch)
+    version.raw_report = asdict(report)
+    if not origin.url and Path(origin.name, FILE_NAME).is_file():
+        shutil.copytree(origin.name, folders.folder_of(version), dirs_exist_ok=True)
+
+
+def _check(
+    version: ModelVersion, rival: ModelVersion | None, data: Data, watch: Watch
+) -> tuple[str, str]:
+    if version.settings and not version.settings["alpha"]:
+        return Check.COMPARISON, "An outcome model is for comparing, so it did not go into use."
+    if lack := promotion.too_few(data.validation):
+        return Check.UNCHECKED, lack
+    if rival is None:
+        return Check.PASSED, "No other model was in use to compare it with."
+    stage = f"Comparing with {rival.name}"
+    try:
+        old = run.score_all(folders.opened(rival).scorer, data.validation, watch, stage)
+    except UnavailableError:
+        raise
+    except (ModelError, UserError) as error:
+        return Check.UNCHECKED, f"It could not be compared with {rival.name}. {error}"
+    new = run.score_all(folders.opened(version).scorer, data.validation, watch, stage)
+    gain = metrics.auroc_gain(data.validation, new, old)
+    if gain is None:
+        return Check.UNCHECKED, f"It and {rival.name} could read too few of the same steps."
+    change = f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
+    if promotion.is_worse(gain):
+        return Check.WORSE, f"It is worse than {rival.name}: validation AUROC changes by {change}."
+    return Check.PASSED, f"Against {rival.name}, validation AUROC changes by {change}."
+
+
+def _register(
+    project: Project, version: ModelVersion, rival: ModelVersion | None, watch: Watch
+) -> Outcome:
+    project.lock()
+    is_promoted = version.check_result in (Check.PASSED, Check.UNCHECKED)
+    if is_promoted and project.model_in_use != rival:
+        is_promoted = False
+        version.verdict += " An admin changed the model in use meanwhile, and that choice stands."
+    version.finished_at, version.losses = timezone.now(), watch.losses
+    version.save()
+    if is_promoted:
+        registry.promote(project, version)
+    state = "is in use" if is_promoted else "is not in use"
+    unchecked = ", unchecked" if version.check_result == Check.UNCHECKED else ""
+    message = f"{version.name} {state}{unchecked}. {version.verdict}"
+    return Outcome(message, version.number, is_promoted)
+
+
+def _end(job: Job, outcome: Outcome) -> None:
+    job.result = msgspec.to_builtins(outcome)
+    Job.objects.filter(pk=job.pk).update(unit="")

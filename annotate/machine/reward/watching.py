@@ -1,0 +1,71 @@
+"""Keep a training job's row, and its version's loss curve, up to date as it runs."""
+
+import time
+
+import msgspec
+from django.utils import timezone
+from msgspec import Struct
+
+from annotate.jobs.shift import Shift, ShiftOverError
+from annotate.models import Job, ModelVersion
+from training.fitting import Progress
+
+_SECONDS_BETWEEN_WRITES = 1.0
+_MOST_POINTS = 1000
+
+Point = tuple[int, float | None, float | None]
+
+
+class Outcome(Struct):
+    """A training job's result. While it runs, `message` names the stage."""
+
+    message: str
+    version: int | None = None
+    promoted: bool = False
+
+    def summary(self) -> str:
+        return self.message
+
+
+class Watch:
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+        self._version: ModelVersion | None = None
+        self._points: dict[int, Point] = {}
+        self._stage, self._written_at = "", 0.0
+
+    @property
+    def losses(self) -> list[Point]:
+        """A long run is thinned, but keeps every validation loss."""
+        points = sorted(self._points.values(), key=lambda point: point[0])
+        stride = len(points) // _MOST_POINTS + 1
+        return [point for at, point in enumerate(points) if point[2] is not None or not at % stride]
+
+    def follow(self, version: ModelVersion) -> None:
+        self._version = version
+        self._points = {update: (update, *losses) for update, *losses in version.losses}
+
+    def __call__(self, progress: Progress) -> None:
+        if self._shift.is_over.is_set():
+            raise ShiftOverError
+        if progress.loss is not None or progress.validation_loss is not None:
+            _, loss, validation_loss = self._points.get(progress.done, (0, None, None))
+            self._points[progress.done] = (
+                progress.done,
+                loss if progress.loss is None else progress.loss,
+                validation_loss if progress.validation_loss is None else progress.validation_loss,
+            )
+        is_due = time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES
+        if is_due or progress.stage != self._stage:
+            self._write(progress)
+
+    def _write(self, progress: Progress) -> None:
+        with self._shift.committing() as job:
+            job.done, job.result = progress.done, msgspec.to_builtins(Outcome(f"{progress.stage}…"))
+            row = Job.objects.filter(pk=job.pk)
+            row.update(total=progress.total, unit="stage" if progress.total else "")
+            if progress.stage != self._stage:
+                row.update(started_at=timezone.now(), done_at_start=progress.done)
+            if self._version and self._points:
+                ModelVersion.objects.filter(pk=self._version.pk).update(losses=self.losses)
+        self._stage, self._written_at = progress.stage, time.monotonic()

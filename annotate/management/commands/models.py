@@ -1,0 +1,76 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import InvalidError
+from annotate.machine.reward import download, registry, retraining
+from annotate.machine.reward.registry import Version
+from annotate.management import reward_models
+from annotate.management.base import SteplabelCommand, UsageError, printable, text
+from annotate.management.labelling_flags import positive
+from annotate.models import ModelVersion
+from annotate.projects import settings
+from training.report import written
+
+
+def version_number(argument: str) -> int:
+    return positive(argument.removeprefix("v"))
+
+
+class Command(SteplabelCommand):
+    help = "List a project's reward models, or add, promote, roll back or download one."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add, action = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+        add("--project", metavar="SLUG", type=text, required=True)
+        action("--promote", metavar="VERSION", type=version_number)
+        action("--roll-back", action="store_true", help="return to the one that was in use before")
+        action("--download", metavar="VERSION", type=version_number, help="as a zip, to --output")
+        action("--add", metavar="MODEL", type=text, help="a ready-made one: a folder or hub name")
+        add("--output", metavar="FILE", type=Path)
+        add("--server", metavar="URL", type=text, help="with --add: a vLLM that serves it")
+        add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+        add("--background", action="store_true", help="leave checking and scoring to a worker")
+
+    def run(self, **options: Any) -> None:
+        project, in_foreground = settings.find(options["project"]), not options["background"]
+        if bool(options["download"]) != bool(options["output"]):
+            raise UsageError("--download and --output go together.")
+        if options["download"]:
+            _save(registry.numbered(project, options["download"]), options["output"])
+        elif options["promote"]:
+            registry.promote(project, registry.numbered(project, options["promote"]))
+        elif options["roll_back"]:
+            registry.roll_back(project)
+        elif options["add"] is not None:
+            origin = reward_models.origin_from(
+                options["add"], options["server"], options["key_variable"]
+            )
+            job = retraining.adopt(project, origin, None, in_foreground=in_foreground)
+            self.note(
+                reward_models.outcome_of_run(job).message
+                if in_foreground
+                else f"Queued as job {job.pk}."
+            )
+        if in_foreground and (options["promote"] or options["roll_back"] or options["add"]):
+            reward_models.score_pool(project)
+        listed = registry.listed(project)
+        self.result(listed, "\n".join(map(_line_of, listed.versions)) or "No models yet.")
+
+
+def _save(version: ModelVersion, path: Path) -> None:
+    chunks = download.zipped(version)
+    try:
+        with path.open("xb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise InvalidError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _line_of(version: Version) -> str:
+    state = ", ".join(filter(None, [version.check, "in use" * version.in_use]))
+    figures = (
+        f"AUROC {written(version.report.test.auroc, 2)}, {version.steps_labelled:,} steps labelled"
+    )
+    return printable(f"v{version.number:<4}{version.preset:<12}{state:<20}{figures}")

@@ -1,0 +1,86 @@
+"""Read files of traces for the commands that need no project."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import InvalidError
+from annotate.formats import stepwise
+from annotate.formats.reading import READERS, Reader, Reading, ReadOptions, parse_mapping, read_file
+from annotate.formats.records import TraceRecord
+from annotate.machine.reward.examples import example_of
+from annotate.management.base import SteplabelCommand, UsageError, opened, text
+from annotate.words import counted
+from training.examples import Example
+
+# `stepwise` does not say who or what made its labels, which matters only in a project.
+_READERS = READERS | {"stepwise": Reader("Stepwise", stepwise.claims, stepwise.read)}
+
+
+def add_outcome_flag(parser: CommandParser) -> None:
+    parser.add_argument(
+        "--outcome-field",
+        metavar="NAME",
+        type=text,
+        help="a field that is true where the final answer is right; default: grade it by `answer`",
+    )
+
+
+class TraceFiles:
+    """A record that cannot be read is reported, and the rest go on."""
+
+    def __init__(
+        self, command: SteplabelCommand, names: Sequence[str], options: dict[str, Any]
+    ) -> None:
+        try:
+            mapping = parse_mapping(options["map"])
+            self._how = ReadOptions(options["format"], options["encoding"], mapping)
+        except InvalidError as error:
+            raise UsageError(str(error)) from None
+        self._command, self._names = command, names
+        self.rejected = 0
+
+    def readings(self) -> Iterator[Reading]:
+        for name in self._names:
+            first, count = None, 0
+            with opened(name) as stream:
+                for each in read_file(stream, self._how, _READERS):
+                    if isinstance(each, Reading):
+                        yield each
+                    else:
+                        first, count = first or each, count + 1
+            if first:
+                where = f"on line {first.line}" + (f" of {name}" if len(self._names) > 1 else "")
+                self._command.note(
+                    f"{counted(count, 'record')} rejected. The first, {where}: {first.reason}"
+                )
+            self.rejected += count
+
+    def records(self) -> list[TraceRecord]:
+        """A trace that comes again, as in PRM800K, is one trace with more annotations."""
+        merged: dict[object, TraceRecord] = {}
+        for record in (each.trace for each in self.readings() if each.trace.steps):
+            key = (record.problem, *((step.kind, step.text) for step in record.steps or ()))
+            if (first := merged.setdefault(key, record)) is not record:
+                first.annotations += record.annotations
+                first.suggestions += record.suggestions
+        return list(merged.values())
+
+    def examples(self, outcome_field: str | None = None, machine_source: str = "") -> list[Example]:
+        records = self.records()
+        examples = [example_of(record, machine_source) for record in records]
+        if machine_source and not any(each.is_machine for each in examples):
+            raise InvalidError(
+                f"No unlabelled training trace has suggestions by “{machine_source}”."
+            )
+        if not outcome_field:
+            return examples
+        given = [record.seen[0].meta.get(outcome_field) for record in records]
+        if not any(isinstance(value, bool) for value in given):
+            raise InvalidError(f"No record has a field “{outcome_field}” that is true or false.")
+        return [
+            replace(example, outcome=value) if isinstance(value, bool) else example
+            for example, value in zip(examples, given, strict=True)
+        ]

@@ -1,0 +1,90 @@
+"""Geometry for line plots, which `parts/plot.html` draws as SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WIDTH, HEIGHT = 480, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 460, 30, 210
+_MOST_DOTS = 30
+_LEGEND_CHARACTER, _LEGEND_GAP = 7, 25
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    # The interval of y.
+    span: tuple[float, float] | None = None
+    label: str = ""
+
+
+class Series(NamedTuple):
+    name: str
+    points: Sequence[Point]
+    # A line to compare with, such as a baseline.
+    is_guide: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    """A series in the box's units."""
+
+    name: str
+    is_guide: bool
+    legend_x: int
+    path: str
+    dots: list[Point]
+
+
+@dataclass(frozen=True)
+class Plot:
+    x_name: str
+    y_name: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: list[Line]
+    # For those who cannot see it.
+    description: str
+
+
+class _Axis:
+    def __init__(self, values: Sequence[float], start: float, end: float, is_count: bool) -> None:
+        least, most = min(values), max(values)
+        rough = (most - least or abs(most) or 1) / 5
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * times for times in (1, 2, 5, 10) if power * times >= rough)
+        step = max(step, 1) if is_count else step
+        first = math.floor(round(least / step, 9))
+        last = max(math.ceil(round(most / step, 9)), first + 1)
+        self._least, self._start = first * step, start
+        self._scale = (end - start) / ((last - first) * step)
+        digits = max(0, -math.floor(math.log10(step)))
+        self.ticks = [(self(n * step), f"{n * step:,.{digits}f}") for n in range(first, last + 1)]
+
+    def __call__(self, value: float) -> float:
+        return round(self._start + (value - self._least) * self._scale, 1)
+
+
+def line_plot(series: Sequence[Series], x_name: str, y_name: str) -> Plot | None:
+    """The x axis starts at 0."""
+    series = [each for each in series if each.points]
+    if all(each.is_guide for each in series):
+        return None
+    points = [point for each in series for point in each.points]
+    xs = [0, *(point.x for point in points)]
+    x = _Axis(xs, _LEFT, _RIGHT, is_count=max(xs) >= 1 and all(float(v).is_integer() for v in xs))
+    y = _Axis([v for point in points for v in (point.y, *(point.span or ()))], _BOTTOM, _TOP, False)
+    lines, legend_x = [], 6.0
+    for each in series:
+        placed = [
+            Point(x(p.x), y(p.y), p.span and (y(p.span[0]), y(p.span[1])), p.label)
+            for p in each.points
+        ]
+        path = " ".join(f"{point.x},{point.y}" for point in placed)
+        has_dots = len(placed) <= (1 if each.is_guide else _MOST_DOTS)
+        lines.append(Line(each.name, each.is_guide, round(legend_x), path, placed * has_dots))
+        legend_x += len(each.name) * _LEGEND_CHARACTER + _LEGEND_GAP
+    courses = (f"{s.name} goes from {s.points[0].y:.3g} to {s.points[-1].y:.3g}." for s in series)
+    description = " ".join([f"{y_name} against {x_name}.", *courses])
+    return Plot(x_name, y_name, x.ticks, y.ticks, lines, description)

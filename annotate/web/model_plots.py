@@ -1,0 +1,44 @@
+"""The plots of the models pages."""
+
+from collections.abc import Sequence
+
+from annotate.models import ModelVersion
+from annotate.plots import Plot, Point, Series, line_plot
+
+# More names than this would run into one another.
+_MOST_NAMED = 6
+
+
+def loss_plot(version: ModelVersion) -> Plot | None:
+    series = [
+        Series(name, [Point(row[0], row[at]) for row in version.losses if row[at] is not None])
+        for at, name in enumerate(("training", "validation"), 1)
+    ]
+    return line_plot(series, "updates", "Loss")
+
+
+def quality_plot(versions: Sequence[ModelVersion], in_use: int | None) -> Plot | None:
+    """Only versions that learnt from the ratings say what a label buys."""
+    learnt = [each for each in versions if each.settings and each.settings["alpha"]]
+    model, position = [], []
+    for version in sorted(learnt, key=lambda each: (each.steps_labelled, each.number)):
+        report, spent = version.report, version.steps_labelled
+        if auroc := report.test.auroc:
+            name = version.name if len(learnt) <= _MOST_NAMED or version.pk == in_use else ""
+            model.append(Point(spent, auroc.value, (auroc.low, auroc.high), name))
+        if report.position_auroc:
+            position.append(Point(spent, report.position_auroc.value))
+    series = [Series("step AUROC", model), Series("by position alone", position, is_guide=True)]
+    return line_plot(series, "steps labelled", "Step AUROC")
+
+
+def calibration_plot(version: ModelVersion) -> Plot | None:
+    points = [Point(each.predicted, each.observed) for each in version.report.test.reliability]
+    if len(points) < 2:
+        return None
+    most = max(max(point.x, point.y) for point in points)
+    series = [
+        Series("share of steps that were incorrect", points),
+        Series("perfect", [Point(0, 0), Point(most, most)], is_guide=True),
+    ]
+    return line_plot(series, "the model's chance of “incorrect”", "Calibration")

@@ -1,0 +1,110 @@
+"""The models page, and a version's own page. Researchers look; site admins act."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from annotate.errors import ConflictError, InvalidError
+from annotate.machine.reward import download, folders, registry, rescoring, retraining, triggers
+from annotate.models import Job, Project, Role
+from annotate.people.access import access_for, admin_access_for, require_admin
+from annotate.web import model_plots
+from annotate.web.jobs import table_of
+from annotate.web.model_forms import ReadyMadeForm, TrainingForm
+from annotate.web.request import SignedInRequest
+from training.settings import PRESETS
+
+PAGE_SIZE, _MOST_PLOTTED = 15, 30
+
+
+@require_http_methods(["GET", "POST"])
+def model_list(request: SignedInRequest, slug: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.RESEARCHER)
+    project, action = access.project, request.POST.get("action", "train")
+    is_adding, is_sent = action == "add", request.method == "POST"
+    training = TrainingForm(project, request.POST if is_sent and not is_adding else None)
+    ready_made = ReadyMadeForm(request.POST if is_adding else None)
+    if is_sent:
+        require_admin(request.user)
+        form = ready_made if is_adding else training
+        try:
+            if form.is_valid():
+                _act(request, project, form, action)
+                return redirect("models", slug)
+        except (InvalidError, ConflictError) as error:
+            form.add_error(None, str(error))
+    forms = {"training": training, "ready_made": ready_made, "presets": PRESETS}
+    context = {"access": access} | forms | _registry(project, request.GET.get("page"))
+    return render(request, "models/list.html", context)
+
+
+@require_GET
+def version_page(request: SignedInRequest, slug: str, number: int) -> HttpResponse:
+    access = access_for(request.user, slug, Role.RESEARCHER)
+    version = registry.numbered(access.project, number)
+    context = {
+        "access": access,
+        "version": version,
+        "has_files": not folders.is_elsewhere(version),
+        "loss": model_plots.loss_plot(version),
+        "calibration": model_plots.calibration_plot(version),
+    }
+    return render(request, "models/version.html", context)
+
+
+@require_POST
+def promote(request: SignedInRequest, slug: str, number: int) -> HttpResponse:
+    project = admin_access_for(request.user, slug).project
+    registry.promote(project, registry.numbered(project, number))
+    return redirect("models", slug)
+
+
+@require_POST
+def roll_back(request: SignedInRequest, slug: str) -> HttpResponse:
+    registry.roll_back(admin_access_for(request.user, slug).project)
+    return redirect("models", slug)
+
+
+@require_GET
+def files(request: SignedInRequest, slug: str, number: int) -> HttpResponseBase:
+    project = admin_access_for(request.user, slug).project
+    return download.response_for(registry.numbered(project, number))
+
+
+def _act(
+    request: SignedInRequest, project: Project, form: TrainingForm | ReadyMadeForm, action: str
+) -> None:
+    if isinstance(form, ReadyMadeForm):
+        retraining.adopt(project, retraining.Origin(**form.cleaned_data), request.user)
+    elif action == "save":
+        retraining.save_settings(project, form.given())
+        messages.success(request, "Automatic retraining will use these settings.")
+    else:
+        retraining.train(project, form.given(), request.user)
+
+
+def _registry(project: Project, page: str | None) -> dict[str, Any]:
+    versions, in_use = registry.versions_of(project).defer("losses"), project.model_in_use
+    ids = list(versions.values_list("pk", flat=True))
+    plotted = versions.filter(
+        pk__in=[*ids[:: len(ids) // _MOST_PLOTTED + 1], project.model_in_use_id or 0]
+    )
+    own_jobs = project.jobs.order_by("-pk")
+    latest = [own_jobs.filter(kind=kind).first() for kind in (Job.TRAIN, rescoring.KIND)]
+    jobs = table_of(job for job in latest if job)
+    training = project.versions.filter(job__state=Job.State.ACTIVE).first()
+    curve_of = training or in_use
+    return jobs | {
+        "is_busy": jobs["is_busy"] or project.calls_for_scoring > 0,
+        "page": Paginator(versions, PAGE_SIZE).get_page(page),
+        "in_use": in_use,
+        "annotations_to_go": triggers.annotations_to_go(project),
+        "curve_of": curve_of,
+        "loss": curve_of and model_plots.loss_plot(curve_of),
+        "quality": model_plots.quality_plot(list(plotted), project.model_in_use_id),
+        "calibration": in_use and model_plots.calibration_plot(in_use),
+    }
