@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from inference.reward import hardware
 from training.errors import TrainingError
@@ -29,7 +30,7 @@ Process = subprocess.Popen[bytes]
 
 def fit(task: Task, processes: int | None = None) -> Fitted:
     """By default there is a process for each GPU that CUDA_VISIBLE_DEVICES leaves visible."""
-    processes = processes or torch.cuda.device_count()
+    processes = processes or (torch.cuda.device_count() if torch.cuda.is_available() else 1)
     if processes > 1:
         return _fit_in_processes(task, processes)
     return fit_here(task, Team(hardware.default_device()))
@@ -49,6 +50,8 @@ def fit_here(task: Task, team: Team) -> Fitted:
                 "Memory ran out, and smaller batches cannot help. Lower max_tokens, choose lora "
                 "rather than full or a smaller base model, or stop what else is using the memory."
             ) from None
+        if isinstance(error, SafetensorError):
+            raise TrainingError(f"{task.folder} cannot hold the model: {error}") from None
         raise
     finally:
         hardware.release_memory()

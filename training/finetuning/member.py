@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import threading
 from dataclasses import asdict
@@ -24,7 +25,7 @@ _PATIENCE = timedelta(hours=1)
 
 
 def main(meeting: Path) -> None:
-    threading.Thread(target=_end_with_the_launcher, daemon=True).start()
+    threading.Thread(target=_end_with_the_launcher, args=(meeting,), daemon=True).start()
     # Whatever a library prints goes to stderr, and cannot be taken for a message.
     messages = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -62,8 +63,9 @@ def _join(meeting: Path) -> Team:
     return Team(state.device, state.process_index, state.num_processes)
 
 
-def _end_with_the_launcher() -> None:
+def _end_with_the_launcher(meeting: Path) -> None:
     os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(meeting, ignore_errors=True)
     os._exit(1)
 
 
