@@ -1,13 +1,16 @@
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
+from statistics import mean
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.screen import Screen
 from tests.support.chromium import chromium
-from tests.support.site import new_site, sign_in_link
+from tests.support.site import new_site, sign_in_link, wait_until
 
 pytestmark = pytest.mark.packaging
 
@@ -22,10 +25,8 @@ def run(*command, cwd):
     return result.stdout
 
 
-@pytest.fixture
-def repository(tmp_path):
+def fresh_clone(copy):
     """The working tree as a fresh clone would have it: nothing that git ignores."""
-    copy = tmp_path / "repository"
     listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
     for name in listed.splitlines():
         if (ROOT / name).exists():
@@ -37,22 +38,100 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_alone_it_serves_the_demo_with_typeset_maths(repository, tmp_path, source):
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=repository)
-        [requirement] = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "environment", cwd=tmp_path)
-    run("environment/bin/pip", "install", "-c", ROOT / "constraints.txt", requirement, cwd=tmp_path)
-    shutil.rmtree(repository)
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    """Install the base package alone, from a wheel or from git, and return its command."""
 
-    program = [tmp_path / "environment/bin/steplabel"]
-    with new_site(tmp_path, program=program) as site, chromium() as browser:
+    @cache
+    def install_from(source):
+        folder = tmp_path_factory.mktemp(source)
+        repository = fresh_clone(folder / "repository")
+        requirement = f"git+{repository.as_uri()}"
+        if source == "wheel":
+            run(sys.executable, "-m", "build", "--outdir", folder, cwd=repository)
+            [requirement] = folder.glob("*.whl")
+        run(sys.executable, "-m", "venv", "environment", cwd=folder)
+        run(
+            "environment/bin/pip",
+            "install",
+            "-c",
+            ROOT / "constraints.txt",
+            requirement,
+            cwd=folder,
+        )
+        shutil.rmtree(repository)
+        return [folder / "environment/bin/steplabel"]
+
+    return install_from
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_alone_it_serves_the_demo_with_typeset_maths(install, tmp_path, source):
+    with new_site(tmp_path, program=install(source)) as site, chromium() as browser:
         page = browser.new_page()
         page.goto(sign_in_link(site.start("--demo")))
-        site.run("project", "demo", "--set", "blind_share=0")
+        site.run("project", "demo", "--set", "blind_share=0", "--set", "order=sequential")
         page.get_by_role("link", name="Start labelling").click()
 
         expect(page.locator("[data-step] .katex").first).to_be_visible()
         assert page.evaluate("document.fonts.load('1em KaTeX_Main').then(faces => faces.length)")
+
+
+def has_trained(api, times):
+    """Whether so many runs have ended, and the pool is scored if the last gave a model."""
+    jobs = api.get("projects/demo/jobs/").json()["jobs"]
+    runs = [job for job in jobs if job["kind"] == "train"]
+    is_idle = all(job["ended_at"] for job in jobs)
+    is_scored = (
+        jobs[0]["kind"] == "score" or not jobs[0]["result"].get("promoted") if is_idle else False
+    )
+    return len(runs) == times and is_scored
+
+
+def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(install, tmp_path):
+    with new_site(tmp_path, program=install("wheel")) as site, chromium() as browser:
+        page = browser.new_page(base_url=site.url)
+        page.goto(sign_in_link(site.start("--demo")))
+        api, screen = site.add_user("second", "--admin"), Screen(page, None, "demo")
+        errors = {t["trace_id"]: t["meta"]["first_error"] for t in api.export("demo", "traces")}
+        rounds = []
+
+        def label_until_in_use(version):
+            """Return the model's scores for each trace, once it has scored the pool."""
+            while api.get("projects/demo/models/").json()["in_use"] != version:
+                for _ in range(10):
+                    error = errors[page.locator("[data-trace]").get_attribute("data-trace")]
+                    keys = f"{error} x Enter" if error else "a Enter"
+                    warned = not error and page.locator("[data-wrong-answer]").count()
+                    screen.finish(f"{keys} Enter" if warned else keys)
+                rounds.append(version)
+                wait_until(lambda: has_trained(api, len(rounds)), pause=0.3)
+                assert len(rounds) < 6
+            return {
+                trace["trace_id"]: each["scores"]
+                for trace in api.export("demo", "traces")
+                for each in trace["suggestions"]
+                if each["source"] == f"prm:v{version}"
+            }
+
+        assert page.locator(".confidence").count() == 0
+        first, second = label_until_in_use(1), label_until_in_use(2)
+        chosen = []
+        while len(chosen) < 20:
+            screen.finish("s")
+            if page.get_by_text("chance of holding an error").count():
+                trace = page.locator("[data-trace]").get_attribute("data-trace")
+                chosen.append(
+                    (trace, list(map(float, page.locator(".confidence").all_inner_texts())))
+                )
+
+        # The first was fetched ahead, perhaps under the first version.
+        for trace, shown in chosen[1:]:
+            assert shown == pytest.approx(second[trace], abs=0.006)
+            assert second[trace] != first[trace]
+        doubt = {trace: 1 - min(scores) for trace, scores in second.items()}
+        assert mean(doubt[trace] for trace, _ in chosen) > 1.3 * mean(doubt.values())
+        page.goto("/projects/demo/models/")
+        expect(page.get_by_role("heading", name="Reward model v2 is in use")).to_be_visible()
+        refused = site.run("train", "--project", "demo", "--preset", "lora", check=False)
+        assert "pip install 'steplabel[ml]'" in refused.stderr
