@@ -117,13 +117,13 @@ def _read(path: Path) -> Ensemble:
 
 
 def _reader(source: Source, scoring: dict[str, Any]) -> "StateReader":
-    from inference.reward.states import StateReader
-
     try:
         base, fingerprint = str(scoring["base"]), scoring["fingerprint"]
         max_tokens, layers = int(scoring["max_tokens"]), int(scoring["layers"])
     except _UNREADABLE as error:
-        raise ModelError(f"The manifest in {source.name} is damaged: {error!r}") from None
+        raise ModelError(f"{source.name} is damaged, and names no base model: {error!r}") from None
+    from inference.reward.states import StateReader
+
     reader = StateReader(base, max_tokens, source.cache, layers)
     if reader.fingerprint != fingerprint:
         raise ModelError(

@@ -1,0 +1,43 @@
+"""Replay public labels under each order: 40 traces at random, then 200 that the order chooses."""
+
+import argparse
+from dataclasses import replace
+
+from benchmarks.labelled_sets import ABOUT, labelled_set
+from training.report import written
+from training.selection import ORDERS
+from training.simulation import ALL_ORDERS, simulate
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=["math"], help=ABOUT)
+    parser.add_argument("--order", choices=ALL_ORDERS, nargs="+", default=ORDERS)
+    parser.add_argument("--budget", type=int, default=240, help="traces, the first 40 included")
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument(
+        "--outcomes", action="store_true", help="let the queue know which final answers are wrong"
+    )
+    options = parser.parse_args()
+    print(
+        "| data | order | errors per step read | times random | steps read | step AUROC "
+        "| AUROC over random |\n|---|---|--:|--:|--:|--:|--:|"
+    )
+    for name in options.sets:
+        examples = labelled_set(name)
+        if not options.outcomes:
+            examples = [replace(each, outcome=None) for each in examples]
+        found = simulate(examples, ["random", *options.order], options.budget, options.seeds)
+        for each in found.orders:
+            figures = (
+                written(each.errors_per_step_read),
+                written(each.times_random, 2),
+                f"{each.curve[-1].steps_read:.0f}",
+                written(each.auroc),
+                written(each.auroc_over_random),
+            )
+            print(f"| {name} | {each.order} | {' | '.join(figures)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
