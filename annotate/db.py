@@ -46,6 +46,14 @@ def prepare() -> None:
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
 
 
+def refresh_statistics(*tables: type[models.Model]) -> None:
+    """Until PostgreSQL notices that a table has grown, it sorts it whole in place of an index."""
+    if connection.vendor == "postgresql":
+        names = ", ".join(connection.ops.quote_name(each._meta.db_table) for each in tables)
+        with connection.cursor() as cursor:
+            cursor.execute(f"ANALYZE (SKIP_LOCKED) {names}")
+
+
 def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> list[int]:
     """Insert rows that all have the same columns, and return their ids in order.
 

@@ -14,12 +14,12 @@ from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
-from annotate.db import writing
+from annotate.db import refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.reading import ReadOptions, read_file
 from annotate.formats.records import Rejection, Split, TraceRecord
 from annotate.labelling import ranking
-from annotate.models import Import, Project, User
+from annotate.models import Import, Project, Trace, User
 
 # Small enough that people who are labelling on SQLite don't notice the wait.
 BATCH_RECORDS = 1000
@@ -65,6 +65,8 @@ class Importer:
         project = Project.objects.filter(pk=self.run.project_id)
         project.update(imports_to_follow=F("imports_to_follow") + 1)
         transaction.on_commit(partial(ranking.restart_searches, self.run.project))
+        if self.report.added >= BATCH_RECORDS:
+            transaction.on_commit(partial(refresh_statistics, Trace))
 
 
 def new_import(project: Project, name: str, user: User | None) -> Import:
