@@ -1,5 +1,6 @@
 """One training run, from examples to a folder with a checked, measured and described model."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -27,6 +28,8 @@ _MODULES = {
 _SCORED_BETWEEN_REPORTS = 256
 # Marks the folder of a run that has not finished.
 _STARTED = ".training"
+# NVIDIA's, AMD's, and that of Linux under Windows.
+_DRIVERS = ("nvidiactl", "kfd", "dxg")
 
 
 def train(
@@ -80,7 +83,9 @@ def finished_in(folder: Path) -> Manifest | None:
 
 
 def default_preset() -> str:
-    has_gpu = find_spec("torch") and import_module("torch").cuda.is_available()
+    # Importing torch takes longer than `quick` does, so look for a driver first.
+    may_have_gpu = sys.platform == "win32" or any(Path("/dev", name).exists() for name in _DRIVERS)
+    has_gpu = may_have_gpu and find_spec("torch") and import_module("torch").cuda.is_available()
     return "lora" if has_gpu else "quick"
 
 

@@ -8,6 +8,7 @@ from annotate.demo.working import Working
 from annotate.formats.records import Json
 from annotate.machine.planning import Plan, Scope
 from annotate.machine.recipes import recipe_for
+from annotate.machine.reward import retraining
 from annotate.models import Project
 from annotate.projects import settings
 
@@ -27,6 +28,8 @@ def add_demo_once() -> None:
     project = Project.objects.filter(slug=SLUG).first()
     if project is None:
         project = settings.create(SLUG, {"name": "Demo: school maths", "retrain_every": 10})
+        # On a GPU the default would download a large model, which no one asked the demo to do.
+        retraining.save_settings(project, {"preset": "quick"})
     elif not _was_cut_off(project):
         return
     Plan(project, recipe_for(project, "arithmetic", {}, None), Scope()).make_automatic()
