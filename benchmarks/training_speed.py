@@ -114,7 +114,7 @@ def plain_training(model: Model, batch: int) -> Work:
     network = model.network(True)
     if model.preset == "lora":
         adapters = LoraConfig(
-            task_type="TOKEN_CLS", r=RANK, lora_alpha=int(RANK * SCALE), target_modules="all-linear"
+            task_type="TOKEN_CLS", r=RANK, lora_alpha=int(RANK * SCALE), target_modules=r".*_proj"
         )
         network = get_peft_model(network, adapters)
     network.train()
@@ -175,7 +175,7 @@ def race(sides: dict[str, Work], rounds: list[list[Lesson]], is_gpu: bool) -> di
 
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     for work in sides.values():
-        work(rounds[0] if is_gpu else rounds[0][:1])
+        work(rounds[0] if is_gpu else rounds[0][:8])
     for lessons in rounds:
         for name, work in sides.items():
             began = clock()
