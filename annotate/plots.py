@@ -51,7 +51,8 @@ class Plot:
 class _Axis:
     def __init__(self, values: Sequence[float], start: float, end: float, is_count: bool) -> None:
         least, most = min(values), max(values)
-        rough = (most - least or abs(most) or 1) / 5
+        least = 0 if least == most else least
+        rough = (most - least or 1) / 5
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * times for times in (1, 2, 5, 10) if power * times >= rough)
         step = max(step, 1) if is_count else step

@@ -30,3 +30,16 @@ def estimate(statistic: Statistic, problems: int) -> Estimate | None:
     values = (statistic(np.bincount(draw, minlength=problems).astype(float)) for draw in draws)
     low, high = np.quantile([each for each in values if each is not None], (0.025, 0.975))
     return Estimate(value, min(value, float(low)), max(value, float(high)))
+
+
+def widened(figure: Estimate | None, cases: int, most: float = 1) -> Estimate | None:
+    """Resampling a few cases that agree gives an interval with no width.
+
+    By the rule of three, up to 3 in `cases` of all there are may be of a kind that was not seen,
+    and could lie at either end of the scale from 0 to `most`.
+    """
+    if figure is None:
+        return None
+    unseen = min(1.0, 3 / cases)
+    seen = figure.value * (1 - unseen)
+    return Estimate(figure.value, min(figure.low, seen), max(figure.high, seen + unseen * most))

@@ -83,10 +83,14 @@ class Data:
         return data
 
 
-def hashed_split(problem: str) -> Split:
-    """80/10/10, and the same for texts that differ only in case, spacing or Unicode form."""
+def problem_digest(problem: str) -> str:
+    """The same for texts that differ only in case, spacing or Unicode form."""
     normal = "".join(unicodedata.normalize("NFKC", problem).casefold().split())
     # Stored splits must stay valid: never change what is hashed.
-    as_json = json.dumps(normal, ensure_ascii=False).encode()
-    tenth = int(hashlib.blake2b(as_json, digest_size=16).hexdigest(), 16) % 10
+    as_json = json.dumps(normal, ensure_ascii=False).encode(errors="replace")
+    return hashlib.blake2b(as_json, digest_size=16).hexdigest()
+
+
+def hashed_split(problem: str) -> Split:
+    tenth = int(problem_digest(problem), 16) % 10
     return "train" if tenth < 8 else "validation" if tenth == 8 else "test"

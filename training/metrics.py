@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.reward.protocol import Floats, Scores
-from training.bootstrap import Estimate, Statistic, estimate
+from training.bootstrap import Estimate, Statistic, estimate, widened
 from training.examples import Example
 
 _MOST_BINS, _LEAST_STEPS_A_BIN = 10, 20
@@ -53,15 +53,17 @@ class _Steps:
 def measure(examples: Sequence[Example], scores: Sequence[Scores], threshold: float) -> Results:
     steps = _steps(examples, scores)
     rated = [sum(rating is not None for rating in each.read) for each in examples]
-    bins = _bins(steps)
+    bins, flawed = _bins(steps), [e.first_error is not None for e in examples if e.is_finished]
+    f1 = estimate(_f1(examples, scores, threshold), steps.problems)
+    calibration_error = estimate(_calibration_error(steps, bins), steps.problems)
     return Results(
         traces=sum(map(bool, rated)),
         steps=len(steps.sound),
         incorrect_steps=int(steps.is_wrong.sum()),
         steps_beyond_limit=sum(rated) - len(steps.sound),
-        auroc=estimate(_auroc(steps), steps.problems),
-        f1=estimate(_f1(examples, scores, threshold), steps.problems),
-        calibration_error=estimate(_calibration_error(steps, bins), steps.problems),
+        auroc=_estimated_auroc(steps),
+        f1=widened(f1, min(flawed.count(True), flawed.count(False)), 100),
+        calibration_error=widened(calibration_error, len(steps.sound)),
         reliability=[
             Bin(float(1 - steps.sound[at].mean()), float(steps.is_wrong[at].mean()), int(at.sum()))
             for at in (bins == each for each in np.unique(bins)[::-1])
@@ -106,7 +108,7 @@ def position_baseline(train: Sequence[Example], test: Sequence[Example]) -> Esti
     sound = 1 - (wrong + _PRIOR_STEPS * wrong.sum() / max(seen.sum(), 1)) / (seen + _PRIOR_STEPS)
     parts = (sound[: len(each.ratings)] for each in test)
     steps = _steps(test, [Scores(part, np.zeros_like(part)) for part in parts])
-    return estimate(_auroc(steps), steps.problems)
+    return _estimated_auroc(steps)
 
 
 def best_threshold(examples: Sequence[Example], scores: Sequence[Scores]) -> float | None:
@@ -137,6 +139,11 @@ def _steps(examples: Sequence[Example], scores: Sequence[Scores]) -> _Steps:
     ]
     sound, is_wrong, problem = np.array(rows, float).reshape(-1, 3).T
     return _Steps(sound, is_wrong.astype(bool), problem.astype(int), len(set(numbers)))
+
+
+def _estimated_auroc(steps: _Steps) -> Estimate | None:
+    rarer = min(int(steps.is_wrong.sum()), int((~steps.is_wrong).sum()))
+    return widened(estimate(_auroc(steps), steps.problems), rarer)
 
 
 def _auroc(steps: _Steps) -> Statistic:

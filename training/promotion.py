@@ -16,10 +16,10 @@ def too_few(validation: Sequence[Example]) -> str:
     with_sound = sum(1 in each.read or 0 in each.read for each in rated)
     if len(rated) >= MIN_TRACES and min(flawed, with_sound) >= MIN_OF_A_KIND:
         return ""
-    return (
-        f"A check takes {MIN_TRACES} labelled validation traces, {MIN_OF_A_KIND} with an error and "
-        f"{MIN_OF_A_KIND} with a sound step. It had {len(rated)}, {flawed} and {with_sound}."
-    )
+    if len(rated) < MIN_TRACES:
+        return f"A check takes {MIN_TRACES} labelled validation traces, and it had {len(rated)}."
+    kind, count = ("an error", flawed) if flawed < MIN_OF_A_KIND else ("a sound step", with_sound)
+    return f"A check takes {MIN_OF_A_KIND} validation traces with {kind}, and it had {count}."
 
 
 def is_worse(auroc_gain: Estimate) -> bool:

@@ -10,6 +10,7 @@ from training.metrics import Results
 from training.settings import Settings
 
 MIN_TRACES = 5
+_LEAST_OF_A_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,20 @@ class Report:
     is_calibrated: bool = False
 
     @property
+    def is_measured(self) -> bool:
+        """With fewer test steps of either class, a figure would be noise however it is hedged."""
+        return _LEAST_OF_A_CLASS <= self.test.incorrect_steps <= self.test.steps - _LEAST_OF_A_CLASS
+
+    @property
     def figures(self) -> list[tuple[str, Estimate | None, int]]:
         """The test split's: each with its name, and the decimals that it deserves."""
-        return [
+        figures = [
             ("Step AUROC", self.test.auroc, 2),
             ("By position alone", self.position_auroc, 2),
             ("ProcessBench F1", self.test.f1, 0),
             ("Calibration error", self.test.calibration_error, 3),
         ]
+        return [(name, each if self.is_measured else None, n) for name, each, n in figures]
 
     @property
     def warnings(self) -> list[str]:
@@ -98,5 +105,7 @@ class Report:
 
 def written(figure: Estimate | None, digits: int = 3) -> str:
     if figure is None:
-        return "too few labels"
+        return "too few labels of each class"
+    if figure.low == figure.high:
+        return f"{figure.value:.{digits}f}"
     return f"{figure.value:.{digits}f} ({figure.low:.{digits}f} to {figure.high:.{digits}f})"

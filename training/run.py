@@ -15,6 +15,7 @@ from training.card import write_card
 from training.errors import TrainingError
 from training.examples import Data, Example
 from training.fitting import Fitted, Progress, Task, Watcher
+from training.provenance import write_trained_on
 from training.report import Report, Supply
 from training.settings import Settings
 
@@ -59,6 +60,7 @@ def train(
         is_calibrated=fitted.is_calibrated,
     )
     manifest.report = asdict(report)
+    write_trained_on(folder, data.train)
     write_card(folder, fitted, supply, report, manifest.threshold)
     manifest.write(folder)
     (folder / _STARTED).unlink()

@@ -1,7 +1,7 @@
 """What a training run can be told. These fields also make the flags, the form and the API."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from training.errors import TrainingError
@@ -66,6 +66,16 @@ class Settings:
     @property
     def objective(self) -> Objective:
         return Objective(self.alpha, self.beta, self.machine_weight)
+
+    @property
+    def in_effect(self) -> "Settings":
+        """These settings, without those that the preset does not read."""
+        if self.preset not in ("quick", "head"):
+            return self
+        max_tokens = self.max_tokens if self.preset == "head" else None
+        return replace(
+            self, max_tokens=max_tokens, epochs=None, learning_rate=None, batch_tokens=None
+        )
 
     def has_use_for(self, example: Example) -> bool:
         is_rated = any(rating is not None for rating in example.ratings)

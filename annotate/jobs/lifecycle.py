@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -71,9 +72,10 @@ def refuse_second_training(project: Project) -> None:
     """Call in the transaction that would make a training job active."""
     project.lock()
     if other := project.jobs.filter(kind=Job.TRAIN, state=State.ACTIVE).first():
-        raise ConflictError(
-            f"This project is training already, as job {other.pk}. Wait for it, or cancel it."
-        )
+        advice = "Wait for it, or cancel it."
+        if other.is_foreground:
+            advice += f" If its command was killed, it ends in {settings.JOB_LEASE_SECONDS:g} s."
+        raise ConflictError(f"This project is training already, as job {other.pk}. {advice}")
 
 
 def in_batches(items: Sequence[int], size: int) -> list[Sequence[int]]:

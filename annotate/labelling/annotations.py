@@ -118,8 +118,7 @@ def _store(assignment: Assignment, annotation: Annotation) -> Outcome:
         assignment.slot = None
     assignment.save(update_fields=["state", "draft", "mode", "slot"])
     slots.recount([assignment.trace_id])
-    if annotation.finish == "partial":
-        ranking.move_to_back(assignment.trace_id)
+    ranking.after_submission(assignment, annotation.finish)
     return Outcome(annotation, is_new=True)
 
 

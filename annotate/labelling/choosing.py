@@ -43,11 +43,11 @@ def _search(annotator: Annotator, room: finding.Room) -> tuple[int, str] | None:
         if (drawn := finding.random_free(annotator, room)) is None:
             return None
         if drawn.is_blind:
-            return drawn.id, Assignment.BLIND
+            return finding.awaiting_or(drawn, annotator, room), Assignment.BLIND
     reason = project.order
     if project.is_led_by_model and project.model_in_use_id is None:
         reason = Project.Order.RANDOM
     elif drawn and project.order == Project.Order.AUTO and random.random() < RANDOM_SHARE:
-        return drawn.id, Assignment.CHANCE
+        return finding.awaiting_or(drawn, annotator, room), Assignment.CHANCE
     trace_id = finding.first_free(annotator, room) or (drawn and drawn.id)
     return (trace_id, reason) if trace_id else None

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from django.db import connection
 
 from annotate.labelling import blind
+from annotate.labelling.ranking import AWAITING
 from annotate.models import Annotator
 
 Shortage = Literal["empty", "finished", "done_for_you", "held"]
@@ -23,6 +24,7 @@ _NEW_TO_THEM = f"""
           AND own.state <> 'reserved')
 """
 _IN_LINE = f" AND t.rank >= %(rank)s AND NOT {blind.SQL}"
+_IN_BLIND_SET = f" AND t.rank >= %(rank)s AND {blind.SQL}"
 _FROM_DIGEST = " AND t.digest >= %(digest)s"
 _WITH_ROOM = """
       AND t.wanted > (
@@ -73,6 +75,14 @@ def random_free(annotator: Annotator, room: Room) -> Found | None:
         if free := _first(query, annotator, "digest", digest=start, **room.parameters):
             return free
     return None
+
+
+def awaiting_or(drawn: Found, annotator: Annotator, room: Room) -> int:
+    """Prefer a trace that someone else drew. Two random draws in a large pool would never meet."""
+    if annotator.project.overlap == 1:
+        return drawn.id
+    query = _NEW_TO_THEM + (_IN_BLIND_SET if drawn.is_blind else _IN_LINE) + _WITH_ROOM
+    return (_first(query, annotator, "rank", rank=AWAITING, **room.parameters) or drawn).id
 
 
 def shortage(annotator: Annotator) -> Shortage:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from annotate.db import writing
 from annotate.formats.records import Rating, Ratings, ScoreKind
+from annotate.labelling import blind
 from annotate.labelling.reasons import why_chosen
 from annotate.models import Assignment, Suggestion, SuggestionRun, Trace
 from annotate.models.suggestions import REWARD_MODEL
@@ -58,7 +59,9 @@ class Hints(Struct, omit_defaults=True):
 
 def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     """Return the hints, and record on the assignment which sources they show."""
-    if assignment.is_blind:
+    # A held-out trace may have been handed out just before the project's first model came.
+    is_held_out = trace.problem.split != "train" and blind.exists_in(assignment.annotator.project)
+    if assignment.is_blind or (is_held_out and not assignment.shown):
         return Hints()
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
     hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused

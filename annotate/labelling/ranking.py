@@ -6,6 +6,7 @@
 1 to 2      under a model's order, those that it has not scored, at random
 their ids   under `sequential`
 `_BACK` on  those that wait behind all others
+`AWAITING`  those that were drawn at random, and await another opinion
 """
 
 import random
@@ -19,11 +20,12 @@ from django.db.models.functions import Coalesce, Random
 
 from annotate.db import writing
 from annotate.labelling import blind
-from annotate.models import Annotation, Forecast, Project, Trace
+from annotate.labelling.slots import OPINIONS
+from annotate.models import Annotation, Assignment, Forecast, Project, Trace
 
 Order = Project.Order
 
-_BACK = 1e15
+_BACK, AWAITING = 1e15, 2e15
 # Equal priorities must not fall into the order of import, for files are often sorted.
 _JITTER = 1e-9
 
@@ -44,8 +46,9 @@ def rerank(project: Project, trace_ids: Collection[int] | None = None) -> None:
     if project.is_led_by_model:
         # The search passes over blind traces, and should not have to walk past them first.
         waits |= blind.condition(project)
-    last = When(waits, then=F("pk") + _BACK)
-    traces.update(rank=Case(last, default=_by_order(project), output_field=FloatField()))
+    awaiting = When(_is_begun(project) & blind.condition(project), then=F("pk") + AWAITING)
+    last = When(waits & ~_is_begun(project), then=F("pk") + _BACK)
+    traces.update(rank=Case(awaiting, last, default=_by_order(project), output_field=FloatField()))
     transaction.on_commit(partial(restart_searches, project))
 
 
@@ -55,8 +58,12 @@ def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
         transaction.on_commit(partial(restart_searches, project))
 
 
-def move_to_back(trace_id: int) -> None:
-    Trace.objects.filter(pk=trace_id).update(rank=_BACK + trace_id)
+def after_submission(assignment: Assignment, finish: str) -> None:
+    is_drawn = assignment.reason in (Assignment.BLIND, Assignment.CHANCE)
+    awaits = finish in OPINIONS and is_drawn and assignment.annotator.project.overlap > 1
+    if awaits or finish == "partial":
+        rank = (AWAITING if awaits else _BACK) + assignment.trace_id
+        Trace.objects.filter(pk=assignment.trace_id).update(rank=rank)
 
 
 def restart_searches(project: Project) -> None:
@@ -65,11 +72,15 @@ def restart_searches(project: Project) -> None:
         project.annotators.exclude(queue_rank=None).update(queue_rank=None)
 
 
+def _is_begun(project: Project) -> Q:
+    return Q(wanted__gt=0, wanted__lt=project.overlap)
+
+
 def _by_order(project: Project) -> Combinable:
     if not project.is_led_by_model:
         return Random() if project.order == Order.RANDOM else F("pk")
     priority = Subquery(Forecast.objects.filter(trace=OuterRef("pk")).values(project.order))
     return Case(
-        When(wanted__gt=0, wanted__lt=project.overlap, then=0.0),
+        When(_is_begun(project), then=0.0),
         default=Coalesce(1.0 - priority + Random() * _JITTER, Random() + 1.0),
     )

@@ -26,7 +26,9 @@ def why_chosen(
     risk = f"gives it {_roughly(error_chance)} chance of holding an error"
     match assignment.reason:
         case Order.CONVINCING if answer_is_wrong:
-            return f"It ends on a wrong answer, and the reward model {risk}."
+            return f"It ends on a wrong answer. From the steps alone, the reward model {risk}."
+        case Order.ERRORS | Order.AUTO if answer_is_wrong and doubt:
+            return f"It ends on a wrong answer, and the reward model {doubt}."
         case Order.CONVINCING:
             return "Traces that may have fooled the reward model come first."
         case Order.UNCERTAIN if doubt:

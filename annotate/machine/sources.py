@@ -81,5 +81,8 @@ def change(
     with writing():
         if shown is not None:
             run.update(is_shown=shown)
+        if shown is False and run.filter(version__isnull=False).exists():
+            # Or the scores of an earlier version would show through.
+            project.suggestion_runs.filter(version__isnull=False).update(is_shown=False)
         if stop_automatic:
             AutomaticRun.objects.filter(run=run_id).delete()

@@ -71,6 +71,8 @@ class SteplabelCommand(BaseCommand, ABC):
         except BrokenPipeError:
             # The reader, such as `head`, has had enough. Python would complain again on exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            self.fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
         except KeyboardInterrupt:
             self.fail("Interrupted.", 1)
 

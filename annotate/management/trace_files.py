@@ -13,7 +13,7 @@ from annotate.formats.records import TraceRecord
 from annotate.machine.reward.examples import example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.words import counted
-from training.examples import Example
+from training.examples import Example, Split, hashed_split
 
 # `stepwise` does not say who or what made its labels, which matters only in a project.
 _READERS = READERS | {"stepwise": Reader("Stepwise", stepwise.claims, stepwise.read)}
@@ -66,6 +66,16 @@ class TraceFiles:
             if (first := merged.setdefault(key, record)) is not record:
                 first.annotations += record.annotations
                 first.suggestions += record.suggestions
+        splits: dict[str, Split] = {}
+        moved = 0
+        for record in merged.values():
+            named = record.split
+            record.split = splits.setdefault(record.problem, named or hashed_split(record.problem))
+            moved += named not in (None, record.split)
+        if moved:
+            self._command.note(
+                f"{counted(moved, 'trace')} moved to the split that the problem was first in."
+            )
         return list(merged.values())
 
     def examples(self, outcome_field: str | None = None, machine_source: str = "") -> list[Example]:

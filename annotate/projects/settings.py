@@ -72,8 +72,9 @@ class SettingsForm(forms.ModelForm[Project]):
             "retrain_hours": "Retrain after this many hours",
         }
         help_texts = {
-            "order": "The reward model's orders are random until there is a model.",
-            "focus": "Such a rating trains the model, but leaves the trace unfinished.",
+            "order": "The reward model's orders are random until there is a model. Convincing "
+            "wrong answers need reference answers.",
+            "focus": "Such a rating trains the model, but someone else must finish the trace.",
             "retrain_every": "0 for never.",
             "retrain_hours": "0 for never. Only if there are new labels.",
             "overlap": "How many people label each trace.",
@@ -165,8 +166,7 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
         project.save()
         if project.overlap != before["overlap"]:
             slots.recount_project(project.pk)
-        is_line_changed = any(after[name] != before[name] for name in ("blind_share", "overlap"))
-        if project.order != before["order"] or (is_line_changed and project.is_led_by_model):
+        if any(after[name] != before[name] for name in ("order", "blind_share", "overlap")):
             ranking.rerank(project)
     ranking.restart_searches(project)
 

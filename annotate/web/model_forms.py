@@ -5,6 +5,7 @@ from typing import Any, get_args, get_type_hints
 
 from django import forms
 
+from annotate.machine.reward.retraining import machine_sources
 from annotate.models import Project
 from training.settings import PRESETS, Settings
 
@@ -15,7 +16,7 @@ _FIRST = ("preset", "base")
 class TrainingForm(forms.Form):
     def __init__(self, project: Project, data: Any = None) -> None:
         super().__init__(data, initial=project.training_settings)
-        sources = project.suggestion_runs.filter(version=None).exclude(kind="similarity")
+        sources = machine_sources(project)
         choices = {
             "preset": [("", "Automatic"), *((name, name) for name in PRESETS)],
             "machine_labels": [("", "None"), *((run.name, run.title) for run in sources)],

@@ -19,7 +19,9 @@ def loss_plot(version: ModelVersion) -> Plot | None:
 
 def quality_plot(versions: Sequence[ModelVersion], in_use: int | None) -> Plot | None:
     """Only versions that learnt from the ratings say what a label buys."""
-    learnt = [each for each in versions if each.settings and each.settings["alpha"]]
+    learnt = [
+        each for each in versions if each.report.is_measured and (each.settings or {}).get("alpha")
+    ]
     model, position = [], []
     for version in sorted(learnt, key=lambda each: (each.steps_labelled, each.number)):
         report, spent = version.report, version.steps_labelled

@@ -34,6 +34,8 @@ def read_manifest(path: Path) -> Manifest:
         stored = json.loads(path.read_text(encoding="utf-8"))
         if stored["version"] > FORMAT_VERSION:
             raise ModelError(f"{path} was written by a newer Steplabel. Upgrade to use it.")
+        if not 0 < stored["threshold"] < 1:
+            raise ValueError("its threshold is not between 0 and 1")
         known = {each.name for each in fields(Manifest)}
         return Manifest(**{name: value for name, value in stored.items() if name in known})
     except (OSError, ValueError, TypeError, KeyError) as error:

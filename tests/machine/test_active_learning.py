@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from annotate import tasks
+from annotate.models import Job
 from tests.support.records import scored
 
 SURE = scored(0.99, 0.99, 0.99, name="sure")
@@ -264,3 +266,50 @@ def test_asking_for_a_trace_takes_a_fixed_number_of_queries(
 
     with django_assert_max_num_queries(32):
         annotator.label([1])
+
+
+def test_a_rating_in_focus_never_erases_the_label_of_someone_who_read_it_all(
+    in_focus, researcher, annotator, colleague
+):
+    annotator.submit(in_focus["assignment"], [None, None, -1])
+    served(colleague, 1)
+
+    colleague.label([1, 1, 1, -1])
+
+    assert researcher.export("traces")[0]["label"]["ratings"] == [1, 1, 1, -1]
+
+
+def test_blind_traces_get_their_second_opinion_while_the_pool_is_still_large(
+    researcher, annotator, colleague
+):
+    random.seed(0)
+    researcher.configure(overlap=2, blind_share=0.5)
+    researcher.upload([scored(0.5, name=str(n)) for n in range(500)])
+
+    for person in [annotator, colleague] * 20:
+        person.label([1])
+
+    opinions = [t["annotations"] for t in researcher.export("traces") if t["annotations"]]
+    blind = [len(each) for each in opinions if all(one.get("blind") for one in each)]
+    assert blind.count(2) >= 6 > blind.count(1)
+
+
+def test_a_held_out_trace_in_hand_gets_no_hint_from_the_first_model(
+    researcher, annotator, add_model
+):
+    researcher.upload([SURE | {"split": "test"}])
+    annotator.next()
+
+    add_model()
+
+    assert annotator.ask().json()["hints"] == {}
+
+
+def test_the_old_scores_show_until_the_new_ones_arrive(admin, add_model):
+    admin.upload([scored(0.8)])
+    add_model("literal")
+    admin.models(name="contrary")
+
+    tasks.work_on(Job.objects.get(state="active"))
+
+    assert (admin.models()["in_use"], admin.ask().json()["hints"]["confidence"]) == (2, [0.8])

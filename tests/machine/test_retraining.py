@@ -1,5 +1,6 @@
 import gzip
 import io
+import shutil
 import zipfile
 from datetime import timedelta
 
@@ -76,6 +77,7 @@ def test_it_does_not_train_again_until_something_has_changed(admin, train):
     assert by_api.status_code == 409
     assert "Nothing has changed" in by_api.json()["detail"]
     assert train().json["version"] == 2
+    assert train("--preset", "quick", "--epochs", "3").json["version"] is None
     assert train("--seed", "1").json["version"] == 3
 
 
@@ -133,12 +135,14 @@ def test_a_run_that_was_cut_off_goes_on_with_its_own_snapshot(admin, work, monke
         work()
     assert (admin.job(job)["state"], admin.models()["versions"]) == ("failed", [])
     admin.upload(sums(4, start=8), "split=train")
+    admin.train(seed=1)
+    work()
 
     admin.job(job, "resume")
     work()
 
-    [version] = admin.models()["versions"]
-    assert (version["number"], version["report"]["supply"]["traces"]) == (1, 8)
+    versions = admin.models()["versions"]
+    assert [(v["number"], v["report"]["supply"]["traces"]) for v in versions] == [(2, 12), (1, 8)]
 
 
 def test_a_worse_model_stays_out_of_use_until_an_admin_promotes_it(admin, add_model, work):
@@ -176,6 +180,38 @@ def test_a_model_that_is_no_better_and_no_worse_goes_into_use(admin, add_model):
     ]
 
 
+def test_rolling_back_ends_with_no_model_however_versions_were_promoted(admin, add_model):
+    for name in ("literal", "constant", "contrary"):
+        add_model(name)
+    admin.models("1/promote/")
+
+    assert [admin.models("roll-back/").json()["in_use"] for _ in range(2)] == [2, None]
+
+
+def test_a_version_whose_files_are_gone_is_not_put_into_use(admin, train):
+    admin.upload(sums(8), "split=train")
+    shutil.rmtree(train().json["folder"])
+    train("--seed", "1")
+
+    replies = [admin.models("1/promote/"), admin.models("roll-back/")]
+
+    assert [reply.status_code for reply in replies] == [409, 409]
+    assert admin.models()["in_use"] == 2
+
+
+def test_a_few_test_labels_show_no_figure(admin, add_model):
+    admin.upload(held_out("test", 2))
+
+    add_model()
+
+    assert admin.models()["versions"][0]["report"]["test"]["auroc"] == {
+        "value": 1,
+        "low": 0,
+        "high": 1,
+    }
+    assert "1.00" not in admin.page("models/").text + admin.page().text
+
+
 def test_the_test_split_has_no_say_in_a_promotion(admin, add_model):
     admin.upload(held_out("test", 40) + held_out("validation", 19))
     add_model("literal")
@@ -193,6 +229,7 @@ def test_the_test_split_has_no_say_in_a_promotion(admin, add_model):
         ("two-columns", "gave 3 × 2 scores for a trace of 3 steps"),
         ("one-too-many", "gave 4 scores for a trace of 3 steps"),
         ("not-a-number", "not a number from 0 to 1"),
+        pytest.param("/" + "x" * 300, "File name too long", id="long"),
         ("./no/such/folder", "is not a folder with a trained model"),
     ],
 )
@@ -285,6 +322,22 @@ def test_prelabel_scores_on_request_with_a_model_trained_from_files(
         3,
     )
     assert admin.order("prm", dry_run=True).json()["traces"] == 0
+
+
+def test_an_added_model_is_not_measured_on_problems_that_it_trained_on(
+    admin, steplabel, write, tmp_path
+):
+    admin.upload(sums(12), "split=test")
+    seen = write([each | {"split": "train"} for each in sums(8)])
+    steplabel("train", "--data", seen, "--output", tmp_path / "model")
+
+    listed = steplabel("models", "--project", "maths", "--add", tmp_path / "model", "--json").json
+
+    assert listed["versions"][0]["report"]["test"]["traces"] == 4
+    assert (
+        "problems of 8 traces here"
+        in steplabel("evaluate", seen, "--model", tmp_path / "model").err
+    )
 
 
 @pytest.mark.parametrize(

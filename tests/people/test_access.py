@@ -139,7 +139,7 @@ def a_version_in_use(project):
         raw_report=asdict(Report(nothing, nothing, None)),
     )
     folders.folder_of(version).mkdir(parents=True, exist_ok=True)
-    (folders.folder_of(version) / "README.md").touch()
+    (folders.folder_of(version) / "steplabel.json").touch()
     registry.promote(project, version)
     return version
 

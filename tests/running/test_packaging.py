@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -119,7 +120,7 @@ def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(
         chosen = []
         while len(chosen) < 20:
             screen.finish("s")
-            if page.get_by_text("chance of holding an error").count():
+            if page.get_by_text(re.compile("(suspects|least sure of) step")).count():
                 trace = page.locator("[data-trace]").get_attribute("data-trace")
                 chosen.append(
                     (trace, list(map(float, page.locator(".confidence").all_inner_texts())))

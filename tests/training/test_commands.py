@@ -34,6 +34,18 @@ def test_a_model_trained_on_files_finds_errors_in_others(steplabel, write, tmp_p
     assert (again.status, "holds a model already" in again.err) == (1, True)
 
 
+def test_a_problem_is_in_one_split_however_the_file_names_them(steplabel, write, tmp_path):
+    train = [each | {"split": "train"} for each in sums(8)]
+    again = [rated([1], record=each) | {"split": "test", "steps": ["Other"]} for each in train]
+
+    result = steplabel(
+        "train", "--data", write(train + again), "--output", tmp_path / "m", "--json"
+    )
+
+    assert result.json["report"]["test"]["traces"] == 0
+    assert "8 traces moved" in result.err
+
+
 def test_a_folder_with_other_files_is_not_written_to(steplabel, write, tmp_path):
     result = steplabel("train", "--data", write(sums(20)), "--output", tmp_path)
 

@@ -83,6 +83,12 @@ def test_copies_of_one_problem_do_not_narrow_an_interval():
     assert (ten_times.low, ten_times.high) == pytest.approx((once.low, once.high))
 
 
+def test_a_perfect_score_on_thirty_errors_is_not_a_certain_one():
+    results = metrics.measure(examples(*[[1, -1]] * 30), scores(*[[0.9, 0.1]] * 30), 0.5)
+
+    assert (results.auroc.low, results.auroc.high) == pytest.approx((0.9, 1))
+
+
 def test_pairing_shows_a_small_loss_that_separate_intervals_would_hide():
     random = np.random.default_rng(0)
     labelled, old = examples(*[[1, -1]] * 100), random.random((100, 2)) * 0.9

@@ -41,10 +41,9 @@ def zipped(version: ModelVersion) -> Iterator[bytes]:
     """Missing files fail now, not mid-stream."""
     if folders.is_elsewhere(version):
         raise ConflictError(f"{version.name} is ready-made, and has no files here: {version.base}.")
+    folders.check_files(version)
     folder, snapshot = folders.folder_of(version), folders.snapshot_of(version)
     files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    if not files:
-        raise ConflictError(f"The files of {version.name} are not in the site's data folder.")
     if snapshot.exists():
         files[Path("snapshot.jsonl.gz")] = snapshot
     return _chunks({_name_of(version) / name: path for name, path in files.items()})

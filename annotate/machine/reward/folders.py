@@ -5,9 +5,10 @@ from pathlib import Path
 
 from django.conf import settings
 
-from annotate.errors import InvalidError
+from annotate.errors import ConflictError
 from annotate.models import ModelVersion
 from inference.reward.loading import RewardModel, Source, load
+from inference.reward.manifest import FILE_NAME
 
 
 def states_cache() -> Path:
@@ -29,14 +30,18 @@ def is_elsewhere(version: ModelVersion) -> bool:
     return bool(version.origin) and not folder_of(version).is_dir()
 
 
+def check_files(version: ModelVersion) -> None:
+    if not (is_elsewhere(version) or (folder_of(version) / FILE_NAME).is_file()):
+        raise ConflictError(
+            f"The files of {version.name} are not in the data folder, which the site and its "
+            "workers must share."
+        )
+
+
 def opened(version: ModelVersion) -> RewardModel:
     if is_elsewhere(version):
         return load(Source(**version.origin, cache=states_cache()))
-    if not folder_of(version).is_dir():
-        raise InvalidError(
-            f"The files of {version.name} are not in this process's data folder. "
-            "Share the folder between the site and its workers."
-        )
+    check_files(version)
     return load(Source(str(folder_of(version)), cache=states_cache()))
 
 

@@ -10,6 +10,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError, NotFoundError
 from annotate.labelling import ranking
 from annotate.machine import recipes
+from annotate.machine.reward import folders
 from annotate.models import Forecast, ModelVersion, Project, SuggestionRun
 from annotate.models.suggestions import REWARD_MODEL
 from training.report import Report
@@ -80,6 +81,9 @@ def promote(project: Project, version: ModelVersion) -> None:
     with writing():
         project.lock()
         if version.pk != project.model_in_use_id:
+            # It leaves its earlier place in the chain, or rolling back would go round in a ring.
+            version.refresh_from_db(fields=["replaced"])
+            project.versions.filter(replaced=version).update(replaced=version.replaced)
             version.replaced_id = project.model_in_use_id
             version.save(update_fields=["replaced"])
             _put_into_use(project, version)
@@ -95,10 +99,11 @@ def roll_back(project: Project) -> None:
 
 
 def _put_into_use(project: Project, version: ModelVersion | None) -> None:
-    """The old scores are hidden at once. The old order holds until the new scores arrive."""
+    """An earlier version's scores and order hold until the new ones arrive. A later one's go."""
+    if version is not None:
+        folders.check_files(version)
     own_runs = project.suggestion_runs.filter(version__isnull=False)
     is_hidden = own_runs.filter(version=project.model_in_use_id, is_shown=False).exists()
-    own_runs.filter(is_shown=True).update(is_shown=False)
     project.model_in_use = version
     project.calls_for_scoring += 1
     project.save(update_fields=["model_in_use", "calls_for_scoring"])
@@ -106,7 +111,9 @@ def _put_into_use(project: Project, version: ModelVersion | None) -> None:
         run = _run_of(version)
         run.is_shown = not is_hidden
         run.save(update_fields=["is_shown"])
+        own_runs.filter(pk__gt=run.pk).update(is_shown=False)
         return
+    own_runs.update(is_shown=False)
     Forecast.objects.filter(trace__project=project).delete()
     if project.is_led_by_model:
         ranking.rerank(project)

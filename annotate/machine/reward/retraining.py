@@ -1,11 +1,12 @@
 """Ask for a new version: one that is trained here, or one that is ready-made."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
@@ -15,7 +16,7 @@ from annotate.formats.decoding import convert
 from annotate.jobs import leases, lifecycle
 from annotate.machine.reward import registry, snapshots
 from annotate.machine.reward.snapshots import Snapshot
-from annotate.models import Annotation, Job, Project, User
+from annotate.models import Annotation, Job, Project, SuggestionRun, User
 from inference.backends.protocol import ModelSpec
 from inference.backends.table import faults_of
 from training.errors import TrainingError
@@ -47,7 +48,7 @@ class Order(Struct):
 
     def fingerprint(self, snapshot: Snapshot) -> str:
         if self.origin is None:
-            return snapshot.fingerprint(self.settings)
+            return snapshot.fingerprint(self.settings.in_effect)
         # A folder's files may have been replaced since it was last added.
         files = sorted(Path(self.origin.name).glob("*")) if not self.origin.url else []
         marks = [(path.name, path.stat().st_mtime_ns) for path in files if path.is_file()]
@@ -63,14 +64,20 @@ def settings_for(project: Project, given: Mapping[str, Any]) -> Settings:
             f"“{unknown[0]}” is not a training setting. Those are: {', '.join(names)}."
         )
     try:
-        settings = convert(values, Settings)
+        # Unlike `convert`, `replace` sets the defaults too, so that they are stored.
+        settings = replace(convert(values, Settings))
     except TrainingError as error:
         raise InvalidError(str(error)) from None
     source = settings.machine_labels
-    if source and not project.suggestion_runs.filter(name=source).exists():
-        known = ", ".join(project.suggestion_runs.values_list("name", flat=True)[:20]) or "none"
-        raise InvalidError(f"This project has no source called “{source}”. Its sources: {known}.")
+    if source and not machine_sources(project).filter(name=source).exists():
+        known = ", ".join(machine_sources(project).values_list("name", flat=True)[:20]) or "none"
+        raise InvalidError(f"“{source}” is no source of machine labels here. Its sources: {known}.")
     return settings
+
+
+def machine_sources(project: Project) -> QuerySet[SuggestionRun]:
+    """Not the project's own models, which would only be taught what they believe already."""
+    return project.suggestion_runs.filter(version=None).exclude(kind="similarity")
 
 
 def save_settings(project: Project, given: Mapping[str, Any]) -> Settings:
@@ -90,7 +97,9 @@ def train(
     order = Order(settings_for(project, given))
     is_small = not project.annotations.all()[_CHECKED_AT_ONCE:].exists()
     if is_small and not (order.settings.beta or order.settings.machine_labels):
-        check_worthwhile(project, order, snapshots.take(project, order.settings))
+        check_worthwhile(
+            project, _as_likely_run(project, order), snapshots.take(project, order.settings)
+        )
     return add(project, order, user, in_foreground=in_foreground)
 
 
@@ -103,6 +112,15 @@ def adopt(
     for fault in faults_of(ModelSpec(kind, origin.name, origin.url, origin.key_variable)).values():
         raise InvalidError(fault)
     return add(project, Order(Settings(), origin), user, in_foreground=in_foreground)
+
+
+def _as_likely_run(project: Project, order: Order) -> Order:
+    """Only the worker knows whether it has a GPU, but it will choose as it last did."""
+    last = registry.versions_of(project).filter(origin__isnull=True).first()
+    was_default = last and last.job and not last.job.arguments["settings"].get("preset")
+    if last and was_default and not (order.settings.preset or order.settings.base):
+        return Order(replace(order.settings, preset=last.preset))
+    return order
 
 
 def check_worthwhile(project: Project, order: Order, snapshot: Snapshot) -> str:

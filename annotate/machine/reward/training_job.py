@@ -1,7 +1,7 @@
 """The training job: take a snapshot, make a version, and put it into use unless it is worse."""
 
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import msgspec
@@ -22,12 +22,25 @@ from inference.reward.manifest import FILE_NAME
 from training import metrics, promotion, run
 from training.examples import Data
 from training.fitting import Progress
+from training.provenance import TrainedOn
 
 Check = ModelVersion.Check
 
 
 def work(shift: Shift, whole: Batch) -> None:
-    order, watch = msgspec.convert(shift.job.arguments, Order), Watch(shift)
+    order = msgspec.convert(shift.job.arguments, Order)
+    if order.origin is None:
+        order.settings = replace(
+            order.settings, preset=order.settings.preset or run.default_preset()
+        )
+    try:
+        _make_version(shift, whole, order)
+    except OSError as error:
+        raise InvalidError(f"A file could not be read or written: {error}") from None
+
+
+def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
+    watch = Watch(shift)
     watch(Progress("Reading the labels"))
     try:
         version, data = _begin(shift.job, order)
@@ -41,6 +54,7 @@ def work(shift: Shift, whole: Batch) -> None:
         return
     watch.follow(version)
     if order.origin:
+        data = _unseen_by(order.origin, data)
         _adopt(version, order.origin, data, watch)
     else:
         _train(version, order, data, watch)
@@ -51,6 +65,10 @@ def work(shift: Shift, whole: Batch) -> None:
         if job.state == Job.State.ACTIVE:
             _end(job, _register(project, version, rival, watch))
             shift.finish(whole)
+    # A run that was cut off keeps its checkpoint until one with the same settings has finished.
+    for each in project.versions.filter(finished_at=None, number__lt=version.number):
+        if version.finished_at and each.settings in (None, asdict(order.settings)):
+            _discard(each)
 
 
 def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
@@ -74,14 +92,10 @@ def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
             settings=None if order.origin else asdict(order.settings),
             origin=msgspec.to_builtins(order.origin),
         )
-        abandoned = list(unfinished.exclude(pk=version.pk))
-        unfinished.exclude(pk=version.pk).delete()
         version.job = job
         version.save()
         verb = "Add" if order.origin else "Train"
         Job.objects.filter(pk=job.pk).update(title=f"{verb} model {version.name}")
-    for each in abandoned:
-        folders.remove(each)
     snapshot.write(folders.snapshot_of(version))
     return version, snapshot.data
 
@@ -97,11 +111,29 @@ def _train(version: ModelVersion, order: Order, data: Data, watch: Watch) -> Non
 
 def _adopt(version: ModelVersion, origin: Origin, data: Data, watch: Watch) -> None:
     watch(Progress("Loading and checking the model"))
-    model = load(Source(**msgspec.structs.asdict(origin), cache=folders.states_cache()))
+    try:
+        model = load(Source(**msgspec.structs.asdict(origin), cache=folders.states_cache()))
+    except ModelError:
+        _discard(version)
+        raise
     version.threshold, report = run.assess(model, data, watch)
     version.raw_report = asdict(report)
     if not origin.url and Path(origin.name, FILE_NAME).is_file():
         shutil.copytree(origin.name, folders.folder_of(version), dirs_exist_ok=True)
+
+
+def _unseen_by(origin: Origin, data: Data) -> Data:
+    seen = TrainedOn(Path(origin.name))
+    held_out = (
+        [each for each in part if each not in seen] for part in (data.validation, data.test)
+    )
+    return Data(data.train, *held_out)
+
+
+def _discard(version: ModelVersion) -> None:
+    folders.remove(version)
+    with writing():
+        version.delete()
 
 
 def _check(

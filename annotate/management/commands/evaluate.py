@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from annotate.words import counted
 from inference.comparison import Comparison, Share
 from inference.sampling import Budget
 from training import metrics, run
+from training.provenance import TrainedOn
 from training.report import written
 
 T = TypeVar("T")
@@ -48,6 +50,12 @@ class Command(SteplabelCommand):
         )
         given = [example_of(each.trace) for each in files.readings()]
         examples = self.chosen([each for each in given if each.is_finished], len(given), options)
+        trained_on = TrainedOn(Path(options["model"]))
+        if seen := sum(each in trained_on for each in examples):
+            self.note(
+                f"The model was trained on the problems of {counted(seen, 'trace')} here, so these "
+                "figures flatter it."
+            )
         with reward_models.watched() as watch:
             scores = run.score_all(model.scorer, examples, watch, "Scoring")
         results = metrics.measure(examples, scores, model.threshold)
@@ -56,7 +64,7 @@ class Command(SteplabelCommand):
                 f"{counted(results.steps_beyond_limit, 'rated step')} lay beyond the length "
                 "limit. They count as misses in F1, and are left out of the other figures."
             )
-        report = msgspec.to_builtins(results) | {"threshold": model.threshold}
+        report = msgspec.to_builtins(results) | {"threshold": model.threshold, "trained_on": seen}
         for name in ("auroc", "f1", "calibration_error"):
             figure = getattr(results, name)
             report[name] = figure and figure.value

@@ -37,6 +37,8 @@ class Command(SteplabelCommand):
         project, in_foreground = settings.find(options["project"]), not options["background"]
         if bool(options["download"]) != bool(options["output"]):
             raise UsageError("--download and --output go together.")
+        if (options["server"] or options["key_variable"]) and not options["add"]:
+            raise UsageError("--server and --key-variable are for --add.")
         if options["download"]:
             _save(registry.numbered(project, options["download"]), options["output"])
         elif options["promote"]:
@@ -70,7 +72,6 @@ def _save(version: ModelVersion, path: Path) -> None:
 
 def _line_of(version: Version) -> str:
     state = ", ".join(filter(None, [version.check, "in use" * version.in_use]))
-    figures = (
-        f"AUROC {written(version.report.test.auroc, 2)}, {version.steps_labelled:,} steps labelled"
-    )
+    auroc = written(version.report.test.auroc if version.report.is_measured else None, 2)
+    figures = f"{version.steps_labelled:,} steps labelled, AUROC {auroc}"
     return printable(f"v{version.number:<4}{version.preset:<12}{state:<20}{figures}")

@@ -87,7 +87,7 @@ def _table_of(found: Simulation) -> str:
         rows.append((each.order, written(each.errors_per_step_read), times, written(each.auroc)))
     heading = (
         f"{found.budget:,} of {found.traces:,} traces labelled, {found.start:,} at random first. "
-        f"Means of {counted(found.seeds, 'seed')}, with 95% intervals."
+        f"Means of {counted(found.seeds, 'seed')}{', with 95% intervals' * (found.seeds > 1)}."
     )
     return "\n".join([heading, *("{:<12}{:<25}{:<22}{}".format(*row) for row in rows)])
 

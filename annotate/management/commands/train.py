@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from django.core.management.base import CommandParser
 
-from annotate.errors import InvalidError
 from annotate.machine.reward import folders, registry, retraining
 from annotate.management import reward_models
 from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, text
@@ -17,6 +16,8 @@ from training.errors import TrainingError
 from training.examples import Data
 from training.report import Report
 from training.settings import Settings
+
+_OF_FILES = ("format", "map", "encoding", "outcome_field")
 
 
 class Command(SteplabelCommand):
@@ -44,6 +45,8 @@ class Command(SteplabelCommand):
             raise UsageError("--data and --output go together. A project keeps its own models.")
         if options["data"] and (options["background"] or options["save"]):
             raise UsageError("--background and --save are for a --project.")
+        if options["project"] and any(options[name] for name in _OF_FILES):
+            raise UsageError("--format, --map, --encoding and --outcome-field are for --data.")
         if options["data"]:
             self.on_files(chosen, options)
         elif options["save"]:
@@ -75,11 +78,8 @@ class Command(SteplabelCommand):
         files, folder = TraceFiles(self, options["data"], options), options["output"]
         examples = files.examples(options["outcome_field"], chosen.machine_labels)
         data = Data.of(filter(chosen.has_use_for, examples))
-        try:
-            with reward_models.watched() as watch:
-                manifest = run.train(data, chosen, folder, watch, folders.states_cache())
-        except OSError as error:
-            raise InvalidError(f"Cannot write the model: {error}") from None
+        with reward_models.watched() as watch:
+            manifest = run.train(data, chosen, folder, watch, folders.states_cache())
         facts = {"folder": str(folder), "settings": manifest.settings, "rejected": files.rejected}
         self.report_on(
             msgspec.convert(manifest.report, Report), f"The model is in {folder}.", facts
