@@ -8,6 +8,7 @@ from annotate.jobs.shift import Handler, Shift
 from annotate.machine import automatic, outcomes, prelabelling, servers
 from annotate.machine.reward import rescoring, training_job, triggers
 from annotate.models import Job
+from inference.reward.loading import release_memory
 
 HANDLERS: dict[str, Handler] = {
     uploads.KIND: uploads.work,
@@ -22,6 +23,8 @@ HANDLERS: dict[str, Handler] = {
 
 def work_on(job: Job) -> None:
     Shift(job).work(HANDLERS[job.kind])
+    if job.queue == Job.Queue.TRAINING:
+        release_memory()
 
 
 def drain(*queues: str) -> bool:

@@ -56,6 +56,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
     try:
         data = Data.of(chain.from_iterable(map(read_stepwise, options.data)))
+        _refuse_shared_problems(data)
         _say(", ".join(f"{len(part):,} {name}" for name, part in vars(data).items()) + " traces")
         manifest = train(data, settings, options.output, Printer(), options.cache)
     except (ModelError, OSError) as error:
@@ -93,6 +94,16 @@ def _parser() -> ArgumentParser:
     )
     add_flags(parser)
     return parser
+
+
+def _refuse_shared_problems(data: Data) -> None:
+    trained_on = {each.trace.problem for each in data.train}
+    for each in (*data.validation, *data.test):
+        if each.trace.problem in trained_on:
+            raise TrainingError(
+                f"The problem {each.trace.problem[:60]!r} is in both train and {each.split}, which "
+                "would flatter the model. Give each problem one split."
+            )
 
 
 def _is_a_spare_copy() -> bool:

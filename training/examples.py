@@ -12,6 +12,15 @@ import numpy as np
 from inference.reward.protocol import CLASSES, INCORRECT, Floats, Trace
 
 Split = Literal["train", "validation", "test"]
+# What files call them.
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "test": "test",
+}
 
 # An outcome says only "not incorrect", so there is a fourth target beside the three classes.
 SOUND = len(CLASSES)

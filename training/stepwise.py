@@ -9,17 +9,9 @@ from typing import Any
 
 from inference.reward.protocol import Trace
 from training.errors import TrainingError
-from training.examples import Example, Split, hashed_split
+from training.examples import SPLIT_NAMES, Example, Split, hashed_split
 
 _GZIP = b"\x1f\x8b"
-_SPLITS: dict[str, Split] = {
-    "train": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "test": "test",
-}
 
 
 def read_stepwise(path: Path | str) -> Iterator[Example]:
@@ -75,6 +67,6 @@ def _split(record: dict[str, Any]) -> Split:
     named = record.get("split")
     if named in (None, ""):
         return hashed_split(record["prompt"].encode(errors="replace").decode())
-    if str(named).lower() not in _SPLITS:
+    if str(named).lower() not in SPLIT_NAMES:
         raise ValueError(f"split is {str(named)[:40]!r}. It must be train, validation or test.")
-    return _SPLITS[named.lower()]
+    return SPLIT_NAMES[named.lower()]

@@ -22,6 +22,7 @@ from annotate.formats.records import (
 )
 from annotate.formats.splitting import split_response
 from inference.grading import Verdict
+from training.examples import SPLIT_NAMES
 
 T = TypeVar("T")
 
@@ -54,14 +55,6 @@ class _Record(Struct):
 
 FIELDS = frozenset(_Record.__struct_fields__)
 _DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome"})
-_SPLITS: dict[str, Split] = {
-    "train": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "test": "test",
-}
 _TRACE_FIELDS_ELSEWHERE = ("solution", "completion", "completions", "output", "trace", "reasoning")
 
 
@@ -128,7 +121,7 @@ def _outcome(fields: Json) -> str | None:
 
 
 def _split(record: _Record) -> Split | None:
-    return _SPLITS.get((record.split or "").strip().lower())
+    return SPLIT_NAMES.get((record.split or "").strip().lower())
 
 
 def _warnings(record: _Record, fields: Json) -> list[str]:

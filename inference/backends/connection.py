@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import random
 import re
 import time
@@ -17,6 +16,7 @@ import httpx
 
 from inference.backends.protocol import ModelSpec, RequestError
 from inference.errors import ModelError, UnavailableError
+from inference.keys import key_in
 
 Json = dict[str, Any]
 
@@ -123,7 +123,7 @@ class Connection:
 
 @asynccontextmanager
 async def connected(spec: ModelSpec) -> AsyncIterator[Connection]:
-    key = _key(spec.key_variable)
+    key = key_in(spec.key_variable)
     new_client = partial(
         httpx.AsyncClient,
         headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -133,15 +133,6 @@ async def connected(spec: ModelSpec) -> AsyncIterator[Connection]:
     )
     async with aclosing(Connection(new_client, spec, key)) as connection:
         yield connection
-
-
-def _key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if variable and not key:
-        raise ModelError(f"{variable}, which should hold the key, is not set where this job runs.")
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError(f"{variable} holds characters that cannot be part of a key.")
-    return key
 
 
 def _json_object(response: httpx.Response) -> Json | None:

@@ -1,5 +1,6 @@
 """Open a reward model, wherever it is, and make sure that it works."""
 
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +16,7 @@ KINDS = {
 }
 # Each has `load(source)`, for a model that was made elsewhere.
 _READY_MADE, _POOLING = "inference.reward.ready_made", "inference.reward.pooling"
-_ML_PACKAGES = ("torch", "transformers", "peft", "accelerate", "safetensors", "huggingface_hub")
+_ML_PACKAGES = ("torch", "transformers", "accelerate", "safetensors", "huggingface_hub")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ def load(source: Source) -> RewardModel:
         raise missing_extra(error, f"The model {source.name}") from None
     model.scorer.self_check()
     return model
+
+
+def release_memory() -> None:
+    """Give the GPU back once a model is dropped, for a worker lives on, perhaps beside vLLM."""
+    if hardware := sys.modules.get("inference.reward.hardware"):
+        hardware.release_memory()
 
 
 def missing_extra(error: ModuleNotFoundError, needer: str) -> Exception:

@@ -3,7 +3,6 @@
 `inference.backends.connection` is asynchronous, and needs packages that scoring does without.
 """
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from weakref import finalize
 import httpx
 
 from inference.errors import ModelError, UnavailableError
+from inference.keys import key_in
 from inference.reward.loading import Source
 
 Got = TypeVar("Got")
@@ -25,7 +25,7 @@ class Server:
     def __init__(self, source: Source) -> None:
         # These routes are beside /v1, not under it.
         self.root = source.url.rstrip("/").removesuffix("/pooling").removesuffix("/v1")
-        self._source, self._key = source, _key(source.key_variable)
+        self._source, self._key = source, key_in(source.key_variable)
         try:
             address = httpx.URL(self.root)
         except httpx.InvalidURL:
@@ -78,12 +78,3 @@ class Server:
             text = response.text
         text = text.replace(self._key, "[key]") if self._key else text
         return "".join(filter(str.isprintable, " ".join(text[:300].split())))
-
-
-def _key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if variable and not key:
-        raise ModelError(f"{variable}, which should hold the key, is not set where this job runs.")
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError(f"{variable} holds characters that cannot be part of a key.")
-    return key

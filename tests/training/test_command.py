@@ -138,3 +138,10 @@ def test_lora_needs_no_application_and_after_a_kill_ends_as_if_there_had_been_no
     assert "Resuming from a checkpoint 2/" in printed.err
     assert json.loads(printed.out) == whole
     assert scores_of(tmp_path / "resumed").tolist() == scores_of(tmp_path / "whole").tolist()
+
+
+def test_a_problem_in_two_splits_is_refused(write, tmp_path, capsys):
+    path = write([ROW | {"split": "train"}, ROW | {"split": "test"}])
+
+    assert main(["--data", str(path), "--output", str(tmp_path / "model")]) == 1
+    assert "is in both train and test" in capsys.readouterr().err
