@@ -29,7 +29,7 @@ format: install
 test: install
 	STEPLABEL_TEST_DATABASE_URL= $(PYTEST)
 ifdef STEPLABEL_TEST_DATABASE_URL
-	$(PYTEST) -m "not browser and not packaging and not real_model" --ignore tests/inference
+	$(PYTEST) -m "not browser and not packaging and not real_model" --ignore tests/inference --ignore tests/training
 else
 	@echo "PostgreSQL was not tested: STEPLABEL_TEST_DATABASE_URL is not set."; test -z "$$CI"
 endif

@@ -20,7 +20,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     print(
-        "| data | order | errors per step read | times random | steps read | step AUROC "
+        "| data | order | errors per step read | times random | by characters | step AUROC "
         "| AUROC over random |\n|---|---|--:|--:|--:|--:|--:|"
     )
     for name in options.sets:
@@ -32,7 +32,7 @@ def main() -> None:
             figures = (
                 written(each.errors_per_step_read),
                 written(each.times_random, 2),
-                f"{each.curve[-1].steps_read:.0f}",
+                written(each.times_random_by_length, 2),
                 written(each.auroc),
                 written(each.auroc_over_random),
             )

@@ -10,6 +10,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ from training.finetuning.lessons import Lesson, tokens_in, weight_of
 from training.finetuning.team import Team
 
 Work = Callable[[list[Lesson]], object]
+InBatches = Callable[[int, list[Lesson]], object]
 
 FIELDS = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"]
 FIELDS += ["num_key_value_heads", "vocab_size"]
@@ -110,7 +113,7 @@ def our_scoring(model: Model) -> Work:
     )
 
 
-def plain_training(model: Model, batch: int) -> Work:
+def plain_training(model: Model) -> InBatches:
     network = model.network(True)
     if model.preset == "lora":
         adapters = LoraConfig(
@@ -121,7 +124,7 @@ def plain_training(model: Model, batch: int) -> Work:
     trainable = [each for each in network.parameters() if each.requires_grad]
     optimiser = torch.optim.AdamW(trainable, LEARNING_RATE, fused=True)
 
-    def update(lessons: list[Lesson]) -> None:
+    def update(batch: int, lessons: list[Lesson]) -> None:
         for inputs in padded(lessons, batch, model.device):
             with torch.autocast(
                 model.device.type, torch.bfloat16, model.precision != torch.float32
@@ -135,10 +138,10 @@ def plain_training(model: Model, batch: int) -> Work:
     return update
 
 
-def plain_scoring(model: Model, batch: int) -> Work:
+def plain_scoring(model: Model) -> InBatches:
     network = model.network(False).eval()
 
-    def score(lessons: list[Lesson]) -> None:
+    def score(batch: int, lessons: list[Lesson]) -> None:
         with torch.no_grad():
             for inputs in padded(lessons, batch, model.device):
                 is_step = inputs.pop("labels") != IGNORED
@@ -188,8 +191,13 @@ def compare(model: Model, rounds: list[list[Lesson]], batch: int, peak: float | 
     lessons = [lesson for each in rounds for lesson in each]
     jobs = {"training": (plain_training, our_training), "scoring": (plain_scoring, our_scoring)}
     for job, (make_plain, make_ours) in jobs.items():
-        plain = make_plain(model, batch)
-        sides = {"padded": plain, "padded, sorted": by_length(plain), "steplabel": make_ours(model)}
+        plain = make_plain(model)
+        sides: dict[str, Work] = {
+            "padded": partial(plain, batch),
+            "padded, sorted": by_length(partial(plain, batch)),
+            "one at a time": partial(plain, 1),
+            "steplabel": make_ours(model),
+        }
         seconds = race(sides, rounds, model.device.type == "cuda")
         for side, taken in seconds.items():
             gains = seconds["padded"] / taken
@@ -206,6 +214,18 @@ def compare(model: Model, rounds: list[list[Lesson]], batch: int, peak: float | 
             print(line, flush=True)
         del plain, sides
         hardware.release_memory()
+
+
+def compare_as_fits(
+    model: Model, rounds: list[list[Lesson]], batch: int, peak: float | None
+) -> None:
+    while batch:
+        with suppress(torch.OutOfMemoryError):
+            return compare(model, rounds, batch, peak)
+        hardware.release_memory()
+        print(f"  Memory ran out with padded batches of {batch}.")
+        batch //= 2
+    raise SystemExit("Try fewer --layers.")
 
 
 def main() -> None:
@@ -232,10 +252,7 @@ def main() -> None:
         layers = options.layers or (None if is_gpu else CPU_LAYERS)
         model = Model(name, layers, options.preset, device)
         print(f"{name} shape, {model.shape['num_hidden_layers']} layers, {options.preset}")
-        try:
-            compare(model, rounds, options.batch, options.peak_tflops or known)
-        except torch.OutOfMemoryError:
-            raise SystemExit("Memory ran out. Try a smaller --batch, or fewer --layers.") from None
+        compare_as_fits(model, rounds, options.batch, options.peak_tflops or known)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from inference.errors import ModelError
 from training.errors import TrainingError
-from training.examples import Data
+from training.examples import Data, problem_digest
 from training.fitting import Progress
 from training.flags import add_flags, settings_from
 from training.run import train
@@ -97,12 +97,13 @@ def _parser() -> ArgumentParser:
 
 
 def _refuse_shared_problems(data: Data) -> None:
-    trained_on = {each.trace.problem for each in data.train}
-    for each in (*data.validation, *data.test):
-        if each.trace.problem in trained_on:
+    splits: dict[str, str] = {}
+    for each in (*data.train, *data.validation, *data.test):
+        first = splits.setdefault(problem_digest(each.trace.problem), each.split)
+        if first != each.split:
             raise TrainingError(
-                f"The problem {each.trace.problem[:60]!r} is in both train and {each.split}, which "
-                "would flatter the model. Give each problem one split."
+                f"The problem {each.trace.problem[:60]!r} is in both {first} and {each.split}, "
+                "which would flatter the model. Give each problem one split."
             )
 
 

@@ -44,7 +44,7 @@ def run_ensemble(task: Task, inputs: Inputs, traces_at_once: int) -> EnsembleRun
     def training_rows() -> Iterator[Matrix]:
         nonlocal beyond
         for example, rows in zip(train, rows_of(train, "Reading traces"), strict=True):
-            beyond += sum(rating is not None for rating in example.ratings[len(rows) :])
+            beyond += int(objective.targets(example)[len(rows) :].any(axis=1).sum())
             yield rows
 
     steps = Steps.of(train, training_rows(), objective)

@@ -48,3 +48,9 @@ class Fitted:
     steps_beyond_limit: int = 0
     # Lines for the model card.
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Fitted":
+        """Undo `asdict`."""
+        typed: dict[str, Any] = fields | {"settings": Settings(**fields["settings"])}
+        return cls(**typed)

@@ -27,6 +27,8 @@ class Point:
     steps_read: float
     errors_found: float
     auroc: float | None
+    # Of the problems, and of the steps that were read.
+    characters_read: float
 
 
 class Study:
@@ -122,4 +124,11 @@ class Replay:
             scores = self._model.scores(study.rows(self._held_out))
             auroc = step_auroc([study.examples[index] for index in self._held_out], scores)
         errors = sum(each.first_error is not None for each in labelled)
-        return Point(len(labelled), sum(len(each.read) for each in labelled), errors, auroc)
+        steps = sum(len(each.read) for each in labelled)
+        return Point(len(labelled), steps, errors, auroc, sum(map(_characters_read, labelled)))
+
+
+def _characters_read(example: Example) -> int:
+    trace = example.trace
+    last = trace.rateable[len(example.read) - 1]
+    return len(trace.problem) + sum(map(len, trace.steps[: last + 1]))

@@ -98,6 +98,8 @@ class Report:
                 f"Rated steps beyond the length limit, which the model never read: "
                 f"{self.steps_beyond_limit:,} for training and {held_out:,} held out."
             )
+        if not self.test.traces:
+            warnings.append("No test trace has step ratings, so nothing could be measured.")
         if not self.is_calibrated:
             warnings.append("Its scores are not calibrated on this data's validation labels.")
         return warnings

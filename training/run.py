@@ -1,14 +1,17 @@
 """One training run, from examples to a folder with a checked, measured and described model."""
 
+import hashlib
+import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from inference.reward.loading import RewardModel, Source, load, missing_extra
-from inference.reward.manifest import FILE_NAME, Manifest, read_manifest
+from inference.reward.manifest import FILE_NAME, UNFINISHED, Manifest, read_manifest
 from inference.reward.protocol import Scorer, Scores
 from training import metrics
 from training.card import write_card
@@ -27,8 +30,6 @@ _MODULES = {
     "full": "training.finetuning",
 }
 _SCORED_BETWEEN_REPORTS = 256
-# Marks the folder of a run that has not finished.
-_STARTED = ".training"
 # NVIDIA's, AMD's, and that of Linux under Windows.
 _DRIVERS = ("nvidiactl", "kfd", "dxg")
 
@@ -47,12 +48,8 @@ def train(
     _prepare(folder)
     fitted = _fit(Task(data, settings, folder, watch, cache))
     manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
-    manifest.write(folder)
-    try:
-        manifest.threshold, report = assess(load(Source(str(folder), cache=cache)), data, watch)
-    finally:
-        # Until it is measured, the folder must not pass for a model.
-        (folder / FILE_NAME).unlink()
+    model = load(Source(str(folder), cache=cache), manifest)
+    manifest.threshold, report = assess(model, data, watch)
     report = replace(
         report,
         supply=supply,
@@ -63,7 +60,7 @@ def train(
     write_trained_on(folder, data.train)
     write_card(folder, fitted, supply, report, manifest.threshold)
     manifest.write(folder)
-    (folder / _STARTED).unlink()
+    (folder / UNFINISHED).unlink()
     return manifest
 
 
@@ -80,7 +77,7 @@ def assess(model: RewardModel, data: Data, watch: Watcher) -> tuple[float, Repor
 
 
 def finished_in(folder: Path) -> Manifest | None:
-    is_finished = (folder / FILE_NAME).exists() and not (folder / _STARTED).exists()
+    is_finished = (folder / FILE_NAME).exists() and not (folder / UNFINISHED).exists()
     return read_manifest(folder / FILE_NAME) if is_finished else None
 
 
@@ -103,7 +100,7 @@ def score_all(
 
 def _prepare(folder: Path) -> None:
     """A model is never written over another, or among files that are not a run's own."""
-    started = folder / _STARTED
+    started = folder / UNFINISHED
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if finished_in(folder):
@@ -116,8 +113,16 @@ def _prepare(folder: Path) -> None:
 
 
 def _fit(task: Task) -> Fitted:
+    """The mark of an unfinished run says what was fitted, so a stop after that costs no refit."""
+    digest, mark = hashlib.blake2b(repr(task.settings).encode()), task.folder / UNFINISHED
+    for example in (*task.data.train, *task.data.validation):
+        digest.update(ascii(example).encode())
+    with suppress(ValueError, KeyError):
+        return Fitted.of(json.loads(mark.read_bytes())[digest.hexdigest()])
+    mark.write_text("")
     try:
         fitted: Fitted = import_module(_MODULES[task.settings.preset]).fit(task)
     except ModuleNotFoundError as error:
         raise missing_extra(error, f"The preset {task.settings.preset}") from None
+    mark.write_text(json.dumps({digest.hexdigest(): asdict(fitted)}))
     return fitted

@@ -33,7 +33,9 @@ class Settings:
         "", "Machine labels", "A source whose suggestions stand in where no person has labelled."
     )
     machine_weight: float = _setting(0.3, "Their weight", "A person's rating weighs 1.", most=1)
-    seed: int = _setting(0, "Seed", "The same seed and data give the same model.", most=2**31 - 1)
+    seed: int = _setting(
+        0, "Seed", "On a CPU the same seed and data give the same model.", most=2**31 - 1
+    )
     max_tokens: int | None = _setting(
         None, "Length limit", "In tokens. Steps beyond it are reported, and get no score.", 128
     )

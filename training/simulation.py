@@ -29,8 +29,10 @@ class OrderResult:
     errors_per_step_read: Estimate
     # Of the last model, on held-out problems. None if no seed had both a model and both classes.
     auroc: Estimate | None
-    # Both against `random` under the same seed, and None unless that was simulated too.
+    # These three are against `random` under the same seed, and None unless that was simulated too.
     times_random: Estimate | None
+    # Per character read, for an order can find more errors a step by choosing longer steps.
+    times_random_by_length: Estimate | None
     auroc_over_random: Estimate | None
     # After the start and after each retraining. Its counts include the start.
     curve: list[Point]
@@ -98,24 +100,30 @@ def _summary(
     order: str, curves: list[list[Point]], random: list[list[Point]] | None
 ) -> OrderResult:
     rates, aurocs = _rates(curves), _aurocs(curves)
-    times = gain = None
+    times = by_length = gain = None
     if random:
-        usual = _rates(random)
-        # A ratio of means, since a mean of ratios is flattered by seeds where `random` found few.
-        if usual.any():
-            ratio = rates.mean() / usual.mean()
-            times = _estimate(ratio + (rates - ratio * usual) / usual.mean(), least=0)
+        times = _ratio(rates, _rates(random))
+        by_length = _ratio(_rates(curves, "characters_read"), _rates(random, "characters_read"))
         gain = _estimate(aurocs - _aurocs(random))
     rate = _estimate(rates, 0, 1)
     assert rate is not None
     curve = [_mean_point(points) for points in zip(*curves, strict=True)]
-    return OrderResult(order, rate, _estimate(aurocs, 0, 1), times, gain, curve)
+    return OrderResult(order, rate, _estimate(aurocs, 0, 1), times, by_length, gain, curve)
 
 
-def _rates(curves: list[list[Point]]) -> Floats:
+def _ratio(rates: Floats, usual: Floats) -> Estimate | None:
+    """A ratio of means, since a mean of ratios is flattered by seeds where `random` found few."""
+    if not usual.any():
+        return None
+    ratio = rates.mean() / usual.mean()
+    return _estimate(ratio + (rates - ratio * usual) / usual.mean(), least=0)
+
+
+def _rates(curves: list[list[Point]], read: str = "steps_read") -> Floats:
     return np.array(
         [
-            (last.errors_found - first.errors_found) / (last.steps_read - first.steps_read)
+            (last.errors_found - first.errors_found)
+            / max(getattr(last, read) - getattr(first, read), 1)
             for first, *_, last in curves
         ]
     )
@@ -132,6 +140,7 @@ def _mean_point(points: Sequence[Point]) -> Point:
         float(np.mean([point.steps_read for point in points])),
         float(np.mean([point.errors_found for point in points])),
         float(np.mean(aurocs)) if aurocs else None,
+        float(np.mean([point.characters_read for point in points])),
     )
 
 

@@ -90,6 +90,7 @@ def import_traces(request: Request, slug: str) -> Response:
         OpenApiParameter("format_name", location="path", enum=list(EXPORTERS)),
         OpenApiParameter("split", enum=get_args(Split)),
         OpenApiParameter("neutral", bool, default=True, description="In `stepwise`, its label."),
+        OpenApiParameter("for_training", bool, description="In `stepwise`, add split and outcome."),
     ],
     responses={(200, JSON_LINES): OpenApiTypes.BINARY, 400: Error, 403: Error, 404: Error},
 )

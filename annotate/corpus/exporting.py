@@ -1,6 +1,7 @@
 """Export a project as a stream of JSON Lines."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class ExportOptions(Struct, forbid_unknown_fields=True):
     split: Split | None = None
     # In `stepwise`, the label of a neutral step.
     neutral: bool = True
+    # In `stepwise`, add each trace's split and outcome.
+    for_training: bool = False
 
 
 class Exporter(NamedTuple):
@@ -41,7 +44,8 @@ def _traces(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
 
 
 def _stepwise(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
-    return filter(None, (stepwise.write(t, neutral=options.neutral) for t in corpus.traces()))
+    write = partial(stepwise.write, neutral=options.neutral, for_training=options.for_training)
+    return filter(None, map(write, corpus.traces()))
 
 
 EXPORTERS = {

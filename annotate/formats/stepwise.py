@@ -8,6 +8,7 @@ from annotate.formats.decoding import convert
 from annotate.formats.records import Json, TraceRecord
 
 _OURS = {"prompt": "problem", "completions": "steps"}
+_OUTCOMES = {"right": True, "wrong": False}
 
 
 class _Record(Struct):
@@ -35,7 +36,7 @@ def read(fields: Json) -> TraceRecord:
     return trace
 
 
-def write(trace: TraceRecord, *, neutral: bool) -> Json | None:
+def write(trace: TraceRecord, *, neutral: bool, for_training: bool = False) -> Json | None:
     """Return the trace up to its first unrated step, for the format has no "unknown"."""
     if trace.label is None or trace.steps is None:
         return None
@@ -51,4 +52,7 @@ def write(trace: TraceRecord, *, neutral: bool) -> Json | None:
         context.clear()
     if not labels:
         return None
-    return {"prompt": trace.problem, "completions": completions, "labels": labels}
+    row: Json = {"prompt": trace.problem, "completions": completions, "labels": labels}
+    if for_training:
+        row |= {"split": trace.split, "outcome": _OUTCOMES.get(trace.outcome or "")}
+    return row

@@ -13,7 +13,7 @@ from annotate.formats.records import TraceRecord
 from annotate.machine.reward.examples import example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.words import counted
-from training.examples import Example, Split, hashed_split
+from training.examples import Example, Split, hashed_split, problem_digest
 
 # `stepwise` does not say who or what made its labels, which matters only in a project.
 _READERS = READERS | {"stepwise": Reader("Stepwise", stepwise.claims, stepwise.read)}
@@ -70,7 +70,9 @@ class TraceFiles:
         moved = 0
         for record in merged.values():
             named = record.split
-            record.split = splits.setdefault(record.problem, named or hashed_split(record.problem))
+            record.split = splits.setdefault(
+                problem_digest(record.problem), named or hashed_split(record.problem)
+            )
             moved += named not in (None, record.split)
         if moved:
             self._command.note(

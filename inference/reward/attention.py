@@ -5,7 +5,7 @@ square of the row's length and rules out the flash kernel.
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from itertools import accumulate
@@ -28,6 +28,8 @@ class Boundaries:
     lengths: list[int]
     # Where each trace begins, and the last one ends.
     offsets: Tensor
+    # The sliding windows that layers have asked for.
+    windows_seen: set[int | None] = field(default_factory=set)
 
     @classmethod
     def of(cls, lengths: list[int], device: torch.device) -> "Boundaries":
@@ -50,6 +52,7 @@ def attend(
     """Take (1, heads, tokens, width), and return (1, tokens, heads, width)."""
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
         raise NotImplementedError
+    boundaries.windows_seen.add(sliding_window)
     # Under autocast, the rotary embedding has turned these two back into float32.
     query, key = query.to(value.dtype), key.to(value.dtype)
     shape = (query.shape[1], key.shape[1], query.shape[3], value.shape[3])
@@ -139,9 +142,15 @@ def _has_flash(
     except (ImportError, TypeError, ValueError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise
-        log.debug("Attention runs trace by trace: %s", error)
-        return False
-    return all((fast - plain).norm() < 0.03 * plain.norm() for fast, plain in pairs)
+        fault = str(error)
+    else:
+        if all((fast - plain).norm() < 0.03 * plain.norm() for fast, plain in pairs):
+            return True
+        fault = "the flash kernel gives other results"
+    is_expected = device.type != "cuda" or dtype == torch.float32
+    level = logging.DEBUG if is_expected else logging.WARNING
+    log.log(level, "Attention runs trace by trace: %s", fault)
+    return False
 
 
 def _same(tensor: Tensor) -> Tensor:

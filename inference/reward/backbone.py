@@ -1,5 +1,6 @@
 """The body of a causal language model: traces in, hidden states at their steps out."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,10 @@ Rows = NDArray[np.float32]
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 _PROBE_TOKENS = 12
+# Relative errors. In bfloat16 two sound kernels differ by up to 0.05, and one kernel by far less.
+_ROUNDING, _HALF_ROUNDING, _HALF_BETWEEN_KERNELS = 1e-4, 0.05, 0.15
+
+log = logging.getLogger(__name__)
 
 
 class Backbone:
@@ -41,6 +46,8 @@ class Backbone:
         # With a recurrent layer come gated normalisations, which take other arguments.
         if self.packs:
             fuse_norms(body)
+        elif self.device.type == "cuda":
+            log.warning("%s cannot be packed, so it reads one trace at a time, and slowly.", name)
 
     @property
     def context(self) -> int:
@@ -68,11 +75,10 @@ class Backbone:
 
     def states(self, pack: Pack) -> Tensor:
         """Return a row for each token."""
-        ids, places = self.tensor(pack.ids)[None], self.tensor(pack.places)[None]
-        if not self.packs:
-            return torch.cat([self._run(one) for one in torch.split(ids, pack.lengths, dim=1)])
-        boundaries = Boundaries.of(pack.lengths, self.device)
-        return self._run(ids, position_ids=places, boundaries=boundaries)
+        if self.packs:
+            return self._packed(pack, Boundaries.of(pack.lengths, self.device))
+        ids = self.tensor(pack.ids)[None]
+        return torch.cat([self._run(one) for one in torch.split(ids, pack.lengths, dim=1)])
 
     def at_steps(self, pack: Pack) -> Tensor:
         """Return a row for each position, in float32."""
@@ -119,6 +125,10 @@ class Backbone:
         )["input_ids"]
         return ids
 
+    def _packed(self, pack: Pack, boundaries: Boundaries) -> Tensor:
+        ids, places = self.tensor(pack.ids)[None], self.tensor(pack.places)[None]
+        return self._run(ids, position_ids=places, boundaries=boundaries)
+
     def _run(self, ids: Tensor, **packing: Any) -> Tensor:
         states: Tensor = self.body(input_ids=ids, use_cache=False, **packing).last_hidden_state
         return states.squeeze(0)
@@ -151,7 +161,8 @@ class Backbone:
         one, other = self._probe(0), self._probe(1)
         half = _PROBE_TOKENS // 2
         other.ids[:half] = one.ids[:half]
-        if not self._agree(*(self.states(Pack.of([each]))[:half] for each in (one, other))):
+        first, second = (self.states(Pack.of([each]))[:half] for each in (one, other))
+        if not self._agree(first, second):
             raise pretrained.not_causal(self.name)
 
     def _pack_if_sound(self) -> None:
@@ -164,19 +175,33 @@ class Backbone:
             with pretrained.quietly():
                 self.body.set_attn_implementation(PACKED)
             self.packs = self.body.config._attn_implementation == PACKED
-            self.packs = self.packs and self._agree(alone, self.states(pack))
+            self.packs = self.packs and self._is_packing_sound(pack, alone)
         except (NotImplementedError, TypeError, ValueError):
             self.packs = False
         if not self.packs:
             with pretrained.quietly():
                 self.body.set_attn_implementation(own_attention)
 
+    def _is_packing_sound(self, pack: Pack, alone: Tensor) -> bool:
+        boundaries = Boundaries.of(pack.lengths, self.device)
+        packed = self._packed(pack, boundaries)
+        after_another = self.states(Pack.of([self._probe(2), self._probe(1)]))
+        # Some models put their window only in a mask, which a probe is too short to show.
+        window = getattr(self.config, "sliding_window", None) or self.context
+        kinds = getattr(self.config, "layer_types", None) or ["sliding_attention"]
+        has_window = window < self.context and "sliding_attention" in kinds
+        return (
+            (not has_window or any(boundaries.windows_seen))
+            and self._agree(packed[_PROBE_TOKENS:], after_another[_PROBE_TOKENS:])
+            and self._agree(alone, packed, _HALF_BETWEEN_KERNELS)
+        )
+
     def _probe(self, seed: int) -> Encoded:
         ids = np.random.default_rng(seed).integers(self.config.vocab_size // 2, size=_PROBE_TOKENS)
         return Encoded(ids.astype(np.int32), (_PROBE_TOKENS - 1,), (0,))
 
-    def _agree(self, one: Tensor, other: Tensor) -> bool:
-        rounding = 1e-4 if self.body.dtype == torch.float32 else 5e-2
+    def _agree(self, one: Tensor, other: Tensor, in_half: float = _HALF_ROUNDING) -> bool:
+        rounding = _ROUNDING if self.body.dtype == torch.float32 else in_half
         errors = (one - other).float().norm(dim=1) / one.float().norm(dim=1)
         return not errors.mean() > rounding
 

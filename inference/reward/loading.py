@@ -7,7 +7,7 @@ from pathlib import Path
 
 from inference.errors import ModelError
 from inference.reward.checks import CheckedScorer
-from inference.reward.manifest import FILE_NAME, Manifest, read_manifest
+from inference.reward.manifest import FILE_NAME, UNFINISHED, Manifest, read_manifest
 
 # Each module has `load(source, manifest)`, which returns a `Scorer`.
 KINDS = {
@@ -37,9 +37,10 @@ class RewardModel:
     threshold: float = 0.5
 
 
-def load(source: Source) -> RewardModel:
+def load(source: Source, manifest: Manifest | None = None) -> RewardModel:
+    """A `manifest` stands in for the folder's own, which a training run writes last."""
     try:
-        model = _load(source)
+        model = _load_own(source, manifest) if manifest else _load(source)
     except ModuleNotFoundError as error:
         raise missing_extra(error, f"The model {source.name}") from None
     model.scorer.self_check()
@@ -62,6 +63,8 @@ def _load(source: Source) -> RewardModel:
     if source.url:
         return RewardModel(CheckedScorer(import_module(_POOLING).load(source)))
     path = Path(source.name) / FILE_NAME
+    if path.with_name(UNFINISHED).exists():
+        raise ModelError(f"The training of {source.name} did not finish. Run it again to go on.")
     if path.is_file():
         return _load_own(source, read_manifest(path))
     if not Path(source.name, "config.json").is_file() and _is_a_path(source.name):

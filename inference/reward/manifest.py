@@ -9,6 +9,8 @@ from inference.errors import ModelError
 
 FILE_NAME = "steplabel.json"
 FORMAT_VERSION = 1
+# Marks the folder of a training run that has not finished.
+UNFINISHED = ".training"
 
 
 @dataclass

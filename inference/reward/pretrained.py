@@ -5,11 +5,22 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
 from transformers.utils import logging
 
 from inference.errors import ModelError
+
+_FAULTS_OF_FILES = (
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    SafetensorError,
+    StrictDataclassError,
+)
 
 
 def read_config(name: str, **changes: Any) -> Any:
@@ -58,7 +69,7 @@ def reading(name: str) -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except _FAULTS_OF_FILES as error:
         cause = " ".join(str(error).split())[:300]
         raise ModelError(
             f"{name} cannot be loaded. It must be a folder or a hub name, with weights in "

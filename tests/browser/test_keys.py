@@ -17,7 +17,7 @@ def test_real_traces_labelled_in_both_modes_are_in_the_prm800k_export(
     file = real_data / "processbench/gsm8k.json"
     records = json.loads(file.read_text())[:4]
     site.run("import", file, "--project", "gsm8k", "--without-labels")
-    site.run("project", "gsm8k", "--set", "blind_share=0")
+    site.run("project", "gsm8k", "--set", "blind_share=0", "--set", "order=sequential")
     screen = Screen(new_page(), api, "gsm8k")
 
     screen.finish("2 x Enter")

@@ -11,6 +11,7 @@ from annotate.machine.reward import snapshots
 from annotate.models import Project
 from tests.support.records import SLIP, from_lines, rated, scored, suggested, sums
 from training import run
+from training.stepwise import read_stepwise
 
 
 @pytest.fixture
@@ -356,3 +357,12 @@ def test_wrong_settings_are_named(admin, given, cause):
 
     assert reply.status_code == 400
     assert cause in reply.json()["detail"]
+
+
+def test_an_export_for_training_keeps_named_splits_and_outcomes(researcher, work, write):
+    researcher.upload([rated([1, -1])], "split=validation")
+    work()
+
+    [example] = read_stepwise(write(researcher.export_text("stepwise", "for_training=true")))
+
+    assert (example.ratings, example.split, example.outcome) == ((1, -1), "validation", False)

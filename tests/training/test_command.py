@@ -9,11 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from inference.errors import ModelError
+from inference.reward.loading import Source, load
 from tests.support.finetuning import learnable, scores_of
 from tests.support.records import as_lines
 from tests.support.tiny_model import tiny_model
 from training.__main__ import main
 from training.errors import TrainingError
+from training.examples import Data
+from training.run import train
+from training.settings import Settings
 from training.stepwise import read_stepwise
 
 ROW = {"prompt": "Why?", "completions": ["a", "b", "c"], "labels": [True, False, None]}
@@ -141,7 +146,24 @@ def test_lora_needs_no_application_and_after_a_kill_ends_as_if_there_had_been_no
 
 
 def test_a_problem_in_two_splits_is_refused(write, tmp_path, capsys):
-    path = write([ROW | {"split": "train"}, ROW | {"split": "test"}])
+    path = write([ROW | {"split": "train"}, ROW | {"split": "test", "prompt": "why? "}])
 
     assert main(["--data", str(path), "--output", str(tmp_path / "model")]) == 1
     assert "is in both train and test" in capsys.readouterr().err
+
+
+def test_a_stop_while_measuring_leaves_no_model_and_costs_no_second_fit(labelled, tmp_path):
+    data, settings, folder = Data.of(read_stepwise(labelled)), Settings("quick"), tmp_path / "model"
+
+    def stop_at_measuring(progress):
+        if progress.stage.startswith("Measuring"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(data, settings, folder, stop_at_measuring)
+    with pytest.raises(ModelError, match="did not finish"):
+        load(Source(str(folder)))
+    seen = []
+
+    assert train(data, settings, folder, seen.append) == train(data, settings, tmp_path / "whole")
+    assert [progress.stage for progress in seen] == ["Measuring on validation"]

@@ -103,6 +103,7 @@ def test_simulate_reports_and_plots_each_order(steplabel, write, tmp_path):
 
     errors, random = result.json["orders"]["errors"], result.json["orders"]["random"]
     assert errors["errors_per_step_read"] > 2 * random["errors_per_step_read"]
+    assert errors["times_random_by_length"] > 1 == random["times_random_by_length"]
     assert random["auroc"] > 0.9
     drawn = ElementTree.parse(tmp_path / "plot.svg")
     assert len(drawn.findall(".//{http://www.w3.org/2000/svg}polyline")) == 4

@@ -84,6 +84,7 @@ def test_batches_hold_so_many_tokens_and_a_longer_trace_goes_alone():
         ("qwen2", {}, True),
         ("qwen3", {"head_dim": 16}, True),
         ("mistral", {"sliding_window": 20}, True),
+        ("phimoe", {"sliding_window": 20, "num_local_experts": 2}, False),
         ("gemma2", {"head_dim": 8}, False),
         ("bloom", {}, False),
     ],

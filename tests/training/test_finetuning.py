@@ -284,3 +284,21 @@ def test_lora_lowers_a_real_models_held_out_loss_on_real_labels(real_data, tmp_p
 
     before, *_, after = validation_losses(seen)
     assert after < 0.9 * before
+
+
+def test_merging_into_bfloat16_keeps_an_update_too_small_for_any_one_weight(base):
+    import torch
+
+    from training.finetuning.adapters import SCALE, add_adapters, merge_adapters
+
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(512, 512, dtype=torch.bfloat16))
+    before = layers[0].weight.detach().float()
+    add_adapters(layers, seed=0)
+    torch.nn.init.normal_(layers[0].up, std=5e-5)
+    update = (SCALE * layers[0].up @ layers[0].down).detach()
+
+    merge_adapters(layers)
+
+    kept = ((layers[0].weight.detach().float() - before) * update).sum() / update.square().sum()
+    assert kept.item() == pytest.approx(1, abs=0.05)

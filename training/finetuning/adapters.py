@@ -47,8 +47,19 @@ def add_adapters(layers: nn.Module, seed: int) -> int:
 
 
 def merge_adapters(layers: nn.Module) -> None:
+    generator = torch.Generator(next(layers.parameters()).device).manual_seed(0)
     with torch.no_grad():
         for name, module in list(layers.named_modules()):
             if isinstance(module, Adapted):
-                module.weight.copy_(module.weight.float() + SCALE * module.up @ module.down)
+                merged = module.weight.float() + SCALE * module.up @ module.down
+                if module.weight.dtype == torch.bfloat16:
+                    merged = _rounded_at_random(merged, generator)
+                module.weight.copy_(merged)
                 layers.set_submodule(name, module.frozen)
+
+
+def _rounded_at_random(weights: Tensor, generator: torch.Generator) -> Tensor:
+    """To bfloat16's precision. The nearest value is mostly the old one, which loses the update."""
+    bits = weights.contiguous().view(torch.int32)
+    noise = torch.empty_like(bits).random_(0, 1 << 16, generator=generator)
+    return ((bits + noise) & -(1 << 16)).view(torch.float32)

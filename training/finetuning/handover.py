@@ -7,7 +7,7 @@ from typing import Any
 
 from inference.reward.protocol import Trace
 from training.examples import Data, Example
-from training.fitting import Fitted, Task, Watcher
+from training.fitting import Task, Watcher
 from training.settings import Settings
 
 _FILE_NAME = "task.jsonl"
@@ -26,10 +26,6 @@ def read_task(meeting: Path, watch: Watcher) -> Task:
         settings, folder = json.loads(next(file))
         data = Data.of(_as_example(json.loads(line)) for line in file)
     return Task(data, Settings(**settings), Path(folder), watch)
-
-
-def as_fitted(stored: dict[str, Any]) -> Fitted:
-    return Fitted(settings=Settings(**stored.pop("settings")), **stored)
 
 
 def _as_example(stored: dict[str, Any]) -> Example:

@@ -77,7 +77,7 @@ def _fit_in_processes(task: Task, count: int) -> Fitted:
             if "error" in message:
                 raise TrainingError(message["error"])
             if "fitted" in message:
-                return handover.as_fitted(message["fitted"])
+                return Fitted.of(message["fitted"])
             task.watch(Progress(**message["progress"]))
     raise TrainingError("The training processes ended without a model.")
 

@@ -30,12 +30,13 @@ class Command(SteplabelCommand):
             default="true",
             help="in stepwise, the label of a neutral step (default: true)",
         )
+        add("--for-training", action="store_true", help="in stepwise, add `split` and `outcome`")
 
     def run(self, **options: Any) -> None:
         output = options["output"]
         if self.wants_json and output == "-":
             raise UsageError("--json needs --output, or the two would mix on stdout.")
-        how = ExportOptions(split=options["split"], neutral=options["neutral"] == "true")
+        how = ExportOptions(options["split"], options["neutral"] == "true", options["for_training"])
         chunks = export(settings.find(options["project"]), options["format"], how)
         lines = 0
         with destination(output) as file, progress_bar(FileSizeColumn()) as bar:

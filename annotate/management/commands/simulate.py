@@ -73,7 +73,7 @@ class Command(SteplabelCommand):
 def _as_json(result: OrderResult) -> dict[str, Any]:
     """Each figure is a plain number, with its interval beside it."""
     fields: dict[str, Any] = {"curve": result.curve}
-    for name in ("errors_per_step_read", "auroc", "times_random", "auroc_over_random"):
+    for name in sorted(vars(result).keys() - {"order", "curve"}):
         figure = getattr(result, name)
         fields[name] = figure and figure.value
         fields[f"{name}_interval"] = figure and [figure.low, figure.high]
@@ -81,15 +81,24 @@ def _as_json(result: OrderResult) -> dict[str, Any]:
 
 
 def _table_of(found: Simulation) -> str:
-    rows = [("order", "errors per step read", "times random", "step AUROC")]
+    rows = [("order", "errors per step read", "times random", "by characters read", "step AUROC")]
     for each in found.orders:
-        times = written(each.times_random, 2) if each.times_random else "–"
-        rows.append((each.order, written(each.errors_per_step_read), times, written(each.auroc)))
+        ratios = (each.times_random, each.times_random_by_length)
+        by_steps, by_length = (written(ratio, 2) if ratio else "–" for ratio in ratios)
+        rows.append(
+            (
+                each.order,
+                written(each.errors_per_step_read),
+                by_steps,
+                by_length,
+                written(each.auroc),
+            )
+        )
     heading = (
         f"{found.budget:,} of {found.traces:,} traces labelled, {found.start:,} at random first. "
         f"Means of {counted(found.seeds, 'seed')}{', with 95% intervals' * (found.seeds > 1)}."
     )
-    return "\n".join([heading, *("{:<12}{:<25}{:<22}{}".format(*row) for row in rows)])
+    return "\n".join([heading, *("{:<12}{:<25}{:<22}{:<22}{}".format(*row) for row in rows)])
 
 
 def _draw(found: Simulation, path: Path) -> None:
