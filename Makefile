@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# One thread a process, and files in their own order, which does not leave the slowest for last.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 WITH_NODE := PATH="$$PATH:$(abspath $(BIN))"
 SOURCES := pyproject.toml constraints.txt package-lock.json
 

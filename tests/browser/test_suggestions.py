@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.screen import Screen
 from tests.support.records import SLIP, numbered, planted, several_planted, suggested
+
+pytestmark = pytest.mark.browser
 
 FIVE = numbered(1, steps=5)[0]
 HOSTILE = "<img src=x onerror=alert(1)>"

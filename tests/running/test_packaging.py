@@ -55,6 +55,7 @@ def install(tmp_path_factory):
         run(
             "environment/bin/pip",
             "install",
+            "--no-compile",
             "-c",
             ROOT / "constraints.txt",
             requirement,
