@@ -4,14 +4,17 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
-from statistics import mean
+from statistics import median
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from inference.reward.protocol import Scores
 from tests.browser.screen import Screen
 from tests.support.chromium import chromium
 from tests.support.site import new_site, sign_in_link, wait_until
+from training.selection import Candidate, appraise
 
 pytestmark = pytest.mark.packaging
 
@@ -90,10 +93,18 @@ def has_trained(api, times):
     return len(runs) == times and is_scored
 
 
+def priority(scores, outcome):
+    scored = Scores(np.array(scores), np.zeros(len(scores)))
+    candidate = Candidate(scored, len(scores), {"right": True, "wrong": False}.get(outcome))
+    return appraise([candidate], 0, 0.5)[0].priority["errors"]
+
+
 def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(install, tmp_path):
     with new_site(tmp_path, program=install("wheel")) as site, chromium() as browser:
         page = browser.new_page(base_url=site.url)
         page.goto(sign_in_link(site.start("--demo")))
+        # The default order has a random share, which would leave nothing exact to check.
+        site.run("project", "demo", "--set", "order=errors")
         api, screen = site.add_user("second", "--admin"), Screen(page, None, "demo")
         errors = {t["trace_id"]: t["meta"]["first_error"] for t in api.export("demo", "traces")}
         rounds = []
@@ -131,8 +142,11 @@ def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(
         for trace, shown in chosen[1:]:
             assert shown == pytest.approx(second[trace], abs=0.006)
             assert second[trace] != first[trace]
-        doubt = {trace: 1 - min(scores) for trace, scores in second.items()}
-        assert mean(doubt[trace] for trace, _ in chosen) > 1.3 * mean(doubt.values())
+        outcomes = {t["trace_id"]: t["outcome"] for t in api.export("demo", "traces")}
+        worth = {trace: priority(scores, outcomes[trace]) for trace, scores in second.items()}
+        served = [worth[trace] for trace, _ in chosen[1:]]
+        assert served == pytest.approx(sorted(served, reverse=True), abs=0.005)
+        assert served[-1] > median(worth.values())
         page.goto("/projects/demo/models/")
         expect(page.get_by_role("heading", name="Reward model v2 is in use")).to_be_visible()
         refused = site.run("train", "--project", "demo", "--preset", "lora", check=False)
