@@ -74,7 +74,7 @@ def _needed(example: Example, objective: Objective) -> int:
 def _sample(examples: list[Example], most: int, objective: Objective, seed: int) -> list[Example]:
     """Return all the examples, or as many as make `most` steps, the best labelled first."""
     sizes = np.array([_needed(each, objective) for each in examples], int)
-    ranks = [2 if set(each.ratings) == {None} else int(each.is_machine) for each in examples]
+    ranks = [int(each.is_machine) if each.is_rated else 2 for each in examples]
     order = np.lexsort((np.random.default_rng(seed).random(len(examples)), np.array(ranks)))
     ahead = sizes[order].cumsum() - sizes[order]
     return [examples[index] for index in np.sort(order[ahead < most])]

@@ -38,6 +38,10 @@ class Example:
     is_machine: bool = False
 
     @property
+    def is_rated(self) -> bool:
+        return any(rating is not None for rating in self.ratings)
+
+    @property
     def first_error(self) -> int | None:
         return self.ratings.index(-1) if -1 in self.ratings else None
 

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
-from training.settings import PRESETS, Settings
+from training.settings import PRESETS, Settings, kind_of
 
 _PLACEHOLDERS = {str: "NAME", int: "N", float: "X"}
 
@@ -13,9 +13,8 @@ _PLACEHOLDERS = {str: "NAME", int: "N", float: "X"}
 def add_flags(parser: ArgumentParser) -> None:
     """A flag that is left out is None among the options."""
     group = parser.add_argument_group("training settings")
-    hints = get_type_hints(Settings)
     for each in fields(Settings):
-        kind, *_ = get_args(hints[each.name]) or [hints[each.name]]
+        kind = kind_of(each.name)
         about = f"{each.metadata['title']}. {each.metadata['about']}"
         if each.default not in (None, ""):
             about += f" Default: {each.default}."

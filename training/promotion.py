@@ -11,7 +11,7 @@ MIN_TRACES, MIN_OF_A_KIND = 20, 5
 
 def too_few(validation: Sequence[Example]) -> str:
     """Say what the validation split lacks, if it cannot tell two models apart."""
-    rated = [each for each in validation if any(rating is not None for rating in each.ratings)]
+    rated = [each for each in validation if each.is_rated]
     flawed = sum(-1 in each.ratings for each in rated)
     with_sound = sum(1 in each.read or 0 in each.read for each in rated)
     if len(rated) >= MIN_TRACES and min(flawed, with_sound) >= MIN_OF_A_KIND:

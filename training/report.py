@@ -28,7 +28,7 @@ class Supply:
 
     @classmethod
     def of(cls, train: Sequence[Example], settings: Settings) -> "Supply":
-        rated = [each for each in train if any(rating is not None for rating in each.ratings)]
+        rated = [each for each in train if each.is_rated]
         by_people = [each for each in rated if not each.is_machine]
         totals = [settings.objective.targets(each).sum(axis=0) for each in train]
         return cls(

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from training.errors import TrainingError
 from training.examples import Example, Objective
@@ -80,6 +80,12 @@ class Settings:
         )
 
     def has_use_for(self, example: Example) -> bool:
-        is_rated = any(rating is not None for rating in example.ratings)
         has_outcome = example.outcome is not None and example.split == "train"
-        return is_rated or bool(self.beta and has_outcome and example.ratings)
+        return example.is_rated or bool(self.beta and has_outcome and example.ratings)
+
+
+def kind_of(name: str) -> type:
+    """Return a setting's type, leaving aside that it may be None."""
+    hint = get_type_hints(Settings)[name]
+    kind: type = (get_args(hint) or [hint])[0]
+    return kind

@@ -20,6 +20,8 @@ Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
 CONTEXT_KINDS = frozenset({"observation", "user_turn"})
+# Any other outcome is unknown.
+IS_RIGHT = {"right": True, "wrong": False}
 # An answer that stands further up was never the last word.
 _CLOSING_STEPS = 3
 

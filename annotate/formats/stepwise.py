@@ -5,10 +5,9 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.decoding import convert
-from annotate.formats.records import Json, TraceRecord
+from annotate.formats.records import IS_RIGHT, Json, TraceRecord
 
 _OURS = {"prompt": "problem", "completions": "steps"}
-_OUTCOMES = {"right": True, "wrong": False}
 
 
 class _Record(Struct):
@@ -54,5 +53,5 @@ def write(trace: TraceRecord, *, neutral: bool, for_training: bool = False) -> J
         return None
     row: Json = {"prompt": trace.problem, "completions": completions, "labels": labels}
     if for_training:
-        row |= {"split": trace.split, "outcome": _OUTCOMES.get(trace.outcome or "")}
+        row |= {"split": trace.split, "outcome": IS_RIGHT.get(trace.outcome or "")}
     return row

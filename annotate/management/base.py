@@ -95,6 +95,11 @@ def text(argument: str) -> str:
     return argument
 
 
+def model_for_workers(model: str, server: str | None) -> str:
+    """A worker has another working folder, so a model's folder is named in full."""
+    return str(Path(model).absolute()) if not server and Path(model).is_dir() else model
+
+
 def printable(text: str) -> str:
     """A file's own text reaches our messages, and must not drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

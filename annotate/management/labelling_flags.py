@@ -2,7 +2,6 @@
 
 import asyncio
 from argparse import ArgumentTypeError
-from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandParser
@@ -12,7 +11,7 @@ from annotate.errors import InvalidError
 from annotate.machine import servers
 from annotate.machine.planning import MAX_COUNT
 from annotate.machine.recipes import Recipe, recipe_for
-from annotate.management.base import UsageError, parse_setting, text
+from annotate.management.base import UsageError, model_for_workers, parse_setting, text
 from annotate.models import ModelServer, Project
 from annotate.models.suggestions import REWARD_MODEL
 from inference.backends.protocol import ModelSpec
@@ -83,8 +82,7 @@ def _model(options: dict[str, Any]) -> ModelServer | ModelSpec:
         return servers.named(server)
     spec = ModelSpec(
         kind="server" if server else "vllm" if options["vllm"] else "transformers",
-        # A worker has another working folder.
-        model=str(Path(model).absolute()) if not server and Path(model).is_dir() else model,
+        model=model_for_workers(model, server),
         url=server or "",
         key_variable=options["key_variable"] or "",
         concurrency=options["concurrency"],

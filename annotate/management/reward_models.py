@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 import msgspec
 from rich.progress import TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -11,18 +11,17 @@ from annotate.errors import InvalidError
 from annotate.machine.reward import folders, rescoring
 from annotate.machine.reward.retraining import Origin
 from annotate.machine.reward.watching import Outcome
-from annotate.management.base import progress_bar
+from annotate.management.base import model_for_workers, progress_bar
 from annotate.management.foreground import run_here
 from annotate.models import Job, Project
 from inference.reward.loading import RewardModel, Source, load
+from training.bootstrap import Estimate
 from training.fitting import Progress, Watcher
 from training.report import Report, written
 
 
 def origin_from(model: str, server: str | None, key_variable: str | None) -> Origin:
-    # A worker has another working folder.
-    name = str(Path(model).absolute()) if not server and Path(model).is_dir() else model
-    return Origin(name, server or "", key_variable or "")
+    return Origin(model_for_workers(model, server), server or "", key_variable or "")
 
 
 def load_named(model: str, server: str | None, key_variable: str | None) -> RewardModel:
@@ -62,6 +61,11 @@ def watched() -> Iterator[Watcher]:
             )
 
         yield watch
+
+
+def flat_figure(name: str, figure: Estimate | None) -> dict[str, Any]:
+    """For --json: a plain number, with its interval beside it."""
+    return {name: figure and figure.value, f"{name}_interval": figure and [figure.low, figure.high]}
 
 
 def table_of(report: Report) -> str:

@@ -1,13 +1,13 @@
 """The forms of the models page. The training form's fields come from `Settings`."""
 
 from dataclasses import fields
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 from django import forms
 
 from annotate.machine.reward.retraining import machine_sources
 from annotate.models import Project
-from training.settings import PRESETS, Settings
+from training.settings import PRESETS, Settings, kind_of
 
 _FIELDS = {int: forms.IntegerField, float: forms.FloatField, str: forms.CharField}
 _FIRST = ("preset", "base")
@@ -21,9 +21,8 @@ class TrainingForm(forms.Form):
             "preset": [("", "Automatic"), *((name, name) for name in PRESETS)],
             "machine_labels": [("", "None"), *((run.name, run.title) for run in sources)],
         }
-        hints = get_type_hints(Settings)
         for each in fields(Settings):
-            kind, *_ = get_args(hints[each.name]) or [hints[each.name]]
+            kind = kind_of(each.name)
             shared = {
                 "label": each.metadata["title"],
                 "help_text": each.metadata["about"],

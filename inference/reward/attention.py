@@ -51,7 +51,8 @@ def attend(
 ) -> tuple[Tensor, None]:
     """Take (1, heads, tokens, width), and return (1, tokens, heads, width)."""
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
-        raise NotImplementedError
+        # The backbone catches this, and keeps the model's own attention.
+        raise NotImplementedError("Packed attention has no soft cap, sinks or position bias.")
     boundaries.windows_seen.add(sliding_window)
     # Under autocast, the rotary embedding has turned these two back into float32.
     query, key = query.to(value.dtype), key.to(value.dtype)

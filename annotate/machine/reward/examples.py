@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from annotate import labels
-from annotate.formats.records import Ratings, Step, TraceRecord, given_answer
+from annotate.formats.records import IS_RIGHT, Ratings, Step, TraceRecord, given_answer
 from inference.comparison import ratings_from
 from inference.grading import quick_grade
 from inference.reward.protocol import Trace
 from training.examples import Example, hashed_split
-
-_OUTCOMES = {"right": True, "wrong": False}
 
 
 def as_reward_trace(problem: str, steps: Sequence[Step]) -> Trace:
@@ -22,7 +20,7 @@ def outcome_of(record: TraceRecord) -> bool | None:
     verdict, reference = record.outcome, record.references.answer
     if not verdict and reference:
         verdict = quick_grade(given_answer(record.steps or [], record.final_answer), reference)
-    return _OUTCOMES.get(verdict or "")
+    return IS_RIGHT.get(verdict or "")
 
 
 def example_of(record: TraceRecord, machine_source: str = "") -> Example:

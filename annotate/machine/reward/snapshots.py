@@ -3,7 +3,7 @@
 import gzip
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -79,7 +79,7 @@ def take(project: Project, settings: Settings) -> Snapshot:
             if settings.has_use_for(example):
                 # Grading that finishes later is no news to a model that ignores it.
                 examples[str(record.trace_id)] = (
-                    example if settings.beta else _without_outcome(example)
+                    example if settings.beta else replace(example, outcome=None)
                 )
     return Snapshot(examples, corpus.last_annotation)
 
@@ -98,7 +98,3 @@ def read(project: Project, path: Path) -> Data:
         Example(traces[digest], line.ratings, line.split, line.outcome, line.is_machine)
         for digest, line in lines.items()
     )
-
-
-def _without_outcome(example: Example) -> Example:
-    return Example(example.trace, example.ratings, example.split, None, example.is_machine)

@@ -66,9 +66,7 @@ class Command(SteplabelCommand):
             )
         report = msgspec.to_builtins(results) | {"threshold": model.threshold, "trained_on": seen}
         for name in ("auroc", "f1", "calibration_error"):
-            figure = getattr(results, name)
-            report[name] = figure and figure.value
-            report[f"{name}_interval"] = figure and [figure.low, figure.high]
+            report |= reward_models.flat_figure(name, getattr(results, name))
         rows = {
             "traces": f"{results.traces:,}",
             "ProcessBench F1": f"{written(results.f1, 1)}, at a threshold of {model.threshold}",

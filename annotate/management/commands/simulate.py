@@ -71,12 +71,9 @@ class Command(SteplabelCommand):
 
 
 def _as_json(result: OrderResult) -> dict[str, Any]:
-    """Each figure is a plain number, with its interval beside it."""
     fields: dict[str, Any] = {"curve": result.curve}
     for name in sorted(vars(result).keys() - {"order", "curve"}):
-        figure = getattr(result, name)
-        fields[name] = figure and figure.value
-        fields[f"{name}_interval"] = figure and [figure.low, figure.high]
+        fields |= reward_models.flat_figure(name, getattr(result, name))
     return fields
 
 
