@@ -22,7 +22,8 @@ from annotate.corpus.importing import ImportOptions, dry_run, import_file
 from annotate.corpus.report import ImportReport
 from annotate.corpus.uploads import queue_import
 from annotate.errors import InvalidError
-from annotate.formats.reading import READERS, parse_mapping
+from annotate.formats.readers import READERS
+from annotate.formats.reading import parse_mapping
 from annotate.formats.records import Split
 from annotate.jobs.status import JobStatus, status_of
 from annotate.models import Role

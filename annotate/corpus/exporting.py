@@ -12,6 +12,7 @@ from annotate.corpus.loading import Corpus
 from annotate.errors import NotFoundError
 from annotate.formats import stepwise, traces
 from annotate.formats.prm800k import writer as prm800k
+from annotate.formats.protocol import Writing
 from annotate.formats.records import Json, Split
 from annotate.models import Project
 
@@ -44,7 +45,9 @@ def _traces(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
 
 
 def _stepwise(corpus: Corpus, options: ExportOptions) -> Iterator[Json]:
-    write = partial(stepwise.write, neutral=options.neutral, for_training=options.for_training)
+    write = partial(
+        stepwise.write, writing=Writing(options.neutral, for_training=options.for_training)
+    )
     return filter(None, map(write, corpus.traces()))
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.decoding import convert
+from annotate.formats.protocol import Context
 from annotate.formats.records import AnnotationRecord, Json, Ratings, TraceRecord
 
 ANNOTATOR = "ProcessBench"
@@ -27,7 +28,7 @@ def claims(fields: Json) -> bool:
     return type(label) is int or (label is not None and "final_answer_correct" in fields)
 
 
-def read(fields: Json) -> TraceRecord:
+def read(fields: Json, context: Context) -> list[TraceRecord]:
     record = convert(fields, _Record)
     length = len(record.steps)
     if not -1 <= record.label < length:
@@ -38,11 +39,13 @@ def read(fields: Json) -> TraceRecord:
     ratings: Ratings = [1] * length
     if record.label >= 0:
         ratings[record.label :] = [-1, *[None] * (length - record.label - 1)]
-    trace = traces.read({name: value for name, value in fields.items() if name != "label"})
+    trace = traces.trace_from(
+        {name: value for name, value in fields.items() if name != "label"}, context
+    )
     if "final_answer_correct" not in fields:
         trace.warnings.append(_GUESSED)
     if length:
         trace.annotations.append(
             AnnotationRecord(ANNOTATOR, ratings, "complete", mode="first_error")
         )
-    return trace
+    return [trace]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.records import Mode, Rating, Ratings, Step, StepNote
+from annotate.formats.records import Label, Marks, Mode, Rating, Ratings, Step, StepNote
 
 
 def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
@@ -33,6 +33,30 @@ def check_one_note_a_step(notes: Sequence[StepNote]) -> None:
 def first_error(ratings: Sequence[Rating | None]) -> int | None:
     """Return the number, from 1, of the first incorrect step."""
     return ratings.index(-1) + 1 if -1 in ratings else None
+
+
+def marks_in(notes: Sequence[StepNote], length: int) -> Marks | None:
+    marked = {note.step: note.mark for note in notes if note.mark}
+    return [marked.get(number) for number in range(1, length + 1)] if marked else None
+
+
+def lasting_error(ratings: Ratings, marks: Marks | None) -> int | None:
+    """Return the number of the first incorrect step that is neither a try nor corrected later."""
+    if marks is None:
+        return first_error(ratings)
+    return first_error([None if mark else r for r, mark in zip(ratings, marks, strict=True)])
+
+
+def ratings_to_learn(label: Label, *, forgive_corrected: bool = False) -> Ratings:
+    """Return the ratings for a model to learn: a try that led nowhere is neutral, not an error.
+
+    A step that is corrected later is still wrong where it stands, unless it is forgiven.
+    """
+    if label.marks is None:
+        return label.ratings
+    forgiven = ("exploration", "corrected_later") if forgive_corrected else ("exploration",)
+    pairs = zip(label.ratings, label.marks, strict=True)
+    return [0 if rating == -1 and mark in forgiven else rating for rating, mark in pairs]
 
 
 def cut_to_mode(ratings: Ratings, mode: Mode) -> Ratings:

@@ -1,37 +1,24 @@
 """Read a file of any known format as a stream of trace records."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats import processbench, traces
+from annotate.formats import traces
 from annotate.formats.containers import Piece, pieces
 from annotate.formats.decoding import parse_json
-from annotate.formats.prm800k import reader as prm800k
+from annotate.formats.protocol import Context
+from annotate.formats.readers import READERS
 from annotate.formats.records import Json, Rejection, TraceRecord
 
 MAX_STEPS = 5000
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
-class Reader(NamedTuple):
-    title: str
-    claims: Callable[[Json], bool]
-    read: Callable[[Json], TraceRecord]
-
-
-# A record goes to the first reader that claims it.
-READERS = {
-    "prm800k": Reader("PRM800K", prm800k.claims, prm800k.read),
-    "processbench": Reader("ProcessBench", processbench.claims, processbench.read),
-    "traces": Reader("Steplabel traces", traces.claims, traces.read),
-}
-
-
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(Context):
     format: str | None = None
     encoding: str | None = None
     # Our name for a field, and the file's.
@@ -62,17 +49,15 @@ def parse_mapping(pairs: list[str]) -> dict[str, str]:
     return mapping
 
 
-def read_file(
-    stream: IO[bytes], options: ReadOptions, readers: Mapping[str, Reader] = READERS
-) -> Iterator[Reading | Rejection]:
+def read_file(stream: IO[bytes], options: ReadOptions) -> Iterator[Reading | Rejection]:
     for piece in pieces(stream, options.encoding):
         try:
-            yield piece if isinstance(piece, Rejection) else _read_piece(piece, options, readers)
+            yield from [piece] if isinstance(piece, Rejection) else _read_piece(piece, options)
         except InvalidError as error:
             yield Rejection(piece.line, str(error))
 
 
-def _read_piece(piece: Piece, options: ReadOptions, readers: Mapping[str, Reader]) -> Reading:
+def _read_piece(piece: Piece, options: ReadOptions) -> list[Reading]:
     if not piece.text.isascii() and _UNDECODED_BYTE.search(piece.text):
         raise InvalidError(
             f"The text is not {options.encoding or 'UTF-8'}. "
@@ -83,14 +68,16 @@ def _read_piece(piece: Piece, options: ReadOptions, readers: Mapping[str, Reader
         raise InvalidError("A record is a JSON object, in braces, and this is not one.")
     absent = [theirs for theirs in options.mapping.values() if theirs not in fields]
     fields = _mapped(fields, options.mapping)
-    name = options.format or _detect(fields, readers)
-    trace = readers[name].read(fields)
-    if not trace.problem.strip():
-        raise InvalidError("The problem is empty.")
-    if len(trace.steps or ()) > MAX_STEPS:
-        raise InvalidError(f"The trace has more than {MAX_STEPS:,} steps.")
-    trace.warnings += [f"There is no `{theirs}` to map." for theirs in absent]
-    return Reading(piece.line, name, trace)
+    name = options.format or _detect(fields)
+    readings = []
+    for trace in READERS[name].read(fields, options):
+        if not trace.problem.strip():
+            raise InvalidError("The problem is empty.")
+        if len(trace.steps or ()) > MAX_STEPS:
+            raise InvalidError(f"The trace has more than {MAX_STEPS:,} steps.")
+        trace.warnings += [f"There is no `{theirs}` to map." for theirs in absent]
+        readings.append(Reading(piece.line, name, trace))
+    return readings
 
 
 def _mapped(fields: Json, mapping: Mapping[str, str]) -> Json:
@@ -107,8 +94,8 @@ def _names(fields: Json) -> str:
     return ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
 
 
-def _detect(fields: Json, readers: Mapping[str, Reader]) -> str:
-    for name, reader in readers.items():
+def _detect(fields: Json) -> str:
+    for name, reader in READERS.items():
         if reader.claims(fields):
             return name
     found = _names(fields)

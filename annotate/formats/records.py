@@ -13,13 +13,19 @@ Ratings = list[Rating | None]
 Mode = Literal["first_error", "every_step"]
 Finish = Literal["complete", "partial", "give_up", "bad_problem"]
 Split = Literal["train", "validation", "test"]
-StepKind = Literal["reasoning", "thinking", "tool_call", "observation", "user_turn"]
+# `other` is a block of a type that we don't know, kept as its JSON.
+StepKind = Literal[
+    "reasoning", "thinking", "tool_call", "observation", "user_turn", "system", "other"
+]
+Mark = Literal["exploration", "corrected_later"]
+Marks = list[Mark | None]
+LabelSource = Literal["human", "assisted", "machine"]
 ScoreKind = Literal["correctness", "value", "similarity"]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
-CONTEXT_KINDS = frozenset({"observation", "user_turn"})
+CONTEXT_KINDS = frozenset({"observation", "user_turn", "system", "other"})
 # Any other outcome is unknown.
 IS_RIGHT = {"right": True, "wrong": False}
 # An answer that stands further up was never the last word.
@@ -59,10 +65,13 @@ class StepNote(Struct, omit_defaults=True, forbid_unknown_fields=True):
     error_kind: str = ""
     flagged: bool = False
     alternatives: list[Alternative] = []
+    mark: Mark | None = None
+    # The step should be cut in two, or joined to a neighbour.
+    bad_split: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return not (self.comment or self.error_kind or self.flagged or self.alternatives)
+        return self == StepNote(self.step)
 
 
 class References(Struct, frozen=True):
@@ -111,9 +120,11 @@ class SightingRecord(Struct):
     count: Annotated[int, Meta(ge=1, lt=2**31)] = 1
 
 
-class Label(Struct):
+class Label(Struct, omit_defaults=True):
     ratings: Ratings
-    source: Literal["human", "assisted", "machine"]
+    source: LabelSource
+    # One entry a step, where any step has a mark.
+    marks: Marks | None = None
 
 
 class TraceRecord(Struct):

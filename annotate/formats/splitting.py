@@ -3,8 +3,11 @@
 import re
 from bisect import bisect_left
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
+from annotate.formats.records import Step
 from annotate.formats.spans import spans
 
 # A marked step longer than this is cut again at its blank lines: thinking that runs to pages
@@ -22,14 +25,23 @@ _ENDS_A_THOUGHT = re.compile(r"(?:[.!?。]|\$\$|\\\]|\\end\{.*\})\W*\Z")
 _OPENS_DISPLAY_MATHS = re.compile(r"\s*(?:\$\$|\\\[|\\begin\{)")
 
 
+Method = Literal["auto", "markers", "blank_lines", "lines", "sentences", "pattern"]
+
+
+class SplitRule(Struct, frozen=True):
+    method: Method = "auto"
+    # With the method `pattern`, the regular expression at whose matches a step starts.
+    pattern: str = ""
+
+
 class Splitting(NamedTuple):
     """Steps, and the white space before each of them and after the last."""
 
-    steps: list[str]
+    steps: list[Step]
     separators: list[str]
 
 
-def split_response(response: str) -> Splitting:
+def split_response(response: str, rule: SplitRule) -> Splitting:
     """Cut at step markers, else blank lines, else lines; never in a formula or in code."""
     protected = [(span.start, span.end) for span in spans(response)]
 
@@ -77,7 +89,7 @@ def _cut(response: str, cuts: list[int]) -> Splitting:
         pending = response[taken:end]
         if step := pending.strip():
             space = pending[: len(pending) - len(pending.lstrip())]
-            steps.append(step)
+            steps.append(Step(step, "reasoning"))
             separators.append(space)
             taken += len(space) + len(step)
     return Splitting(steps, [*separators, response[taken:]])

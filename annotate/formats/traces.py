@@ -8,6 +8,7 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k.origin import origin_of
+from annotate.formats.protocol import Context
 from annotate.formats.ratings import check_one_note_a_step, checked_ratings, first_unrated
 from annotate.formats.records import (
     AnnotationRecord,
@@ -20,7 +21,7 @@ from annotate.formats.records import (
     SuggestionRecord,
     TraceRecord,
 )
-from annotate.formats.splitting import split_response
+from annotate.formats.splitting import SplitRule, split_response
 from inference.grading import Verdict
 from training.examples import SPLIT_NAMES
 
@@ -62,11 +63,15 @@ def claims(fields: Json) -> bool:
     return "problem" in fields
 
 
-def read(fields: Json) -> TraceRecord:
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    return [trace_from(fields, context)]
+
+
+def trace_from(fields: Json, context: Context) -> TraceRecord:
     if isinstance(fields.get("steps"), str):
         raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
     record = convert(fields, _Record)
-    steps, separators = _steps(record, fields)
+    steps, separators = _steps(record, fields, context.splitting)
     return TraceRecord(
         problem=record.problem,
         steps=steps,
@@ -139,7 +144,9 @@ def _as_text(answer: str | float | None) -> str | None:
     return None if answer is None else str(answer)
 
 
-def _steps(record: _Record, fields: Json) -> tuple[list[Step] | None, list[str] | None]:
+def _steps(
+    record: _Record, fields: Json, rule: SplitRule
+) -> tuple[list[Step] | None, list[str] | None]:
     if record.steps is not None and (record.steps or not record.response):
         if record.separators is not None and len(record.separators) != len(record.steps) + 1:
             raise InvalidError("separators: Expected one more than there are steps.")
@@ -149,8 +156,7 @@ def _steps(record: _Record, fields: Json) -> tuple[list[Step] | None, list[str] 
         ]
         return steps, record.separators
     if record.response is not None:
-        texts, separators = split_response(record.response)
-        return [Step(text, "reasoning") for text in texts], separators
+        return split_response(record.response, rule)
     for name in _TRACE_FIELDS_ELSEWHERE:
         if fields.get(name):
             ours = "steps" if isinstance(fields[name], list) else "response"

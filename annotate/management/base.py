@@ -25,7 +25,7 @@ from rich.progress import (
 
 from annotate import db
 from annotate.errors import InvalidError, UserError
-from annotate.formats.reading import READERS
+from annotate.formats.readers import READERS
 from inference.errors import ModelError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000

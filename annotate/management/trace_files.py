@@ -7,16 +7,12 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
-from annotate.formats import stepwise
-from annotate.formats.reading import READERS, Reader, Reading, ReadOptions, parse_mapping, read_file
+from annotate.formats.reading import Reading, ReadOptions, parse_mapping, read_file
 from annotate.formats.records import TraceRecord
 from annotate.machine.reward.examples import example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.words import counted
 from training.examples import Example, Split, hashed_split, problem_digest
-
-# `stepwise` does not say who or what made its labels, which matters only in a project.
-_READERS = READERS | {"stepwise": Reader("Stepwise", stepwise.claims, stepwise.read)}
 
 
 def add_outcome_flag(parser: CommandParser) -> None:
@@ -36,7 +32,9 @@ class TraceFiles:
     ) -> None:
         try:
             mapping = parse_mapping(options["map"])
-            self._how = ReadOptions(options["format"], options["encoding"], mapping)
+            self._how = ReadOptions(
+                format=options["format"], encoding=options["encoding"], mapping=mapping
+            )
         except InvalidError as error:
             raise UsageError(str(error)) from None
         self._command, self._names = command, names
@@ -46,7 +44,7 @@ class TraceFiles:
         for name in self._names:
             first, count = None, 0
             with opened(name) as stream:
-                for each in read_file(stream, self._how, _READERS):
+                for each in read_file(stream, self._how):
                     if isinstance(each, Reading):
                         yield each
                     else:

@@ -7,7 +7,8 @@ from django.utils.text import slugify
 
 from annotate.corpus.importing import ImportOptions
 from annotate.errors import InvalidError, NotFoundError
-from annotate.formats.reading import READERS, parse_mapping
+from annotate.formats.readers import READERS
+from annotate.formats.reading import parse_mapping
 from annotate.formats.records import Split
 from annotate.machine.planning import MAX_COUNT
 from annotate.models import Project, Role, User

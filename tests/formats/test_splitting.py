@@ -4,8 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from annotate.formats import splitting
 from annotate.formats.spans import spans
-from annotate.formats.splitting import split_response
+
+
+def split_response(response):
+    steps, separators = splitting.split_response(response, splitting.SplitRule())
+    return splitting.Splitting([step.text for step in steps], separators)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k import writer
 from annotate.formats.prm800k.origin import HUMAN, Difference, Origin, differences
+from annotate.formats.protocol import Context
 from annotate.formats.ratings import first_error
 from annotate.formats.records import (
     Alternative,
@@ -81,7 +82,7 @@ def claims(fields: Json) -> bool:
     return isinstance(fields.get("question"), dict) or {"labeler", "question"} <= fields.keys()
 
 
-def read(fields: Json) -> TraceRecord:
+def read(fields: Json, context: Context) -> list[TraceRecord]:
     line = convert(fields, _Line)
     question = line.question
     _check_choices(line.label.steps)
@@ -118,7 +119,7 @@ def read(fields: Json) -> TraceRecord:
     if origin.phase == 2 and None in own[: len(texts)]:
         trace.warnings.append(_UNMATCHED)
     annotation.origin = {"prm800k": msgspec.to_builtins(origin)}
-    return trace
+    return [trace]
 
 
 def _check_choices(positions: list[_Position]) -> None:

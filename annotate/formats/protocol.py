@@ -1,0 +1,44 @@
+"""What a format's module is given, and what it offers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from annotate.formats.records import Json, TraceRecord
+from annotate.formats.splitting import SplitRule
+
+LabelledBy = Literal["people", "machine"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the person who imports a file says of it, where the file itself does not."""
+
+    splitting: SplitRule = field(default_factory=SplitRule)
+    labelled_by: LabelledBy | None = None
+
+
+class Reader(NamedTuple):
+    title: str
+    claims: Callable[[Json], bool]
+    # One record may hold several traces. A fault in any of them rejects it whole.
+    read: Callable[[Json, Context], Iterable[TraceRecord]]
+
+
+@dataclass
+class Writing:
+    """One export's choices, and its count of what the format could not hold."""
+
+    # The label of a neutral step, in a format that has only two.
+    neutral: bool = True
+    forgive_corrected: bool = False
+    for_training: bool = False
+    # Each row says whose label it holds, in `label_source`.
+    names_source: bool = False
+    # By what was lost, as a phrase that reads after a number: "steps after an unrated one".
+    losses: Counter[str] = field(default_factory=Counter)
+
+    def lose(self, what: str, count: int = 1) -> None:
+        if count:
+            self.losses[what] += count

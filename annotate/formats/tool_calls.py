@@ -1,0 +1,35 @@
+"""The text of a `tool_call` step: the agent's words, then each call as chat models write it."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_CALL = re.compile(r"^<tool_call>\n(.*)\n</tool_call>$", re.MULTILINE)
+
+
+class Call(NamedTuple):
+    name: str
+    # An object, or whatever the agent wrote in its place.
+    arguments: Any
+
+
+def call_text(words: str, calls: Sequence[Call]) -> str:
+    written = (json.dumps(call._asdict(), ensure_ascii=False) for call in calls)
+    blocks = "\n".join(f"<tool_call>\n{each}\n</tool_call>" for each in written)
+    return f"{words}\n\n{blocks}" if words else blocks
+
+
+def calls_in(text: str) -> tuple[str, list[Call]]:
+    """Undo `call_text`. Whatever is not a well-formed call stays among the words."""
+    calls = []
+
+    def take(block: re.Match[str]) -> str:
+        try:
+            call = Call(**json.loads(block[1]))
+        except (ValueError, TypeError, RecursionError):
+            return block[0]
+        calls.append(call._replace(name=str(call.name)))
+        return ""
+
+    return _CALL.sub(take, text).strip(), calls
