@@ -5,8 +5,17 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.decoding import convert
-from annotate.formats.protocol import Context
-from annotate.formats.records import AnnotationRecord, Json, Ratings, TraceRecord
+from annotate.formats.flattening import count_flattening, flattened, with_source
+from annotate.formats.protocol import Context, Writing
+from annotate.formats.ratings import lasting_error
+from annotate.formats.records import (
+    IS_RIGHT,
+    AnnotationRecord,
+    Json,
+    Ratings,
+    SightingRecord,
+    TraceRecord,
+)
 
 ANNOTATOR = "ProcessBench"
 _GUESSED = (
@@ -49,3 +58,32 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
             AnnotationRecord(ANNOTATOR, ratings, "complete", mode="first_error")
         )
     return [trace]
+
+
+def write(trace: TraceRecord, writing: Writing) -> Json | None:
+    if trace.label is None or trace.steps is None:
+        return None
+    texts, ratings = flattened(trace.steps, trace.label.ratings)
+    error = lasting_error(trace.label.ratings, trace.label.marks)
+    index = None if error is None else sum(step.takes_rating for step in trace.steps[: error - 1])
+    before, after = ratings[:index], [] if index is None else ratings[index + 1 :]
+    if not ratings or None in before:
+        writing.lose("traces left out, as their first error is not known")
+        return None
+    writing.lose("neutral ratings written as correct", before.count(0))
+    writing.lose("incorrect steps written as correct, as they are marked", before.count(-1))
+    writing.lose("ratings after the first error", len(after) - after.count(None))
+    count_flattening(trace.steps, trace.label, len(texts), writing)
+    first = trace.seen[0] if trace.seen else SightingRecord()
+    generator, is_right = first.meta.get("generator"), first.meta.get("final_answer_correct")
+    row = {
+        "id": trace.trace_id if first.id is None else str(first.id),
+        "generator": generator if isinstance(generator, str) else None,
+        "problem": trace.problem,
+        "steps": texts,
+        "final_answer_correct": (
+            is_right if isinstance(is_right, bool) else IS_RIGHT.get(trace.outcome or "")
+        ),
+        "label": -1 if index is None else index,
+    }
+    return with_source(row, trace, writing)

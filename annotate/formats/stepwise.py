@@ -5,6 +5,7 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.decoding import convert
+from annotate.formats.flattening import judged_steps, with_source
 from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import IS_RIGHT, Json, TraceRecord
 
@@ -37,22 +38,9 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
 
 
 def write(trace: TraceRecord, writing: Writing) -> Json | None:
-    """Return the trace up to its first unrated step, for the format has no "unknown"."""
-    if trace.label is None or trace.steps is None:
+    if (judged := judged_steps(trace, writing)) is None:
         return None
-    completions, labels, context = [], [], []
-    for step, rating in zip(trace.steps, trace.label.ratings, strict=True):
-        if not step.takes_rating:
-            context.append(step.text)
-            continue
-        if rating is None:
-            break
-        completions.append("\n\n".join([*context, step.text]))
-        labels.append(writing.neutral if rating == 0 else rating == 1)
-        context.clear()
-    if not labels:
-        return None
-    row: Json = {"prompt": trace.problem, "completions": completions, "labels": labels}
+    row: Json = {"prompt": trace.problem, "completions": judged.texts, "labels": judged.labels}
     if writing.for_training:
         row |= {"split": trace.split, "outcome": IS_RIGHT.get(trace.outcome or "")}
-    return row
+    return with_source(row, trace, writing)

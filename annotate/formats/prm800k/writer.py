@@ -1,10 +1,14 @@
 from msgspec.structs import replace
 
+from annotate.formats.flattening import LOST_MARKS, SOURCE_FIELD
 from annotate.formats.prm800k.origin import HUMAN, Origin, apply, origin_of
+from annotate.formats.protocol import Writing
+from annotate.formats.ratings import lasting_error, marks_in, ratings_to_learn
 from annotate.formats.records import (
     Alternative,
     AnnotationRecord,
     Json,
+    Label,
     Rating,
     StepNote,
     TraceRecord,
@@ -14,16 +18,25 @@ from inference.final_answer import final_answer
 _NO_NOTE = StepNote(1)
 
 
-def write(trace: TraceRecord, annotation: AnnotationRecord) -> Json:
+def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing | None = None) -> Json:
     """Return the line for one annotation: phase 2, unless it came from a phase 1 line."""
+    writing = writing or Writing()
+    _count_losses(trace, annotation, writing)
+    label = Label(
+        annotation.ratings,
+        "assisted" if annotation.suggested_by else "human",
+        marks_in(annotation.notes, len(annotation.ratings)),
+    )
+    ratings = ratings_to_learn(label, forgive_corrected=writing.forgive_corrected)
     origin = origin_of(annotation)
     if origin is None:
+        writing.lose("partial annotations written as give_up", annotation.finish == "partial")
         # Only here: an imported line must not change when the way of finding an answer does.
         origin, trace = _phase_two(trace), _with_final_answer(trace)
-    line = build(trace, annotation, origin)
+    line = build(trace, replace(annotation, ratings=ratings), origin)
     for difference in origin.differences:
         apply(difference, line)
-    return line
+    return line | {SOURCE_FIELD: label.source} if writing.names_source else line
 
 
 def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> Json:
@@ -41,6 +54,16 @@ def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> J
             "finish_reason": _finish_reason(annotation),
         },
     }
+
+
+def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) -> None:
+    notes = annotation.notes
+    writing.lose("comments", bool(annotation.comment) + sum(bool(note.comment) for note in notes))
+    writing.lose("kinds of error", sum(bool(note.error_kind) for note in notes))
+    writing.lose("reports of a bad split", sum(note.bad_split for note in notes))
+    writing.lose(LOST_MARKS, sum(note.mark is not None for note in notes))
+    context = sum(not step.takes_rating for step in trace.steps or ())
+    writing.lose("context steps written as unrated steps", context)
 
 
 def _phase_two(trace: TraceRecord) -> Origin:
@@ -75,7 +98,8 @@ def _question(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) 
 
 def _finish_reason(annotation: AnnotationRecord) -> str:
     if annotation.finish == "complete":
-        return "found_error" if -1 in annotation.ratings else "solution"
+        marks = marks_in(annotation.notes, len(annotation.ratings))
+        return "found_error" if lasting_error(annotation.ratings, marks) else "solution"
     return "bad_problem" if annotation.finish == "bad_problem" else "give_up"
 
 
