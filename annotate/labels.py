@@ -1,8 +1,10 @@
 """Resolve a trace's label. Exports, training and statistics all come through here."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from annotate.formats.records import AnnotationRecord, Label, Rating, Ratings
+from annotate.formats.records import AnnotationRecord, Label, Marks, Rating, Ratings, TraceRecord
+from inference.comparison import ratings_from
 
 
 def resolve(annotations: Iterable[AnnotationRecord]) -> Label | None:
@@ -30,7 +32,37 @@ def resolve(annotations: Iterable[AnnotationRecord]) -> Label | None:
         is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
     if all(rating is None for rating in ratings):
         return None
-    return Label(ratings, "assisted" if any(a.suggested_by for a in latest.values()) else "human")
+    is_assisted = any(each.suggested_by for each in latest.values())
+    return Label(ratings, "assisted" if is_assisted else "human", _marks(opinions, ratings))
+
+
+def resolve_or_suggested(trace: TraceRecord, source: str) -> Label | None:
+    """A machine's label stands in only where people have given none, nor faulted the problem."""
+    label = resolve(trace.annotations)
+    if label or any(each.finish == "bad_problem" for each in trace.annotations):
+        return label
+    for each in trace.suggestions:
+        if each.source == source:
+            scores = each.scores if each.kind == "correctness" else None
+            ratings = each.ratings or ratings_from(scores or [])
+            steps = zip(ratings, trace.steps or (), strict=False)
+            ratings = [rating if step.takes_rating else None for rating, step in steps]
+            return Label(ratings, "machine") if set(ratings) - {None} else None
+    return None
+
+
+def _marks(opinions: Sequence[AnnotationRecord], ratings: Ratings) -> Marks | None:
+    """A mark needs half of those who rated the step, since leaving it off takes no thought."""
+    votes = Counter((n.step - 1, n.mark) for each in opinions for n in each.notes if n.mark)
+    if not votes:
+        return None
+    marks: Marks = [None] * len(ratings)
+    for (at, mark), count in votes.most_common():
+        if at >= len(ratings) or marks[at] or (mark == "corrected_later" and ratings[at] != -1):
+            continue
+        if 2 * count >= sum(each.ratings[at] is not None for each in opinions):
+            marks[at] = mark
+    return marks if any(marks) else None
 
 
 def _majority(votes: Sequence[Rating | None]) -> Rating | None:

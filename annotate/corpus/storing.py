@@ -113,7 +113,8 @@ def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
         "digest": each.trace_digest,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, position),
-        "wanted": project.overlap if rateable else 0,
+        "wanted": project.overlap if rateable and not each.record.is_archived else 0,
+        "is_archived": each.record.is_archived,
         "outcome": each.record.outcome or "",
     }
 

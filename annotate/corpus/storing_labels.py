@@ -8,7 +8,7 @@ from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
 from annotate.db import insert
-from annotate.formats.ratings import first_error
+from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import AnnotationRecord, SuggestionRecord
 from annotate.labelling import slots
 from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
@@ -132,7 +132,7 @@ def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
     return {
         "revision": 1,
         "ratings": ratings,
-        "first_error": first_error(ratings),
+        "first_error": lasting_error(ratings, marks_in(annotation.notes, len(ratings))),
         "rated_steps": len(ratings) - ratings.count(None),
         "finish": annotation.finish,
         "notes": annotation.notes,
@@ -146,4 +146,5 @@ def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
         "origin": annotation.origin or None,
         "suggested_by": annotation.suggested_by or None,
         "blind": annotation.blind,
+        "reports_split": any(note.bad_split for note in annotation.notes),
     }

@@ -144,6 +144,7 @@ class TraceRecord(Struct):
     trace_id: str | None = None
     label: Label | None = None
     outcome: str | None = None
+    is_archived: bool = False
     # What a reader kept in another way than the file may have meant.
     warnings: list[str] = []
 

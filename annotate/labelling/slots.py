@@ -15,7 +15,8 @@ OPINIONS = ("complete", "bad_problem")
 # The overlap is read here, under the lock: the caller's copy of the project may be stale.
 _RECOUNT = f"""
     UPDATE annotate_trace SET wanted = (
-        SELECT CASE WHEN missing > 0 THEN missing ELSE 0 END FROM (
+        SELECT CASE WHEN missing > 0 AND NOT annotate_trace.is_archived THEN missing ELSE 0 END
+        FROM (
             SELECT p.overlap - (
                 SELECT COUNT(DISTINCT a.annotator_id) FROM annotate_annotation a
                 WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL

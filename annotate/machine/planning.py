@@ -130,7 +130,7 @@ class Plan:
 
     def start_trial(self, user: User | None = None) -> Job:
         """Try the recipe on a few traces, labelled ones first. No annotator sees the result."""
-        traces = self.project.traces.filter(rateable_steps__gt=0)
+        traces = self.project.traces.filter(rateable_steps__gt=0, is_archived=False)
         ids = list(
             traces.filter(wanted=0).values_list("pk", flat=True).order_by("pk")[:TRIAL_TRACES]
         )
@@ -170,7 +170,9 @@ def by_problem(
     """Return ids in the order that people will meet them, but with each problem's together."""
     parts = [traces.filter(wanted__gt=0).order_by("rank")]
     if not scope.unlabelled_only:
-        parts.append(traces.filter(wanted=0, rateable_steps__gt=0).order_by("pk"))
+        parts.append(
+            traces.filter(wanted=0, rateable_steps__gt=0, is_archived=False).order_by("pk")
+        )
     most = scope.limit and scope.limit + len(besides)
     rows = chain.from_iterable(part.values_list("pk", "problem")[:most] for part in parts)
     siblings = defaultdict(list)

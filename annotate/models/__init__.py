@@ -3,6 +3,7 @@ from annotate.models.labelling import Annotation, Annotator, Assignment
 from annotate.models.people import ApiToken, Invitation, Membership, Role, SignInAttempt, User
 from annotate.models.projects import Guidelines, Project
 from annotate.models.servers import ModelServer
+from annotate.models.snapshots import Snapshot
 from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
 from annotate.models.versions import Forecast, ModelVersion
@@ -27,6 +28,7 @@ __all__ = [
     "Role",
     "Sighting",
     "SignInAttempt",
+    "Snapshot",
     "StoredReply",
     "Suggestion",
     "SuggestionRun",

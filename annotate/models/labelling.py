@@ -88,6 +88,8 @@ class Annotation(models.Model):
     mode = models.CharField(max_length=20, blank=True)
     guidelines_version = models.PositiveIntegerField(null=True)
     blind = models.BooleanField(default=False)
+    # One of its notes says that a step is badly split.
+    reports_split = models.BooleanField(default=False, db_default=False)
     # When the person made it, which an imported file may not say.
     made_at = models.DateTimeField(null=True)
     stored_at = models.DateTimeField(default=timezone.now)

@@ -1,7 +1,10 @@
+from typing import cast
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
+from annotate.formats.splitting import Method, SplitRule
 from annotate.models.fields import JsonField
 
 
@@ -29,6 +32,14 @@ class Project(models.Model):
         RANDOM = "random", "Random"
         SEQUENTIAL = "sequential", "As imported"
 
+    class Splitting(models.TextChoices):
+        AUTO = "auto", "Automatic"
+        MARKERS = "markers", "At markers such as “Step 2:”"
+        BLANK_LINES = "blank_lines", "At blank lines"
+        LINES = "lines", "At line ends"
+        SENTENCES = "sentences", "At sentence ends"
+        PATTERN = "pattern", "At a pattern"
+
     slug = models.SlugField(max_length=64, unique=True)
     name = models.CharField(max_length=200)
     mode = models.CharField(max_length=20, choices=Mode, default=Mode.FIRST_ERROR)
@@ -46,6 +57,8 @@ class Project(models.Model):
     show_references = models.BooleanField(default=True)
     error_kinds = models.JSONField(default=default_error_kinds, blank=True)
     guidelines_version = models.PositiveIntegerField(default=1)
+    splitting = models.CharField(max_length=20, choices=Splitting, default=Splitting.AUTO)
+    split_pattern = models.CharField(max_length=500, blank=True)
     judge_prompt = models.TextField(blank=True)
     # The scheduler clears this count, and starts grading and the automatic runs.
     imports_to_follow = models.PositiveIntegerField(default=0)
@@ -67,6 +80,10 @@ class Project(models.Model):
     @property
     def is_led_by_model(self) -> bool:
         return self.order not in (self.Order.RANDOM, self.Order.SEQUENTIAL)
+
+    @property
+    def split_rule(self) -> SplitRule:
+        return SplitRule(cast(Method, self.splitting), self.split_pattern)
 
     def lock(self) -> None:
         """Keep imports and changes of settings out until the transaction ends, and reload."""

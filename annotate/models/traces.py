@@ -38,6 +38,12 @@ class Trace(models.Model):
     wanted = models.PositiveSmallIntegerField()
     # Its final answer is right, wrong or unknown. Empty until it is graded against a reference.
     outcome = models.CharField(max_length=10, blank=True, db_default="")
+    # Out of the queue, of training and of data sets, but kept with its labels.
+    is_archived = models.BooleanField(db_default=False)
+    # The trace that a reviewer split again to make this one.
+    cut_from = models.ForeignKey(
+        "self", models.SET_NULL, null=True, related_name="recuts", db_index=False
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "digest"], name="trace_once")]
@@ -48,6 +54,9 @@ class Trace(models.Model):
             # Digests are in no order, so this is the pool shuffled, for the blind set.
             models.Index(
                 fields=["project", "digest"], condition=models.Q(wanted__gt=0), name="trace_pool"
+            ),
+            models.Index(
+                fields=["cut_from"], condition=models.Q(cut_from__isnull=False), name="trace_recut"
             ),
         ]
 
@@ -82,6 +91,8 @@ class Import(models.Model):
     started_at = models.DateTimeField(default=timezone.now)
     # Null while the import runs, and for good if it was cut off.
     report = JsonField(null=True)
+    # Where storage holds the records that were rejected, if any were.
+    rejects_path = models.CharField(max_length=100, blank=True, db_default="")
 
 
 class Sighting(models.Model):

@@ -59,7 +59,7 @@ def progress_of(project: Project) -> Progress:
     progress: Progress | None = cache.get(key)
     if progress is None:
         progress = Progress(
-            **project.traces.aggregate(
+            **project.traces.filter(is_archived=False).aggregate(
                 traces=Count("pk"),
                 rateable=Count("pk", filter=Q(rateable_steps__gt=0)),
                 left=Count("pk", filter=Q(wanted__gt=0)),

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from annotate import labels
-from annotate.formats.records import IS_RIGHT, Ratings, Step, TraceRecord, given_answer
-from inference.comparison import ratings_from
+from annotate.formats.ratings import ratings_to_learn
+from annotate.formats.records import IS_RIGHT, Step, TraceRecord, given_answer
 from inference.grading import quick_grade
 from inference.reward.protocol import Trace
 from training.examples import Example, hashed_split
@@ -27,24 +27,17 @@ def example_of(record: TraceRecord, machine_source: str = "") -> Example:
     """A held-out trace takes no rating from a machine, nor from anyone who saw a machine's."""
     trace = as_reward_trace(record.problem, record.steps or ())
     split = record.split or hashed_split(record.problem)
-    opinions = [each for each in record.annotations if split == "train" or not each.suggested_by]
-    label = labels.resolve(opinions)
+    if split == "train":
+        opinions, label = record.annotations, labels.resolve_or_suggested(record, machine_source)
+    else:
+        opinions = [each for each in record.annotations if not each.suggested_by]
+        label = labels.resolve(opinions)
     is_bad_problem = label is None and any(each.finish == "bad_problem" for each in opinions)
-    is_open = label is None and split == "train" and not is_bad_problem
-    suggested = _suggested(record, machine_source) if is_open else None
-    ratings = label.ratings if label else suggested
+    ratings = label and ratings_to_learn(label)
     return Example(
         trace,
         tuple(ratings[index] if ratings else None for index in trace.rateable),
         split,
         None if is_bad_problem else outcome_of(record),
-        is_machine=suggested is not None,
+        is_machine=label is not None and label.source == "machine",
     )
-
-
-def _suggested(record: TraceRecord, source: str) -> Ratings | None:
-    for each in record.suggestions:
-        if each.source == source:
-            has_chances = each.kind == "correctness" and each.scores
-            return each.ratings or (ratings_from(each.scores or []) if has_chances else None)
-    return None

@@ -50,7 +50,9 @@ class ScoredBatch:
         wanted = Trace.objects.filter(pk__in=self._traces, wanted__gt=0)
         for pk, problem in wanted.order_by("pk").values_list("pk", "problem"):
             waiting[problem].append(pk)
-        finished = Trace.objects.filter(problem__in=waiting, wanted=0, rateable_steps__gt=0)
+        finished = Trace.objects.filter(
+            problem__in=waiting, wanted=0, rateable_steps__gt=0, is_archived=False
+        )
         labelled = dict(finished.values_list("problem").annotate(Count("pk")))
         for problem, ids in waiting.items():
             siblings = [self._candidate(pk) for pk in ids]

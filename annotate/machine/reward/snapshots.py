@@ -72,6 +72,7 @@ def take(project: Project, settings: Settings) -> Snapshot:
         unrated |= Q(Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run__name=source)))
     ids = set(project.annotations.values_list("trace", flat=True))
     ids.update(project.traces.filter(unrated, problem__split="train").values_list("pk", flat=True))
+    ids.difference_update(project.traces.filter(is_archived=True).values_list("pk", flat=True))
     examples = {}
     for page in in_batches(sorted(ids), PAGE):
         for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
