@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from annotate.errors import InvalidError
+from annotate.formats.limits import MAX_DEPTH
 from inference.storable import storable_text
 
 T = TypeVar("T")
 
-MAX_DEPTH = 100
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 _TYPE_NAMES = {
     "str": "text",
@@ -36,9 +36,9 @@ def parse_json(text: str) -> Any:
     try:
         value = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
-        return _storable(_parse_as_python_writes(text))
+        return storable(_parse_as_python_writes(text))
     if "\\u0000" in text or text.count("[") + text.count("{") > MAX_DEPTH:
-        return _storable(value)
+        return storable(value)
     return value
 
 
@@ -81,15 +81,16 @@ def _parse_as_python_writes(text: str) -> Any:
         raise InvalidError("A number has too many digits.") from None
 
 
-def _storable(value: Any, depth: int = 0) -> Any:
+def storable(value: Any, depth: int = 0) -> Any:
+    """Replace what a database cannot hold: NUL, half a surrogate pair, NaN and infinity."""
     if depth > MAX_DEPTH:
         raise InvalidError(_TOO_DEEP)
     if isinstance(value, str):
         return storable_text(value)
     if isinstance(value, list):
-        return [_storable(item, depth + 1) for item in value]
+        return [storable(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {_storable(key): _storable(item, depth + 1) for key, item in value.items()}
+        return {storable(key): storable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 from msgspec import Struct
 
 from annotate.errors import InvalidError
+from annotate.formats.columns import KNOWN_NAMES, leaves_a_guess
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k.origin import origin_of
 from annotate.formats.protocol import Context
@@ -56,11 +57,44 @@ class _Record(Struct):
 
 FIELDS = frozenset(_Record.__struct_fields__)
 _DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome"})
-_TRACE_FIELDS_ELSEWHERE = ("solution", "completion", "completions", "output", "trace", "reasoning")
+_LISTS_OF_OBJECTS = frozenset({"seen", "annotations", "history", "suggestions"})
+_OTHER_SHAPES = {"split": str, "meta": dict, "separators": list, "label_source": str}
 
 
 def claims(fields: Json) -> bool:
-    return "problem" in fields
+    """Leave to the reader `table` whatever needs a guess."""
+    if "problem" not in fields:
+        return False
+    if _is_export(fields):
+        return True
+    if leaves_a_guess(tuple(fields)):
+        return False
+    if (steps := fields.get("steps")) is not None:
+        return isinstance(steps, list)
+    if (response := fields.get("response")) is not None:
+        return isinstance(response, str)
+    return not any(may_be_a_trace(name, value) for name, value in fields.items())
+
+
+def may_be_a_trace(name: str, value: Any) -> bool:
+    """Say whether a field of an unknown name holds something like sentences."""
+    if name in FIELDS or name in KNOWN_NAMES:
+        return False
+    text = value[0] if isinstance(value, list) and value else value
+    return isinstance(text, str) and len(text[:200].split()) > 3
+
+
+def has_our_shape(name: str, value: Any) -> bool:
+    if name in _LISTS_OF_OBJECTS:
+        return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
+    return isinstance(value, _OTHER_SHAPES.get(name, ()))
+
+
+def as_text(answer: str | float | None) -> str | None:
+    """A spreadsheet or a data frame turns the answer 18 into 18.0."""
+    if isinstance(answer, float) and answer.is_integer() and abs(answer) < 2**53:
+        answer = int(answer)
+    return None if answer is None else str(answer)
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
@@ -71,13 +105,13 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
     if isinstance(fields.get("steps"), str):
         raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
     record = convert(fields, _Record)
-    steps, separators = _steps(record, fields, context.splitting)
+    steps, separators = _steps(record, context.splitting)
     return TraceRecord(
         problem=record.problem,
         steps=steps,
         separators=separators,
-        references=References(_as_text(record.answer), record.reference_solution),
-        final_answer=_as_text(record.final_answer),
+        references=References(as_text(record.answer), record.reference_solution),
+        final_answer=as_text(record.final_answer),
         split=_split(record),
         seen=record.seen or [SightingRecord(record.id, _meta(record, fields))],
         annotations=_each("annotations", record.annotations, steps, _annotation),
@@ -140,13 +174,7 @@ def _warnings(record: _Record, fields: Json) -> list[str]:
     return warnings
 
 
-def _as_text(answer: str | float | None) -> str | None:
-    return None if answer is None else str(answer)
-
-
-def _steps(
-    record: _Record, fields: Json, rule: SplitRule
-) -> tuple[list[Step] | None, list[str] | None]:
+def _steps(record: _Record, rule: SplitRule) -> tuple[list[Step] | None, list[str] | None]:
     if record.steps is not None and (record.steps or not record.response):
         if record.separators is not None and len(record.separators) != len(record.steps) + 1:
             raise InvalidError("separators: Expected one more than there are steps.")
@@ -157,13 +185,6 @@ def _steps(
         return steps, record.separators
     if record.response is not None:
         return split_response(record.response, rule)
-    for name in _TRACE_FIELDS_ELSEWHERE:
-        if fields.get(name):
-            ours = "steps" if isinstance(fields[name], list) else "response"
-            raise InvalidError(
-                f"There is no `steps` or `response`, but there is `{name}`. If it is the trace, "
-                f"map {ours}={name}; if it is a reference, map reference_solution={name}."
-            )
     return None, None
 
 

@@ -1,0 +1,53 @@
+"""How much an import takes. Each limit is far above real use, and stops a file built to hurt."""
+
+from annotate.errors import InvalidError
+
+MB = 10**6
+MAX_FILE_BYTES = 100_000 * MB
+MAX_RECORD_CHARACTERS = 16_000_000
+MAX_STEPS = 5000
+MAX_DEPTH = 100
+MAX_COLUMNS = 20_000
+MAX_FILES_IN_ZIP = 100_000
+# A spreadsheet can write out a million empty rows.
+MAX_EMPTY_LINES_IN_A_ROW = 2_000_000
+MAX_REJECTIONS_IN_A_ROW = 100_000
+# Real traces pack to between a third and a thirtieth.
+UNPACKED_FREELY = 128 * MB
+MAX_UNPACKED_RATIO = 200
+# A sheet is the one thing that cannot be read as a stream.
+MAX_WORKBOOK_BYTES = 1000 * MB
+
+TOO_LONG = f"The record is longer than {MAX_RECORD_CHARACTERS:,} characters."
+TOO_MANY_STEPS = f"The trace has more than {MAX_STEPS:,} steps."
+TOO_EMPTY = f"There are more than {MAX_EMPTY_LINES_IN_A_ROW:,} empty lines in a row."
+
+
+class Allowance:
+    """Counts one file's bytes, and what they unpack to through all of its layers."""
+
+    def __init__(self) -> None:
+        self.packed = 0
+        self.unpacked = 0
+
+    @property
+    def left(self) -> int:
+        allowed = UNPACKED_FREELY + MAX_UNPACKED_RATIO * self.packed
+        return min(allowed, MAX_FILE_BYTES) - self.unpacked
+
+    def count_read(self, size: int) -> None:
+        self.packed += size
+        if self.packed > MAX_FILE_BYTES:
+            limit = MAX_FILE_BYTES // (1000 * MB)
+            raise InvalidError(f"The file is larger than {limit} GB. Import it in parts.")
+
+    def count_unpacked(self, size: int) -> None:
+        self.check_room(size)
+        self.unpacked += size
+
+    def check_room(self, size: int) -> None:
+        if size > self.left:
+            raise InvalidError(
+                f"The file unpacks to more than {MAX_UNPACKED_RATIO} times its size. "
+                "If that is right, import it as plain JSON Lines or CSV."
+            )

@@ -1,0 +1,205 @@
+"""Any other table or JSON record: its columns are told by their usual names."""
+
+import json
+import re
+from typing import Any
+
+from annotate.errors import InvalidError
+from annotate.formats import traces
+from annotate.formats.columns import NAMES, USUAL
+from annotate.formats.literals import written_in
+from annotate.formats.protocol import Context
+from annotate.formats.records import Json, TraceRecord
+from annotate.formats.table_labels import take_labels
+from annotate.formats.translating import with_labels
+
+SOURCE = "table"
+_NUMBERED_STEP = re.compile(r"step[ _-]?([0-9]{1,4})", re.IGNORECASE)
+_OPENS_A_LIST = re.compile(r"""\s*\[\s*["'{]""")
+# Two columns that could each be the trace or its reference stop the import. For these they don't.
+_HARMLESS = ("id", "annotator", "final_answer")
+
+
+def claims(fields: Json) -> bool:
+    return not NAMES["problem"].isdisjoint(fields)
+
+
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    row = _Row(fields)
+    native = {"problem": row.problem()} | row.trace()
+    has_trace = len(native) > 1
+    if not has_trace:
+        row.check_no_trace()
+    for ours in ("answer", "reference_solution", "final_answer"):
+        native[ours] = _as_text(row.take(ours))
+    name = row.take("id")
+    native["id"] = name if type(name) is int else _as_text(name)
+    labels = take_labels(row.left, row.warnings) if has_trace else None
+    annotator = row.take("annotator") if labels else None
+    native |= row.rest()
+    trace = traces.trace_from(native, context)
+    if labels and any(r is not None for r in labels.ratings or [1] * (labels.ratings is None)):
+        ratings = labels.of(trace.steps or [], were_split="response" in native)
+        who = _as_text(annotator)
+        trace = with_labels(native, ratings, who or SOURCE, "people" if who else None, context)
+    trace.warnings += row.all_warnings()
+    return [trace]
+
+
+def no_problem(fields: Json) -> InvalidError:
+    texts = [key for key, value in fields.items() if isinstance(value, str) and key != "id"]
+    example = texts[0][:40] if texts else "COLUMN"
+    return InvalidError(
+        f"No field holds the problem. Found: {names_in(fields)}. "
+        f"Name it, as in --map problem={example}."
+    )
+
+
+def names_in(fields: Json) -> str:
+    return ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
+
+
+class _Row:
+    """A record whose fields are taken one by one. What is left goes into `meta`."""
+
+    def __init__(self, fields: Json) -> None:
+        self.fields = fields
+        self.left = dict(fields)
+        self.guesses: list[str] = []
+        self.warnings: list[str] = []
+
+    def take(self, ours: str, kinds: tuple[type, ...] = (object,)) -> Any:
+        tiers = [[n for n in tier if self._holds(n, kinds)] for tier in self._tiers(ours)]
+        if not (best := next(filter(None, tiers), None)):
+            return None
+        value = self.left.pop(best[0])
+        rivals = [n for tier in tiers for n in tier if n != best[0] and self.left[n] != value]
+        if rivals and ours not in _HARMLESS:
+            choice = f"--map {ours}={best[0]} or --map {ours}={rivals[0]}"
+            if rivals[0] in best:
+                raise InvalidError(
+                    f"Both `{best[0]}` and `{rivals[0]}` could hold the {ours}. Choose: {choice}."
+                )
+            self.warnings.append(
+                f"`{best[0]}` was taken for the {ours}, not `{rivals[0]}`. "
+                f"To change that, import with --map {ours}={rivals[0]}."
+            )
+        if best[0] != ours:
+            self.guesses.append(f"{ours}={best[0]}")
+        return value
+
+    def _tiers(self, ours: str) -> tuple[tuple[str, ...], ...]:
+        # Beside our own `problem`, `answer` is our own too.
+        return ((ours,), *USUAL[ours]) if "problem" in self.fields else USUAL[ours]
+
+    def _holds(self, name: str, kinds: tuple[type, ...]) -> bool:
+        value = self.left.get(name)
+        is_empty = not value.strip() if isinstance(value, str) else value in (None, [])
+        return not is_empty and isinstance(value, kinds)
+
+    def problem(self) -> Any:
+        if not claims(self.fields):
+            raise no_problem(self.fields)
+        # In Alpaca's layout, `input` is what the instruction works on.
+        is_alpaca = self._holds("instruction", (str,)) and self._holds("input", (str,))
+        if is_alpaca and NAMES["problem"] & self.fields.keys() == {"instruction", "input"}:
+            self.guesses.append("problem=instruction and input")
+            return f"{self.left.pop('instruction')}\n\n{self.left.pop('input')}"
+        problem = self.take("problem")
+        return "" if problem is None else _spoken(problem)
+
+    def trace(self) -> Json:
+        own_response = self._holds("response", (str, list)) and not self._holds("steps", (object,))
+        steps = None if own_response else self.take("steps", (str, list)) or self._numbered_steps()
+        if isinstance(steps, str) and _OPENS_A_LIST.match(steps):
+            steps = _listed(steps)
+        if isinstance(steps, list):
+            return {"steps": steps}
+        response = steps or _spoken(self.take("response", (str, list, dict)))
+        if isinstance(response, list):
+            self.warnings.append(
+                "The response is a list, which was read as its steps. "
+                "If each entry is a whole solution, import with --map samples=COLUMN."
+            )
+            return {"steps": response}
+        if response is None and self.left.keys() & NAMES["ratings"] and "solution" in self.left:
+            self.guesses.append("response=solution")
+            response = self.left.pop("solution")
+        response = self._after_thinking(response)
+        return {} if response is None else {"response": response}
+
+    def _numbered_steps(self) -> list[str] | None:
+        found = filter(None, map(_NUMBERED_STEP.fullmatch, self.left))
+        names = [match[0] for match in sorted(found, key=lambda match: int(match[1]))]
+        texts = [_as_text(self.left.pop(name)) for name in names]
+        return [text for text in texts if text] or None
+
+    def _after_thinking(self, response: Any) -> Any:
+        if not isinstance(response or "", str) or "</think>" in (response or ""):
+            return response
+        thinking = self.take("thinking", (str,))
+        if thinking is None and self._holds("reasoning", (str,)):
+            thinking = self.left.pop("reasoning")
+            self.guesses.append("thinking=reasoning")
+            self.warnings = [w for w in self.warnings if "response=reasoning." not in w]
+        if thinking is None or thinking.strip() in (response or ""):
+            return response
+        thinking = thinking.strip().removeprefix("<think>").removesuffix("</think>").strip()
+        return f"<think>\n{thinking}\n</think>\n\n{response or ''}".rstrip()
+
+    def check_no_trace(self) -> None:
+        if self._holds("solution", (object,)):
+            ours = "steps" if isinstance(self.left["solution"], list) else "response"
+            raise InvalidError(
+                f"`solution` may be the trace or a reference. Say which: --map {ours}=solution "
+                "or --map reference_solution=solution."
+            )
+        if self.fields.keys() & (NAMES["steps"] | NAMES["response"] | {"reference_solution"}):
+            return
+        if others := [name for name in self.left if traces.may_be_a_trace(name, self.left[name])]:
+            ours = "steps" if isinstance(self.left[others[0]], list) else "response"
+            self.warnings.append(
+                "No column was taken for the trace, so the problem came in alone. "
+                f"If there is one, name it, as in --map {ours}={others[0][:40]}."
+            )
+
+    def rest(self) -> Json:
+        """Our other fields pass where they have our shape. A stranger's `history` is just meta."""
+        ours = {name: v for name, v in self.left.items() if traces.has_our_shape(name, v)}
+        others = {
+            name: value
+            for name, value in self.left.items()
+            if name not in ours and not (name in traces.FIELDS and value in (None, "", []))
+        }
+        return ours | {"meta": others | ours.get("meta", {})}
+
+    def all_warnings(self) -> list[str]:
+        guessed = f"Guessed from their names: {', '.join(self.guesses)}. --map overrides a guess."
+        return [guessed, *self.warnings] if self.guesses else self.warnings
+
+
+def _listed(text: str) -> list[Any]:
+    if isinstance(steps := written_in(text), list):
+        return steps
+    raise InvalidError(
+        "The steps start as a list, but it is broken or cut short. "
+        "Mend it, or to have it split as text, import with --map response=COLUMN."
+    )
+
+
+def _spoken(value: Any) -> Any:
+    """Trainers wrap a prompt or a completion in a list of one text, or of chat messages."""
+    if not isinstance(value, list):
+        return value
+    said = [entry.get("content") if isinstance(entry, dict) else None for entry in value]
+    if all(isinstance(text, str) for text in said):
+        return "\n\n".join(map(str, said))
+    return value[0] if len(value) == 1 and isinstance(value[0], str) else value
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        return value[0]
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return traces.as_text(value)
