@@ -11,7 +11,7 @@ _ENVIRONMENTS = (
     r"|[pbBvV]?matrix)\*?"
 )
 _OPENER = re.compile(
-    rf"""(?P<fence>^[ \t]*(?:`{{3,}}(?!.*`)|~{{3,}}))
+    rf"""(?P<fence>^[ \t]*+(?:`{{3,}}+(?!.*`)|~{{3,}}))
     | (?P<ticks>`+)
     | \\begin\{{(?P<environment>{_ENVIRONMENTS})\}}
     | (?P<boxed>\\boxed\{{(?:[^{{}}$]|\{{(?:[^{{}}]|\{{[^{{}}]*+\}})*+\}}){{1,300}}+\}})
@@ -43,16 +43,17 @@ class Span(NamedTuple):
 
 def spans(text: str) -> Iterator[Span]:
     """Yield the formulas and code of `text` in order. An opener never closed is plain text."""
-    unclosed: set[str] = set()  # without it, many lone openers would take quadratic time
+    # Where each mark next closes, or -1. Without it, many lone openers would take quadratic time.
+    closes: dict[str, int] = {}
     at = 0
     while opener := _OPENER.search(text, at):
-        span = _span_from(opener, unclosed)
+        span = _span_from(opener, closes)
         at = span.end if span else opener.end()
         if span:
             yield span
 
 
-def _span_from(opener: re.Match[str], unclosed: set[str]) -> Span | None:
+def _span_from(opener: re.Match[str], closes: dict[str, int]) -> Span | None:
     text, mark = opener.string, opener[0]
     if opener["fence"]:
         return _fenced(opener)
@@ -69,9 +70,9 @@ def _span_from(opener: re.Match[str], unclosed: set[str]) -> Span | None:
         closer, kind = _CLOSERS[mark]
     else:
         return None
-    close = -1 if mark in unclosed else text.find(closer, opener.end())
-    if close < 0:
-        unclosed.add(mark)
+    if 0 <= closes.get(mark, 0) < opener.end():
+        closes[mark] = text.find(closer, opener.end())
+    if (close := closes[mark]) < 0:
         return None
     # A second opener comes first: this one was left open, and must not swallow the text between.
     if not opener["environment"] and _reopens(text, mark, opener.end(), close):

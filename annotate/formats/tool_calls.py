@@ -27,6 +27,8 @@ def calls_in(text: str) -> tuple[str, list[Call]]:
     def take(block: re.Match[str]) -> str:
         try:
             call = Call(**json.loads(block[1]))
+            # An escape for half a surrogate pair reads as text that no page could hold.
+            json.dumps(call, ensure_ascii=False).encode()
         except (ValueError, TypeError, RecursionError):
             return block[0]
         calls.append(call._replace(name=str(call.name)))

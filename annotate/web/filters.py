@@ -1,14 +1,17 @@
 """Template filters. `rich` turns anyone's text into safe HTML."""
 
+import json
 import re
+from typing import Any, NamedTuple
 
 import msgspec
 from django import template
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
-from annotate.formats.records import Rating
+from annotate.formats.records import Rating, StepKind
 from annotate.formats.spans import Span, spans
+from annotate.formats.tool_calls import calls_in
 from annotate.words import counted
 from inference.labellers.protocol import RATING_NAMES
 
@@ -20,6 +23,21 @@ _GAP = "\x00"
 _BOLD = re.compile(r"(?<![\w*)])\*\*(?=[^\s*])([^\n]{1,500}?)(?<=[^\s*])\*\*(?![\w*(])")
 _BLOCKS = ("display_maths", "code_block")
 _LOOKS_LIKE_TEX = re.compile(r"\\[a-zA-Z!,%$]|[\^_]")
+_LOOKS_LIKE_JSON = re.compile(r"-?[\d.]*|true|false|null")
+_KIND_NAMES = {"tool_call": "Tool call", "user_turn": "User", "other": "Other block"}
+# Indenting makes deep JSON many times longer.
+_MOST_BRACKETS = 2000
+_SHORT_VALUE = 100
+
+
+class ShownCall(NamedTuple):
+    name: str
+    arguments: list[tuple[str, str]]
+
+
+class AgentTurn(NamedTuple):
+    words: str
+    calls: list[ShownCall]
 
 
 @register.filter
@@ -52,6 +70,28 @@ def rich_answer(answer: str) -> SafeString:
 
 
 @register.filter
+def agent_turn(text: str) -> AgentTurn:
+    words, calls = calls_in(text)
+    return AgentTurn(words, [ShownCall(name, _listed(arguments)) for name, arguments in calls])
+
+
+@register.filter
+def indented_json(text: str) -> str:
+    """Lay out a JSON object or list, changing only white space. Other text stays as it is."""
+    if not text.startswith(("{", "[")) or text.count("{") + text.count("[") > _MOST_BRACKETS:
+        return text
+    try:
+        return msgspec.json.format(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+@register.filter
+def kind_name(kind: StepKind) -> str:
+    return _KIND_NAMES.get(kind, kind.capitalize())
+
+
+@register.filter
 def rating_name(rating: Rating | None) -> str:
     return "" if rating is None else RATING_NAMES[rating]
 
@@ -71,6 +111,20 @@ def duration(seconds: int) -> str:
 @register.filter
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _listed(arguments: Any) -> list[tuple[str, str]]:
+    if not isinstance(arguments, dict):
+        arguments = {} if arguments in (None, "") else {"input": arguments}
+    return [(name, _value_text(value)) for name, value in arguments.items()]
+
+
+def _value_text(value: Any) -> str:
+    """A text shows bare, so that code keeps its lines, unless it could pass for a number."""
+    if isinstance(value, str) and not _LOOKS_LIKE_JSON.fullmatch(value):
+        return value
+    written = json.dumps(value, ensure_ascii=False)
+    return written if len(written) <= _SHORT_VALUE else indented_json(written)
 
 
 def _span_html(span: Span, source: str) -> str:
