@@ -57,6 +57,9 @@ CHAT_NAMES = frozenset({"messages", "conversations", "conversation", "traj", "tr
 # A header or an object with one of these is a record's.
 RECORD_NAMES = NAMES["problem"] | CHAT_NAMES
 KNOWN_NAMES = CHAT_NAMES.union(*NAMES.values())
+LIST_NAMES = CHAT_NAMES.union(
+    NAMES["steps"], NAMES["ratings"], ("completions", "samples", "annotations", "meta")
+)
 
 # Ours alone: mapping a column to one of these says how its labels are meant.
 TWO_VALUED = "step_correct"

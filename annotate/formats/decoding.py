@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from annotate.errors import InvalidError
-from annotate.formats.limits import MAX_DEPTH
+from annotate.formats.limits import MAX_DEPTH, TOO_DEEP
 from inference.storable import storable_text
 
 T = TypeVar("T")
 
-_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 _TYPE_NAMES = {
     "str": "text",
     "int": "a whole number",
@@ -76,7 +75,7 @@ def _parse_as_python_writes(text: str) -> Any:
         fault = error.msg.removesuffix(" at")
         raise InvalidError(f"Not valid JSON: {fault} at character {error.pos + 1}.") from None
     except RecursionError:
-        raise InvalidError(_TOO_DEEP) from None
+        raise InvalidError(TOO_DEEP) from None
     except ValueError:
         raise InvalidError("A number has too many digits.") from None
 
@@ -84,7 +83,7 @@ def _parse_as_python_writes(text: str) -> Any:
 def storable(value: Any, depth: int = 0) -> Any:
     """Replace what a database cannot hold: NUL, half a surrogate pair, NaN and infinity."""
     if depth > MAX_DEPTH:
-        raise InvalidError(_TOO_DEEP)
+        raise InvalidError(TOO_DEEP)
     if isinstance(value, str):
         return storable_text(value)
     if isinstance(value, list):

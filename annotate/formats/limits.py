@@ -17,10 +17,17 @@ UNPACKED_FREELY = 128 * MB
 MAX_UNPACKED_RATIO = 200
 # A sheet is the one thing that cannot be read as a stream.
 MAX_WORKBOOK_BYTES = 1000 * MB
+# A writer may put a thousand long traces in one page, which is unpacked whole.
+PARQUET_MEMORY = 1000 * MB
 
 TOO_LONG = f"The record is longer than {MAX_RECORD_CHARACTERS:,} characters."
+TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 TOO_MANY_STEPS = f"The trace has more than {MAX_STEPS:,} steps."
 TOO_EMPTY = f"There are more than {MAX_EMPTY_LINES_IN_A_ROW:,} empty lines in a row."
+
+
+def workbook_memory(unpacked_size: int) -> int:
+    return 200 * MB + 10 * unpacked_size
 
 
 class Allowance:

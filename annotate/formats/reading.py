@@ -6,28 +6,53 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats import traces
-from annotate.formats.containers import Piece, pieces
-from annotate.formats.decoding import parse_json
+from annotate.formats import limits, step_rows, table
+from annotate.formats.cells import unguarded_cells, value_of
+from annotate.formats.columns import LIST_NAMES, plain_name
+from annotate.formats.containers import pieces_of
+from annotate.formats.containers.delimited import delimiter_named
+from annotate.formats.containers.pieces import Hints, Piece
+from annotate.formats.containers.text import not_in_encoding
+from annotate.formats.decoding import parse_json, storable
+from annotate.formats.literals import written_in
+from annotate.formats.mapping import mapped, respellings
+from annotate.formats.mapping import parse_mapping as parse_mapping
 from annotate.formats.protocol import Context
 from annotate.formats.readers import READERS
 from annotate.formats.records import Json, Rejection, TraceRecord
+from annotate.formats.rejects import RejectedRows
 
-MAX_STEPS = 5000
+# The title of each format that an import can name or report.
+IMPORT_FORMATS = {name: reader.title for name, reader in READERS.items()} | {step_rows.NAME: "CSV"}
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_GIVEN_UP = (
+    f"{limits.MAX_REJECTIONS_IN_A_ROW:,} records in a row were rejected, "
+    "so nothing from here on was read."
+)
 
 
 @dataclass(frozen=True)
 class ReadOptions(Context):
     format: str | None = None
     encoding: str | None = None
+    delimiter: str | None = None
+    # Its name, or its number from 1.
+    sheet: str | None = None
     # Our name for a field, and the file's.
     mapping: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.format is not None and self.format not in READERS:
-            known = ", ".join(READERS)
+        if self.format is not None and self.format not in IMPORT_FORMATS:
+            known = ", ".join(IMPORT_FORMATS)
             raise InvalidError(f"“{self.format}” is not an import format. Choose from {known}.")
+        self.hints()
+
+    def hints(self) -> Hints:
+        delimiter = delimiter_named(self.delimiter) if self.delimiter else None
+        names = {
+            name for theirs in self.mapping.values() for name in (theirs, theirs.split(".")[0])
+        }
+        return Hints(self.encoding, delimiter, self.sheet, frozenset(map(plain_name, names)))
 
 
 class Reading(NamedTuple):
@@ -36,71 +61,121 @@ class Reading(NamedTuple):
     trace: TraceRecord
 
 
-def parse_mapping(pairs: list[str]) -> dict[str, str]:
-    mapping = {}
-    for pair in pairs:
-        ours, _, theirs = (part.strip() for part in pair.partition("="))
-        if ours not in traces.FIELDS | {"label"} or not theirs:
-            raise InvalidError(
-                f"Cannot map “{pair}”. Write OURS=THEIRS, as in problem=question, where OURS is "
-                "problem, steps, response, answer, reference_solution, id or another of our fields."
-            )
-        mapping[ours] = theirs
-    return mapping
-
-
-def read_file(stream: IO[bytes], options: ReadOptions) -> Iterator[Reading | Rejection]:
-    for piece in pieces(stream, options.encoding):
+def read_file(
+    stream: IO[bytes], options: ReadOptions, rejects: RejectedRows | None = None
+) -> Iterator[Reading | Rejection]:
+    """Raise InvalidError only where the file as a whole cannot be read."""
+    rejected_in_a_row = 0
+    for pieces, rows in _records(stream, options):
+        line, file = pieces[0].line, pieces[0].file
+        if rejected_in_a_row >= limits.MAX_REJECTIONS_IN_A_ROW:
+            yield Rejection(line, _GIVEN_UP, file)
+            return
         try:
-            yield from [piece] if isinstance(piece, Rejection) else _read_piece(piece, options)
+            readings = _read(pieces, rows, options)
         except InvalidError as error:
-            yield Rejection(piece.line, str(error))
+            rejected_in_a_row += 1
+            if rejects is not None:
+                for piece in pieces:
+                    rejects.add(piece, storable(str(error)))
+            yield Rejection(line, storable(str(error)), file)
+        else:
+            rejected_in_a_row = 0
+            yield from readings
 
 
-def _read_piece(piece: Piece, options: ReadOptions) -> list[Reading]:
-    if not piece.text.isascii() and _UNDECODED_BYTE.search(piece.text):
-        raise InvalidError(
-            f"The text is not {options.encoding or 'UTF-8'}. "
-            "Name the file's encoding, as in --encoding cp1252."
-        )
-    fields = parse_json(piece.text)
-    if not isinstance(fields, dict):
-        raise InvalidError("A record is a JSON object, in braces, and this is not one.")
-    absent = [theirs for theirs in options.mapping.values() if theirs not in fields]
-    fields = _mapped(fields, options.mapping)
-    name = options.format or _detect(fields)
-    readings = []
-    for trace in READERS[name].read(fields, options):
+def _records(
+    stream: IO[bytes], options: ReadOptions
+) -> Iterator[tuple[list[Piece], list[dict[str, str]] | None]]:
+    """A record is one piece, but in the format `csv` it is all the rows of a trace."""
+    gathering = step_rows.Gathering()
+    may_gather = options.format in (None, step_rows.NAME)
+    for piece in pieces_of(stream, options.hints()):
+        is_step = piece.cells is not None and may_gather and gathering.claims(piece)
+        if gathering.pieces and not (is_step and gathering.goes_on_with(piece)):
+            yield gathering.take()
+        if is_step:
+            gathering.add(piece)
+        else:
+            yield [piece], None
+    if gathering.pieces:
+        yield gathering.take()
+
+
+def _read(
+    pieces: list[Piece], rows: list[dict[str, str]] | None, options: ReadOptions
+) -> list[Reading]:
+    for piece in pieces:
+        _check(piece, options)
+    if rows is None:
+        name, found = _traces_in(pieces[0], options)
+    else:
+        name, found = step_rows.NAME, [step_rows.read(rows, options)]
+    for trace in found:
         if not trace.problem.strip():
             raise InvalidError("The problem is empty.")
-        if len(trace.steps or ()) > MAX_STEPS:
-            raise InvalidError(f"The trace has more than {MAX_STEPS:,} steps.")
-        trace.warnings += [f"There is no `{theirs}` to map." for theirs in absent]
-        readings.append(Reading(piece.line, name, trace))
-    return readings
+        if len(trace.steps or ()) > limits.MAX_STEPS:
+            raise InvalidError(limits.TOO_MANY_STEPS)
+        if pieces[0].warnings:
+            trace.warnings += map(storable, pieces[0].warnings)
+    return [Reading(pieces[0].line, name, trace) for trace in found]
 
 
-def _mapped(fields: Json, mapping: Mapping[str, str]) -> Json:
-    if not mapping:
-        return fields
-    for ours in ("problem", "steps", "response"):
-        if ours in mapping and mapping[ours] not in fields and ours not in fields:
-            raise InvalidError(f"There is no `{mapping[ours]}` to map. Found: {_names(fields)}.")
-    renamed = {ours: fields[theirs] for ours, theirs in mapping.items() if theirs in fields}
-    return {key: value for key, value in fields.items() if key not in mapping.values()} | renamed
+def _check(piece: Piece, options: ReadOptions) -> None:
+    text = piece.text if piece.cells is None else "".join([*piece.cells, *piece.cells.values()])
+    if not text.isascii() and _UNDECODED_BYTE.search(text):
+        raise not_in_encoding(options.encoding)
+    if piece.fault:
+        raise InvalidError(piece.fault)
 
 
-def _names(fields: Json) -> str:
-    return ", ".join(key[:40] for key in list(fields)[:12]) or "no fields"
+def _traces_in(piece: Piece, options: ReadOptions) -> tuple[str, list[TraceRecord]]:
+    is_row = piece.cells is not None
+    fields = storable(unguarded_cells(piece.cells)) if piece.cells else parse_json(piece.text)
+    if not isinstance(fields, dict):
+        raise InvalidError("A record is a JSON object, in braces, and this is not one.")
+    ousted: Json = {}
+    warnings: list[str] = []
+    if spelt := respellings(tuple(fields)):
+        fields = {spelt.get(name, name): value for name, value in fields.items()}
+    if options.mapping:
+        fields, ousted, warnings = mapped(fields, options.mapping)
+    fields = _typed(fields) if is_row else _with_lists_opened(fields)
+    name = options.format if options.format in READERS else _detect(fields)
+    found = list(READERS[name].read(fields, options))
+    for trace in found if is_row or spelt or options.mapping else ():
+        trace.warnings += map(storable, warnings)
+        _mend_meta(trace, _typed(ousted) if is_row else ousted, spelt, drop_nulls=is_row)
+    return name, found
+
+
+def _typed(cells: Json) -> Json:
+    return {k: value_of(k, v) if isinstance(v, str) else v for k, v in cells.items()}
+
+
+def _with_lists_opened(fields: Json) -> Json:
+    """JSON and Parquet that were made from a table may still hold a list as its text."""
+    for name in LIST_NAMES.intersection(fields):
+        if isinstance(fields[name], str) and (written := written_in(fields[name])) is not None:
+            fields[name] = written
+    return fields
+
+
+def _mend_meta(
+    trace: TraceRecord, ousted: Json, spelt: dict[str, str], *, drop_nulls: bool
+) -> None:
+    """What goes into meta keeps the file's own name. An empty cell leaves nothing there."""
+    as_written = {plain: name.strip() for name, plain in spelt.items()}
+    for sighting in trace.seen[:1]:
+        sighting.meta = {
+            as_written.get(name, name): value
+            for name, value in (ousted | sighting.meta).items()
+            if value is not None or not drop_nulls
+        }
 
 
 def _detect(fields: Json) -> str:
     for name, reader in READERS.items():
         if reader.claims(fields):
             return name
-    found = _names(fields)
-    texts = [key for key, value in fields.items() if isinstance(value, str) and key != "id"]
-    example = texts[0][:40] if texts else "question"
-    raise InvalidError(
-        f"No field holds the problem. Found: {found}. Name it, as in --map problem={example}."
-    )
+    raise table.no_problem(fields)

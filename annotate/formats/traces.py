@@ -19,6 +19,7 @@ from annotate.formats.records import (
     Split,
     Step,
     StepKind,
+    StepNote,
     SuggestionRecord,
     TraceRecord,
 )
@@ -34,8 +35,8 @@ UNNAMED_ANNOTATOR = "imported"
 
 class _Step(Struct, forbid_unknown_fields=True):
     text: str
-    kind: StepKind = "reasoning"
-    alternatives: tuple[str, ...] = ()
+    kind: StepKind | None = None
+    alternatives: tuple[str, ...] | None = None
 
 
 class _Record(Struct):
@@ -179,7 +180,9 @@ def _steps(record: _Record, rule: SplitRule) -> tuple[list[Step] | None, list[st
         if record.separators is not None and len(record.separators) != len(record.steps) + 1:
             raise InvalidError("separators: Expected one more than there are steps.")
         steps = [
-            Step(s, "reasoning") if isinstance(s, str) else Step(s.text, s.kind, s.alternatives)
+            Step(s, "reasoning")
+            if isinstance(s, str)
+            else Step(s.text, s.kind or "reasoning", s.alternatives or ())
             for s in record.steps
         ]
         return steps, record.separators
@@ -220,6 +223,7 @@ def _each(
 
 
 def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
+    entry = _without_nulls(entry, AnnotationRecord)
     if not isinstance(entry.get("ratings"), list):
         raise InvalidError("Expected `ratings`, a list with one entry a step.")
     ratings = checked_ratings([_number(value) for value in entry["ratings"]], steps)
@@ -235,6 +239,7 @@ def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
     if any(note.step > len(steps) + 1 for note in annotation.notes):
         raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
     check_one_note_a_step(annotation.notes)
+    check_marks(annotation, steps)
     # PRM800K has its own rule for what is finished. A damaged origin also fails here.
     if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
         raise InvalidError("`finish` is complete, but a step before any error has no rating.")
@@ -245,8 +250,28 @@ def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
     return annotation
 
 
+def check_marks(annotation: AnnotationRecord, steps: list[Step]) -> None:
+    for note in annotation.notes:
+        if note.mark and (note.step > len(steps) or not steps[note.step - 1].takes_rating):
+            raise InvalidError(f"Step {note.step} takes no rating, and so no mark.")
+        if note.mark == "corrected_later" and annotation.ratings[note.step - 1] != -1:
+            raise InvalidError(f"Step {note.step} is marked corrected later, but is not rated -1.")
+
+
+def _without_nulls(entry: Json, shape: type[Struct]) -> Json:
+    """Parquet gives every entry of a list the fields that any of them has."""
+    if None in entry.values():
+        entry = {
+            k: v for k, v in entry.items() if v is not None or k not in shape.__struct_fields__
+        }
+    if isinstance(notes := entry.get("notes"), list):
+        tidied = [_without_nulls(n, StepNote) if isinstance(n, dict) else n for n in notes]
+        return entry | {"notes": tidied}
+    return entry
+
+
 def _suggestion(entry: Json, steps: list[Step]) -> SuggestionRecord:
-    entry = {"kind": "correctness"} | entry
+    entry = {"kind": "correctness"} | _without_nulls(entry, SuggestionRecord)
     if isinstance(entry.get("ratings"), list):
         entry["ratings"] = [_number(value) for value in entry["ratings"]]
     if isinstance(entry.get("evidence"), str):

@@ -1,0 +1,70 @@
+"""Every cell of a table is text. This gives each the value that it would have in JSON."""
+
+import math
+import re
+from typing import Any
+
+from annotate.formats.columns import NAMES
+from annotate.formats.literals import written_in
+from annotate.formats.spreadsheets import unguarded
+
+# In a file of rejected rows. It also says that we wrote the file, and guarded its cells.
+REASON_COLUMN = "rejected_because"
+_SOLUTIONS = NAMES["response"] | NAMES["reference_solution"]
+_TEXTS = _SOLUTIONS.union(
+    *(NAMES[ours] for ours in ("problem", "thinking", "answer", "final_answer", "annotator")),
+    ("original_question", "modified_question", "split"),
+)
+_WORDS = {"true": True, "false": False, "null": None, "nan": None, "#n/a": None}
+# Not 007, and not so long that it is a serial number.
+_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,17})(?P<part>\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?)?")
+
+
+def unguarded_cells(cells: dict[str, str]) -> dict[str, str]:
+    if REASON_COLUMN not in cells:
+        return cells
+    return {unguarded(k): unguarded(cell) for k, cell in cells.items() if k != REASON_COLUMN}
+
+
+def value_of(name: str, cell: str) -> Any:
+    """An empty cell is null. `name` says whether `[1, 2]` is a list or an interval."""
+    if not (bare := cell.strip()):
+        return None
+    if "\r" in cell:
+        cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    if name in _TEXTS:
+        return value if _is_no_text(name, value := written_in(cell)) else cell
+    if name == "id":
+        return whole_number_or_text(bare)
+    if (written := written_in(cell)) is not None:
+        return written
+    if len(bare) < 40:
+        return _WORDS.get(bare.lower(), _number(bare, cell))
+    return cell
+
+
+def whole_number_or_text(cell: str) -> int | str:
+    """The id 1.10 is not the id 1.1."""
+    return int(cell) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cell) else cell
+
+
+def _is_no_text(name: str, value: Any) -> bool:
+    """Where text is expected, only what no one would write as mathematics is structure."""
+    if not value or name in ("problem", "answer"):
+        return False
+    if isinstance(value, dict):
+        return name in ("question", "ground_truth") and all(map(str.isidentifier, value))
+    if all(isinstance(entry, dict) and "content" in entry for entry in value):
+        return True
+    return name not in NAMES["problem"] and all(isinstance(entry, str) for entry in value)
+
+
+def _number(bare: str, otherwise: str) -> float | str:
+    if not (match := _NUMBER.fullmatch(bare.replace("−", "-"))):
+        return otherwise
+    if not match["part"]:
+        return int(match[0])
+    if not math.isfinite(number := float(match[0])):
+        return otherwise
+    # A data frame writes 3.0 in a column that has an empty cell.
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

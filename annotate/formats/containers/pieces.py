@@ -1,0 +1,28 @@
+"""What every container is cut into."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Piece(Struct, gc=False):
+    """One record: its JSON `text`, or its `cells` by header, or why it could not be read."""
+
+    line: int
+    text: str = ""
+    cells: dict[str, str] | None = None
+    header: tuple[str, ...] = ()
+    fault: str = ""
+    warnings: tuple[str, ...] = ()
+    # Its file, within a zip.
+    file: str | None = None
+
+
+class Hints(NamedTuple):
+    """What the person who imports a file says of how it was saved."""
+
+    encoding: str | None
+    delimiter: str | None
+    sheet: str | None
+    # The plain names of the columns that they have mapped.
+    mapped: frozenset[str]

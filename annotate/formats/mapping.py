@@ -1,0 +1,91 @@
+"""Give a record's fields the names that the readers know: plain spellings, and `--map`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from annotate.errors import InvalidError
+from annotate.formats import columns, traces
+from annotate.formats.columns import plain_name
+from annotate.formats.literals import written_in
+from annotate.formats.records import Json
+from annotate.formats.table import names_in
+
+# What the named formats read, beyond the usual names.
+_OF_FORMATS = (
+    "label label_source completions samples outputs first_error mistake_index error_steps "
+    "modified_process modified_question final_answer_correct finish_reason system tools "
+    "model_output_solution_first_error_step"
+)
+_OURS = columns.KNOWN_NAMES.union(
+    traces.FIELDS, _OF_FORMATS.split(), columns.FIRST_ERROR_BASES, [columns.TWO_VALUED]
+)
+_NEEDED = ("problem", "steps", "response", "messages", "samples")
+# A field that is mapped has no rival: these would be preferred to it.
+_RIVALS = {"answer": columns.GOLD_NAMES, "response": frozenset({"steps"})}
+_ABSENT = object()
+
+
+def parse_mapping(pairs: list[str]) -> dict[str, str]:
+    mapping = {}
+    for pair in pairs:
+        ours, _, theirs = (part.strip() for part in pair.partition("="))
+        if plain_name(ours) not in _OURS or not theirs:
+            raise InvalidError(
+                f"Cannot map “{pair}”. Write OURS=THEIRS, as in problem=question, where OURS is "
+                "problem, steps, response, answer, reference_solution, id or another of our fields."
+            )
+        mapping[plain_name(ours)] = theirs
+    return mapping
+
+
+@lru_cache(maxsize=16)
+def respellings(names: tuple[str, ...]) -> dict[str, str]:
+    """Return the plain spelling of each name that has another, where no two would clash."""
+    plain = {name: plain_name(name) for name in names}
+    uses = Counter(plain.values())
+    return {name: spelt for name, spelt in plain.items() if spelt != name and uses[spelt] == 1}
+
+
+def mapped(fields: Json, mapping: Mapping[str, str]) -> tuple[Json, Json, list[str]]:
+    """Return the fields under our names, those that had to give way, and any warnings."""
+    found, used, warnings = {}, set(), []
+    for ours, theirs in mapping.items():
+        if (name := _key_for(theirs, fields)) is not None:
+            found[ours] = fields[name]
+            used.add(name)
+        elif (value := _at_path(fields, theirs.split("."))) is not _ABSENT:
+            found[ours] = value
+        elif ours in _NEEDED and ours not in fields:
+            raise InvalidError(f"There is no `{theirs}` to map. Found: {names_in(fields)}.")
+        else:
+            warnings.append(f"There is no `{theirs}` to map.")
+    ousted = set(found).union(*(_RIVALS.get(ours, ()) for ours in found))
+    others = {name: value for name, value in fields.items() if name not in used}
+    kept = {name: value for name, value in others.items() if name not in ousted}
+    return kept | found, {k: v for k, v in others.items() if k in ousted}, warnings
+
+
+def _key_for(name: str, fields: Json) -> str | None:
+    if name in fields:
+        return name
+    wanted = plain_name(name).casefold()
+    return next((key for key in fields if plain_name(key).casefold() == wanted), None)
+
+
+def _at_path(value: Any, path: list[str]) -> Any:
+    for part in path:
+        if isinstance(value, str):
+            value = written_in(value)
+        if isinstance(value, dict) and (key := _key_for(part, value)) is not None:
+            value = value[key]
+        elif isinstance(value, list) and _is_index(part, len(value)):
+            value = value[int(part)]
+        else:
+            return _ABSENT
+    return value
+
+
+def _is_index(part: str, length: int) -> bool:
+    return part.removeprefix("-").isdecimal() and len(part) < 9 and -length <= int(part) < length

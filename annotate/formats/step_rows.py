@@ -1,0 +1,171 @@
+"""The format `csv`: a row a step, for a spreadsheet or a data frame."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, get_args
+
+from annotate.errors import InvalidError
+from annotate.formats import limits, traces
+from annotate.formats.cells import unguarded_cells, whole_number_or_text
+from annotate.formats.columns import plain_name
+from annotate.formats.containers.pieces import Piece
+from annotate.formats.decoding import convert
+from annotate.formats.protocol import Context, Writing
+from annotate.formats.records import Json, StepNote, TraceRecord
+from annotate.formats.spreadsheets import BYTE_ORDER_MARK, csv_line, unguarded
+from annotate.formats.table_labels import rating_of
+from annotate.formats.translating import with_labels
+from inference.grading import Verdict
+from inference.storable import storable_text
+
+NAME = "csv"
+COLUMNS = (
+    *("trace_id", "id", "split", "problem", "answer", "step", "kind", "text"),
+    *("rating", "mark", "label_source", "outcome", "comments"),
+)
+_TELLING_COLUMNS = frozenset({"trace_id", "problem", "step", "text"})
+_CHUNK = 1 << 16
+
+
+def write(trace: TraceRecord, writing: Writing) -> list[Json]:
+    if not trace.steps:
+        writing.lose("records with no steps")
+        return []
+    _count_losses(trace, writing)
+    label, blank = trace.label, [None] * len(trace.steps)
+    ratings, marks = label.ratings if label else blank, (label and label.marks) or blank
+    comments = _comments(trace)
+    return [
+        {
+            "trace_id": trace.trace_id,
+            "id": trace.seen[0].id if trace.seen else None,
+            "split": trace.split,
+            "problem": trace.problem,
+            "answer": trace.references.answer,
+            "step": index + 1,
+            "kind": step.kind,
+            "text": step.text,
+            "rating": ratings[index],
+            "mark": marks[index],
+            "label_source": label.source if label else None,
+            "outcome": trace.outcome,
+            "comments": "\n".join(comments.get(index + 1, ())),
+        }
+        for index, step in enumerate(trace.steps)
+    ]
+
+
+def _comments(trace: TraceRecord) -> dict[int, list[str]]:
+    """By step. A comment on the whole trace goes with the first."""
+    comments: dict[int, list[str]] = {}
+    for annotation in trace.annotations:
+        said = [(1, annotation.comment), *((n.step, n.comment) for n in annotation.notes)]
+        for step, comment in said:
+            if comment:
+                at = min(step, len(trace.steps or ()))
+                comments.setdefault(at, []).append(f"{annotation.annotator}: {comment}")
+    return comments
+
+
+def _count_losses(trace: TraceRecord, writing: Writing) -> None:
+    notes = [note for annotation in trace.annotations for note in annotation.notes]
+    writing.lose("corrections and alternatives", sum(len(note.alternatives) for note in notes))
+    writing.lose("kinds of error", sum(bool(note.error_kind) for note in notes))
+    writing.lose("flags on steps", sum(note.flagged or note.bad_split for note in notes))
+    writing.lose("reference solutions", trace.references.reference_solution is not None)
+    if len(trace.annotations) > 1:
+        writing.lose("annotations that were merged into one label", len(trace.annotations))
+
+
+def lines(rows: Iterable[Json]) -> Iterator[bytes]:
+    yield BYTE_ORDER_MARK + csv_line(COLUMNS)
+    chunk = bytearray()
+    for row in rows:
+        chunk += csv_line(row[name] for name in COLUMNS)
+        if len(chunk) >= _CHUNK:
+            yield bytes(chunk)
+            chunk.clear()
+    if chunk:
+        yield bytes(chunk)
+
+
+class Gathering:
+    """Collects the consecutive rows of one trace."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self._rows: list[dict[str, str]] = []
+        self._size = 0
+        self._header: tuple[str, ...] = ()
+        self._names: dict[str, str] = {}
+
+    def claims(self, piece: Piece) -> bool:
+        if piece.header is not self._header:
+            plain = {name: plain_name(name) for name in piece.header}
+            is_ours = _TELLING_COLUMNS.issubset(plain.values())
+            self._header, self._names = piece.header, plain if is_ours else {}
+        return bool(self._names)
+
+    def goes_on_with(self, piece: Piece) -> bool:
+        row = self._row(piece)
+        is_full = len(self._rows) > limits.MAX_STEPS or self._size > limits.MAX_RECORD_CHARACTERS
+        is_same = piece.fault or row["trace_id"] == self._rows[0]["trace_id"]
+        return bool(is_same) and row["step"].strip() != "1" and not is_full
+
+    def add(self, piece: Piece) -> None:
+        row = self._row(piece)
+        # Every row repeats the problem. Keep one copy.
+        if self._rows and piece.cells and row["problem"] == self._rows[0]["problem"]:
+            first = self.pieces[0].cells or {}
+            piece.cells = {k: first[k] if first.get(k) == v else v for k, v in piece.cells.items()}
+            del row["problem"]
+        self.pieces.append(piece)
+        self._rows.append(row)
+        self._size += sum(map(len, row.values()))
+
+    def take(self) -> tuple[list[Piece], list[dict[str, str]]]:
+        taken = self.pieces, self._rows
+        self.pieces, self._rows, self._size = [], [], 0
+        return taken
+
+    def _row(self, piece: Piece) -> dict[str, str]:
+        cells = piece.cells or {}
+        plain = unguarded_cells(cells)
+        return {self._names[k]: unguarded(cells[k]) for k in plain if k in self._names}
+
+
+def read(rows: Sequence[dict[str, str]], context: Context) -> TraceRecord:
+    rows = [{name: storable_text(cell) for name, cell in row.items()} for row in rows]
+    for number, row in enumerate(rows, 1):
+        if row["step"].strip().removesuffix(".0") != str(number):
+            raise InvalidError(
+                f"Step “{row['step'][:20]}” stands where step {number} of this trace should. "
+                "Keep all of a trace's rows together, in order."
+            )
+
+    def first(name: str) -> str | None:
+        return next((row[name] for row in rows if row.get(name)), None)
+
+    extra = [name for name in rows[0] if name not in COLUMNS[:-1] and first(name)]
+    native: Json = {name: first(name) for name in ("answer", "split")} | {
+        "problem": first("problem") or "",
+        "id": (name := first("id")) and whole_number_or_text(name),
+        "steps": [{"text": row["text"], "kind": _word(row, "kind")} for row in rows],
+        "meta": {storable_text(name): [row.get(name, "") for row in rows] for name in extra},
+    }
+    ratings = [rating_of(row.get("rating")) for row in rows]
+    if all(rating is None for rating in ratings):
+        trace = traces.trace_from(native, context)
+    else:
+        source = {"label_source": said.strip().lower()} if (said := first("label_source")) else {}
+        trace = with_labels(native | source, ratings, NAME, None, context)
+    for annotation in trace.annotations:
+        marks = [(number, _word(row, "mark")) for number, row in enumerate(rows, 1)]
+        notes = [{"step": number, "mark": mark} for number, mark in marks if mark]
+        annotation.notes = [convert(note, StepNote) for note in notes]
+        traces.check_marks(annotation, trace.steps or [])
+    trace.outcome = outcome if (outcome := first("outcome")) in get_args(Verdict) else None
+    return trace
+
+
+def _word(row: dict[str, str], name: str) -> Any:
+    return row.get(name, "").strip().lower() or None
