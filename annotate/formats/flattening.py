@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from annotate.formats.protocol import Writing
 from annotate.formats.ratings import ratings_to_learn
-from annotate.formats.records import Json, Label, Ratings, Step, TraceRecord
+from annotate.formats.records import Json, Label, Rating, Ratings, Step, TraceRecord
 
 SOURCE_FIELD = "label_source"
+SIGNS: dict[str, Rating] = {"+": 1, "-": -1}
 LOST_MARKS = "marks of exploration or of a later correction"
 
 

@@ -1,11 +1,82 @@
 """Math-Shepherd: `input` ends each step with a marker, and `label` has `+` or `-` in its place."""
 
-from annotate.formats.flattening import judged_steps, with_source
-from annotate.formats.protocol import Writing
-from annotate.formats.records import Json, TraceRecord
+from msgspec import Struct
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
+from annotate.formats.flattening import SIGNS, judged_steps, with_source
+from annotate.formats.protocol import Context, Writing
+from annotate.formats.records import Json, Rating, TraceRecord
+from annotate.formats.translating import renamed, with_labels
 
 MARKER = "ки"
 _FIRST_STEP = "Step 1:"
+
+
+class _Record(Struct):
+    input: str
+    label: str
+
+
+def claims(fields: Json) -> bool:
+    text, label = fields.get("input"), fields.get("label")
+    if not isinstance(text, str) or not isinstance(label, str):
+        return False
+    # Russian words end in the marker too, but no class label repeats its text.
+    return MARKER in text and _FIRST_STEP in text and _FIRST_STEP in label
+
+
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    record = convert(fields, _Record)
+    pieces, ratings, tail = _aligned(record.input, record.label)
+    # The published file has stray markers inside a few problems.
+    first = next((index for index, piece in enumerate(pieces) if _FIRST_STEP in piece), None)
+    if first is None:
+        raise InvalidError(f"`input` has no “{_FIRST_STEP}” that ends in the marker “{MARKER}”.")
+    problem, number, opening = "".join(pieces[: first + 1]).rpartition(_FIRST_STEP)
+    texts = [number + opening, *pieces[first + 1 :], *([tail] if tail.strip() else [])]
+    native = renamed(fields, {}, without=["input", "label"]) | {
+        "problem": problem.removesuffix(" "),
+        "steps": [_unnumbered(n, text) for n, text in enumerate(texts, 1)],
+    }
+    return [with_labels(native, ratings[first:], "Math-Shepherd", "machine", context)]
+
+
+def _aligned(marked: str, signed: str) -> tuple[list[str], list[Rating], str]:
+    """Return each piece that ends in a marker, its rating, and what follows the last.
+
+    Signs also stand in the arithmetic, so only their place tells which are labels.
+    """
+    *parts, tail = marked.split(MARKER)
+    pieces, ratings, pending, at = [], [], [], 0
+    for part in parts:
+        if not signed.startswith(part, at):
+            raise _mismatch(len(pieces) + 1)
+        at += len(part)
+        if signed.startswith(MARKER, at):
+            pending += [part, MARKER]
+            at += len(MARKER)
+        elif (sign := signed[at : at + 1]) in SIGNS:
+            pieces.append("".join([*pending, part]))
+            ratings.append(SIGNS[sign])
+            pending, at = [], at + 1
+        else:
+            raise _mismatch(len(pieces) + 1)
+    if signed[at:].strip() != tail.strip():
+        raise _mismatch(len(pieces) + 1)
+    return pieces, ratings, "".join([*pending, tail])
+
+
+def _mismatch(step: int) -> InvalidError:
+    return InvalidError(
+        f"`label` departs from `input` in step {step}. "
+        f"It must be the same text, with + or - in place of each “{MARKER}”."
+    )
+
+
+def _unnumbered(number: int, piece: str) -> str:
+    text = piece.lstrip().removeprefix(f"Step {number}:")
+    return text.removeprefix(" ").removesuffix(" ")
 
 
 def write(trace: TraceRecord, writing: Writing) -> Json | None:

@@ -3,19 +3,12 @@
 from msgspec import Struct
 
 from annotate.errors import InvalidError
-from annotate.formats import traces
 from annotate.formats.decoding import convert
 from annotate.formats.flattening import count_flattening, flattened, with_source
 from annotate.formats.protocol import Context, Writing
 from annotate.formats.ratings import lasting_error
-from annotate.formats.records import (
-    IS_RIGHT,
-    AnnotationRecord,
-    Json,
-    Ratings,
-    SightingRecord,
-    TraceRecord,
-)
+from annotate.formats.records import IS_RIGHT, Json, SightingRecord, TraceRecord
+from annotate.formats.translating import FIRST_ERROR_ONLY, renamed, up_to_error, with_labels
 
 ANNOTATOR = "ProcessBench"
 _GUESSED = (
@@ -34,6 +27,8 @@ def claims(fields: Json) -> bool:
     if "problem" not in fields or "steps" not in fields or "annotations" in fields:
         return False
     label = fields.get("label")
+    if isinstance(label, str) and label.removeprefix("-").isdecimal():
+        return True
     return type(label) is int or (label is not None and "final_answer_correct" in fields)
 
 
@@ -45,18 +40,11 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
             f"`label` is {record.label}, but the trace has {length} steps. "
             "ProcessBench counts steps from 0, and -1 means no error."
         )
-    ratings: Ratings = [1] * length
-    if record.label >= 0:
-        ratings[record.label :] = [-1, *[None] * (length - record.label - 1)]
-    trace = traces.trace_from(
-        {name: value for name, value in fields.items() if name != "label"}, context
-    )
+    ratings = up_to_error(None if record.label == -1 else record.label, length, "label", first=0)
+    native = renamed(fields, {}, without=["label"])
+    trace = with_labels(native, ratings, ANNOTATOR, "people", context, annotation=FIRST_ERROR_ONLY)
     if "final_answer_correct" not in fields:
         trace.warnings.append(_GUESSED)
-    if length:
-        trace.annotations.append(
-            AnnotationRecord(ANNOTATOR, ratings, "complete", mode="first_error")
-        )
     return [trace]
 
 

@@ -1,8 +1,65 @@
 """RLHFlow: a chat in which the user says a step, and the assistant answers `+` or `-`."""
 
-from annotate.formats.flattening import judged_steps, with_source
-from annotate.formats.protocol import Writing
+import re
+
+from msgspec import Struct
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
+from annotate.formats.flattening import SIGNS, judged_steps, with_source
+from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.translating import renamed, with_labels
+
+_TURN_FIELDS = ("conversations", "messages")
+# Where a problem may end, the likeliest first.
+_BOUNDARIES = [re.compile(p) for p in (r"(?<=\?)\s", r"\n[^\S\n]*\n", r"(?<=[.$\]])\s", r"\n")]
+_GUESSED = (
+    "The first turn has no “Step 1:”, so where the problem ends was guessed. "
+    "A `problem` field would settle it."
+)
+
+
+class _Turn(Struct):
+    role: str
+    content: str
+
+
+def claims(fields: Json) -> bool:
+    turns = fields.get("conversations") or fields.get("messages")
+    if not isinstance(turns, list) or len(turns) < 2:
+        return False
+    return all(
+        isinstance(turn, dict) and str(turn.get("content")).strip() in SIGNS for turn in turns[1::2]
+    )
+
+
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    turns = convert(fields.get("conversations") or fields.get("messages"), list[_Turn])
+    texts, signs = [t.content for t in turns[::2]], [t.content.strip() for t in turns[1::2]]
+    if not texts or any(turn.role != "user" for turn in turns[::2]) or set(signs) - set(SIGNS):
+        raise InvalidError("Expected a user's step and an assistant's + or -, turn by turn.")
+    native = renamed(fields, {}, without=_TURN_FIELDS)
+    problem, first_step, is_guess = _parted(texts[0], native.get("problem"))
+    native |= {"problem": problem, "steps": [first_step, *texts[1:]]}
+    trace = with_labels(native, [SIGNS[sign] for sign in signs], "RLHFlow", "machine", context)
+    trace.warnings += [_GUESSED] if is_guess else []
+    return [trace]
+
+
+def _parted(turn: str, problem: object) -> tuple[str, str, bool]:
+    """Return the problem, the first step, and whether the cut between them is a guess."""
+    if isinstance(problem, str):
+        return problem, turn.removeprefix(f"{problem} "), False
+    before, number, after = turn.rpartition("Step 1:")
+    if before.strip():
+        return before.rstrip(), number + after, False
+    for boundary in _BOUNDARIES:
+        if cut := boundary.search(turn.strip()):
+            return cut.string[: cut.start()], cut.string[cut.end() :].lstrip(), True
+    raise InvalidError(
+        "Nothing in the first turn tells the problem from step 1. Add a `problem` field."
+    )
 
 
 def write(trace: TraceRecord, writing: Writing) -> Json | None:

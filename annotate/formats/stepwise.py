@@ -1,5 +1,7 @@
 """TRL's stepwise supervision: `prompt`, `completions` and one boolean a completion."""
 
+from typing import Any, get_args
+
 from msgspec import Struct
 
 from annotate.errors import InvalidError
@@ -8,33 +10,75 @@ from annotate.formats.decoding import convert
 from annotate.formats.flattening import judged_steps, with_source
 from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import IS_RIGHT, Json, TraceRecord
+from annotate.formats.translating import renamed, with_entries, with_labels
+from inference.grading import Verdict
 
-_OURS = {"prompt": "problem", "completions": "steps"}
+NAME = "stepwise"
 
 
-class _Record(Struct):
-    prompt: str
+class _Row(Struct):
     completions: list[str]
-    labels: list[bool | None] | None = None
+    labels: list[Any] | None = None
+
+
+class _Verdicts(Struct):
+    labels: list[bool | None]
+
+
+class _WholeRow(Struct):
+    """What our Hugging Face rows hold beside the part of the trace that a trainer can use."""
+
+    steps: list[str]
+    ratings: list[Any] | None = None
+    kinds: list[str] | None = None
+    marks: list[str | None] | None = None
 
 
 def claims(fields: Json) -> bool:
-    return "prompt" in fields and "completions" in fields
+    if "completions" not in fields or not ("prompt" in fields or "problem" in fields):
+        return False
+    completions = fields["completions"]
+    is_texts = isinstance(completions, list) and all(isinstance(c, str) for c in completions)
+    return "labels" in fields or (is_texts and "prompt" in fields)
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
-    record = convert(fields, _Record, strict=True)
-    ours = {_OURS.get(name, name): value for name, value in fields.items() if name != "labels"}
-    if record.labels is not None:
-        if len(record.labels) != len(record.completions):
-            count = len(record.completions)
-            raise InvalidError(f"There are {len(record.labels)} labels for {count} completions.")
-        ratings = [None if label is None else 1 if label else -1 for label in record.labels]
-        ours["annotations"] = [{"annotator": "stepwise", "ratings": ratings}]
-    trace = traces.trace_from(ours, context)
-    if isinstance(outcome := fields.get("outcome"), bool):
+    is_whole = fields.get("steps") is not None and "ratings" in fields
+    trace = (_whole_trace if is_whole else _completions)(fields, context)
+    outcome = fields.get("outcome")
+    if isinstance(outcome, bool):
         trace.outcome = "right" if outcome else "wrong"
+    elif is_whole and outcome in get_args(Verdict):
+        trace.outcome = outcome
     return [trace]
+
+
+def _completions(fields: Json, context: Context) -> TraceRecord:
+    row = convert(fields, _Row)
+    native = renamed(fields, {"prompt": "problem", "completions": "steps"}, without=["labels"])
+    if row.labels is None:
+        return traces.trace_from(native, context)
+    if len(row.labels) != len(row.completions):
+        count = len(row.completions)
+        raise InvalidError(f"There are {len(row.labels)} labels for {count} completions.")
+    if any("." in str(label) or isinstance(label, float) for label in row.labels):
+        scored = {"source": NAME, "scores": row.labels}
+        return traces.trace_from(with_entries(native, "suggestions", [scored]), context)
+    labels = convert(fields, _Verdicts).labels
+    ratings = [None if label is None else 1 if label else -1 for label in labels]
+    return with_labels(native, ratings, NAME, None, context)
+
+
+def _whole_trace(fields: Json, context: Context) -> TraceRecord:
+    row = convert(fields, _WholeRow)
+    kinds = row.kinds or ["reasoning"] * len(row.steps)
+    if len(kinds) != len(row.steps):
+        raise InvalidError(f"There are {len(kinds)} kinds for {len(row.steps)} steps.")
+    derived = ("completions", "labels", "trace_id", "outcome", *_WholeRow.__struct_fields__)
+    native = renamed(fields, {"prompt": "problem"}, without=derived)
+    native["steps"] = [{"text": t, "kind": k} for t, k in zip(row.steps, kinds, strict=True)]
+    notes = [{"step": n, "mark": mark} for n, mark in enumerate(row.marks or (), 1) if mark]
+    return with_labels(native, row.ratings or [], NAME, None, context, annotation={"notes": notes})
 
 
 def write(trace: TraceRecord, writing: Writing) -> Json | None:

@@ -3,11 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from annotate.errors import InvalidError
 from annotate.formats import traces
+from annotate.formats.flattening import SOURCE_FIELD
+from annotate.formats.literals import written_in
 from annotate.formats.protocol import Context, LabelledBy
-from annotate.formats.records import Json, TraceRecord
+from annotate.formats.records import Json, Ratings, TraceRecord
 
-SOURCE_FIELD = "label_source"
+FIRST_ERROR_ONLY = {"mode": "first_error"}
+# Traces that share text each store it, so a small record could fill a disk.
+MAX_UNFOLDED_CHARACTERS = 200_000_000
 _MAKERS: dict[str, LabelledBy] = {"human": "people", "assisted": "people", "machine": "machine"}
 _UNKNOWN_MAKER = (
     "The file does not say who made its labels, so they came in as suggestions. "
@@ -16,29 +21,81 @@ _UNKNOWN_MAKER = (
 
 
 def renamed(fields: Json, ours: Mapping[str, str], without: Sequence[str] = ()) -> Json:
-    """Give fields our names, which `ours` lists by theirs. The rest will go into `meta`."""
-    kept = {k: v for k, v in fields.items() if k not in ours and k not in without}
-    return kept | {ours[name]: value for name, value in fields.items() if name in ours}
+    """Give fields our names, which `ours` lists by theirs. The rest will go into `meta`.
+
+    A name that is taken, by the record, by --map or by an earlier entry of `ours`, stays so.
+    """
+    native = {k: v for k, v in fields.items() if k not in ours and k not in without}
+    for theirs, name in ours.items():
+        if fields.get(theirs) is not None:
+            native[name if native.get(name) is None else theirs] = fields[theirs]
+    return native
+
+
+def unpacked(fields: Json, *names: str) -> Json:
+    """Some published files hold a list as the text that Python prints for it."""
+    written = {n: written_in(fields[n]) for n in names if isinstance(fields.get(n), str)}
+    return fields | {name: value for name, value in written.items() if value is not None}
+
+
+def up_to_error(error: int | None, length: int, field: str, *, first: int) -> Ratings:
+    """Return the ratings that a first error stands for, where steps count from `first`."""
+    if error is None:
+        return [1] * length
+    if not 0 <= (index := error - first) < length:
+        raise InvalidError(
+            f"`{field}` is {error}, but the trace has {length} steps, which count from {first}."
+        )
+    ratings: Ratings = [1] * index
+    return [*ratings, -1, *[None] * (length - index - 1)]
 
 
 def with_labels(
-    native: Json, ratings: Sequence[Any], name: str, usual: LabelledBy | None, context: Context
+    native: Json,
+    ratings: Sequence[Any],
+    name: str,
+    usual: LabelledBy | None,
+    context: Context,
+    *,
+    reason: str | None = None,
+    annotation: Json | None = None,
 ) -> TraceRecord:
     """Read a native record, and give it these ratings as an annotation or a suggestion by `name`.
 
     The record's own word on who made them comes first, then the importer's, then what is `usual`
     for the format. With none they are a suggestion: a machine's label never passes as a person's.
+    `annotation` holds the fields that only a person's labels have.
     """
     said = str(native.get(SOURCE_FIELD))
     maker = _MAKERS.get(said) or context.labelled_by or usual
-    native = {k: v for k, v in native.items() if k != SOURCE_FIELD or said not in _MAKERS}
+    if said in _MAKERS:
+        native = renamed(native, {}, without=[SOURCE_FIELD])
+    if all(rating is None for rating in ratings):
+        return traces.trace_from(native, context)
+    entry: Json = {"ratings": list(ratings)}
     if maker == "people":
-        seen = {"suggested_by": [name]} if said == "assisted" else {}
-        field, entry = "annotations", {"annotator": name} | seen
+        entry |= {"annotator": name, "comment": reason or ""} | (annotation or {})
+        entry |= {"suggested_by": [name]} if said == "assisted" else {}
     else:
-        field, entry = "suggestions", {"source": name}
-    entries = [*(native.get(field) or ()), entry | {"ratings": list(ratings)}]
-    trace = traces.trace_from(native | {field: entries}, context)
+        entry |= {"source": name, "evidence": reason or None}
+    field = "annotations" if maker == "people" else "suggestions"
+    trace = traces.trace_from(with_entries(native, field, [entry]), context)
     if maker is None:
         trace.warnings.append(_UNKNOWN_MAKER)
     return trace
+
+
+def with_entries(native: Json, field: str, entries: list[Json]) -> Json:
+    """Add to the `annotations` or `suggestions` that the record may have already."""
+    held = native.get(field) or []
+    if not isinstance(held, list):
+        raise InvalidError(f"{field}: Expected a list.")
+    return native | {field: held + entries}
+
+
+def check_unfolded_size(characters: int) -> None:
+    if characters > MAX_UNFOLDED_CHARACTERS:
+        raise InvalidError(
+            f"The record's traces come to more than {MAX_UNFOLDED_CHARACTERS:,} characters. "
+            "Share them out over several records."
+        )

@@ -1,0 +1,1 @@
+"""Chats and agent runs: OpenAI messages, Anthropic blocks, ShareGPT and LLaMA-Factory."""

@@ -1,0 +1,147 @@
+from typing import Any
+
+from annotate.errors import InvalidError
+from annotate.formats import traces
+from annotate.formats.chats.parts import LEFT_OUT, Part, is_message, parts_of
+from annotate.formats.chats.steps import steps_by_message, steps_of_run
+from annotate.formats.columns import CHAT_NAMES, GOLD_NAMES, NAMES
+from annotate.formats.decoding import convert
+from annotate.formats.protocol import Context
+from annotate.formats.records import Json, Step, TraceRecord
+from annotate.formats.translating import renamed, unpacked, with_labels
+
+# Trainers keep a chat's opening in `prompt`, and the reply apart.
+_MESSAGE_FIELDS = (*sorted(CHAT_NAMES), "prompt")
+_REPLY_FIELDS = ("completion", "response", "output")
+_LABELS = "step_labels"
+_LABELS_ALONE = (
+    "The record holds labels but no trace: `step_labels` without `messages`. "
+    "Join each to its run, and import the runs with --labelled-by machine or people."
+)
+_DATA_LEFT_OUT = (
+    "A picture or file in base64 was left out. Its length and digest stand in its place."
+)
+
+
+def claims(fields: Json) -> bool:
+    if fields.get("steps") is not None:
+        return False
+    if _messages_field(fields):
+        return True
+    return isinstance(fields.get(_LABELS), dict) and NAMES["problem"].isdisjoint(fields)
+
+
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    messages, native = _messages(unpacked(fields, *_MESSAGE_FIELDS, _LABELS))
+    parts = [parts_of(message) for message in messages]
+    native = _with_our_names(native)
+    _take_problem(native, parts)
+    system = parts_of({"role": "system", "content": native.pop("system", None) or None})
+    run = system + [part for each in parts for part in each]
+    if isinstance(native.get(_LABELS), dict):
+        trace = _labelled(native, system, parts, context)
+    elif [part.kind for part in run] == ["reasoning"]:
+        trace = traces.trace_from(native | {"response": run[0].text}, context)
+    else:
+        steps = steps_of_run(run, context.splitting)
+        trace = traces.trace_from(_with_steps(native, steps), context)
+    if any(LEFT_OUT in step.text for step in trace.steps or () if not step.takes_rating):
+        trace.warnings.append(_DATA_LEFT_OUT)
+    return [trace]
+
+
+def _messages_field(fields: Json) -> str | None:
+    for name in _MESSAGE_FIELDS:
+        if isinstance(value := fields.get(name), list) and value and is_message(value[0]):
+            return name
+    return None
+
+
+def _messages(fields: Json) -> tuple[list[Json], Json]:
+    """Return the messages, and the other fields."""
+    if (name := _messages_field(fields)) is None:
+        raise InvalidError(
+            _LABELS_ALONE if _LABELS in fields else "Expected `messages`, each with a `role`."
+        )
+    messages, used = convert({name: fields[name]}, dict[str, list[Json]])[name], [name]
+    reply = next((field for field in _REPLY_FIELDS if fields.get(field)), None)
+    if reply and not any(part.kind == "reasoning" for part in parts_of(messages[-1])):
+        said = fields[reply] if isinstance(fields[reply], list) else [fields[reply]]
+        messages += [m if is_message(m) else {"role": "assistant", "content": m} for m in said]
+        used.append(reply)
+    return messages, renamed(fields, {}, without=used)
+
+
+def _with_our_names(fields: Json) -> Json:
+    """Only a plain value is an answer. Whatever else bears one of our names is kept in meta."""
+    native = renamed(fields, {"question": "problem", "answer_text": "final_answer"})
+    # verl keeps the answer inside `reward_model`.
+    known = inner | native if isinstance(inner := native.get("reward_model"), dict) else native
+    for name in sorted(GOLD_NAMES & known.keys()):
+        gold = _only(known[name])
+        if native.get("answer") is None and type(gold) in (str, int):
+            native["answer"] = str(gold)
+    strays = {
+        name: native.pop(name)
+        for name in sorted(traces.FIELDS & native.keys())
+        if native[name] is not None and not _fits(name, native[name])
+    }
+    return native | {"meta": strays | (native.get("meta") or {})}
+
+
+def _fits(name: str, value: Any) -> bool:
+    if name in ("problem", "id", "answer", "final_answer", "reference_solution"):
+        return type(value) in (str, int)
+    return traces.has_our_shape(name, value)
+
+
+def _only(value: Any) -> Any:
+    """Retrieval sets write an answer as {"target": ["Paris"]}."""
+    value = value.get("target") if isinstance(value, dict) else value
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _take_problem(native: Json, messages: list[list[Part]]) -> None:
+    """The first user turn is the problem. If the record words it otherwise, the turn stays."""
+    own = str(native.get("problem") or "").strip()
+    for parts in messages:
+        for part in parts:
+            if part.kind == "user_turn" and part.text.strip():
+                if own in ("", part.text.strip()):
+                    native["problem"] = part.text
+                    parts.remove(part)
+                return
+    if not own:
+        raise InvalidError("The chat has no words from a user, and no `problem` or `question`.")
+
+
+def _with_steps(native: Json, steps: list[Step]) -> Json:
+    listed = [{"text": step.text, "kind": step.kind} for step in steps]
+    if any(step.takes_rating for step in steps):
+        return native | {"steps": listed}
+    # With no reply there is nothing to rate, and the problem comes in alone.
+    return native | {"context": listed} if listed else native
+
+
+def _labelled(
+    native: Json, system: list[Part], messages: list[list[Part]], context: Context
+) -> TraceRecord:
+    """As in AgentProcessBench: a rating by the index of a message, from 0, over all messages."""
+    labels = convert({_LABELS: native.pop(_LABELS)}, dict[str, dict[int, Any]])[_LABELS]
+    steps, places = steps_by_message([system, *messages])
+    ratings: list[Any] = [None] * len(steps)
+    for index, rating in labels.items():
+        if not 0 <= index < len(messages):
+            raise InvalidError(
+                f"`{_LABELS}` names message {index}, "
+                f"but there are {len(messages)} messages, which count from 0."
+            )
+        if index + 1 in places:
+            ratings[places[index + 1]] = rating
+        elif rating is not None:
+            raise InvalidError(f"`{_LABELS}` names message {index}, which is not the assistant's.")
+    native = _with_steps(native, steps)
+    if "final_label" in native and "annotator" not in native:
+        return with_labels(native, ratings, "AgentProcessBench", "people", context)
+    # A judge's verdicts have the same shape, and name the judge as their annotator.
+    return with_labels(native, ratings, str(native.get("annotator") or _LABELS), None, context)

@@ -1,0 +1,103 @@
+"""OmegaPRM and MATH-APS: prefixes of solutions with Monte Carlo values, as a tree or a list."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from annotate.formats import traces
+from annotate.formats.decoding import convert
+from annotate.formats.protocol import Context
+from annotate.formats.records import Json, Step, TraceRecord
+from annotate.formats.splitting import SplitRule, split_response
+from annotate.formats.translating import check_unfolded_size, renamed, with_entries
+
+_OURS = {"question": "problem", "final_answer": "answer"}
+_RUN = {"source": "OmegaPRM", "kind": "value"}
+
+
+class _Node(Struct):
+    """`text` is what the node adds to its parent."""
+
+    text: str
+    mc_value: float | None = None
+    children: list["_Node"] = []
+
+
+class _Prefix(Struct):
+    solution_prefix: str
+    mc_value: float | None = None
+
+
+class _Record(Struct):
+    problem: str
+    reasoning_steps: _Node | list[_Prefix]
+
+
+class _Path(NamedTuple):
+    steps: list[Step]
+    values: list[float | None]
+
+
+def claims(fields: Json) -> bool:
+    steps = fields.get("reasoning_steps")
+    first = steps[0] if isinstance(steps, list) and steps else steps
+    return isinstance(first, dict) and "mc_value" in first
+
+
+def read(fields: Json, context: Context) -> list[TraceRecord]:
+    """Return a trace for each path from the problem to a leaf."""
+    native = renamed(fields, _OURS)
+    record = convert(native, _Record)
+    del native["reasoning_steps"]
+    given = record.reasoning_steps
+    root = given if isinstance(given, _Node) else _tree(given, record.problem)
+    root.text = root.text.removeprefix(record.problem)
+    if not root.text.strip() and root.mc_value is not None:
+        native["problem_mc_value"] = root.mc_value
+    found, size, shared = [], 0, len(str(native))
+    for path in _paths(root, context.splitting):
+        check_unfolded_size(size := size + shared + sum(len(step.text) for step in path.steps))
+        steps = [{"text": step.text, "kind": step.kind} for step in path.steps]
+        valued = with_entries(native, "suggestions", [_RUN | {"scores": path.values}])
+        found.append(traces.trace_from(valued | {"steps": steps}, context))
+    return found or [traces.trace_from(native, context)]
+
+
+def _tree(prefixes: list[_Prefix], problem: str) -> _Node:
+    """Hang each prefix under the longest that it goes on from. Repeated ones are averaged."""
+    values: defaultdict[str, list[float]] = defaultdict(list, {"": []})
+    for prefix in prefixes:
+        given = [] if prefix.mc_value is None else [prefix.mc_value]
+        values[prefix.solution_prefix.removeprefix(problem).rstrip()] += given
+    ancestors: list[tuple[str, _Node]] = []
+    for text in sorted(values):
+        node = _Node(text, sum(values[text]) / len(values[text]) if values[text] else None, [])
+        while ancestors and not _goes_on_from(ancestors[-1][0], text):
+            ancestors.pop()
+        if ancestors:
+            start, parent = ancestors[-1]
+            node.text = text[len(start) :]
+            parent.children.append(node)
+        ancestors.append((text, node))
+    return ancestors[0][1]
+
+
+def _goes_on_from(start: str, text: str) -> bool:
+    """“It is 42” does not go on from “It is 4”."""
+    return not start or (text.startswith(start) and text[len(start)].isspace())
+
+
+def _paths(root: _Node, rule: SplitRule) -> Iterator[_Path]:
+    """A node may hold several steps. Its value is that of the last."""
+    waiting = [(root, _Path([], []))]
+    while waiting:
+        node, path = waiting.pop()
+        if added := split_response(node.text, rule).steps:
+            values = [*path.values, *[None] * (len(added) - 1), node.mc_value]
+            path = _Path(path.steps + added, values)
+        if node.children:
+            waiting += [(child, path) for child in reversed(node.children)]
+        elif path.steps:
+            yield path
