@@ -50,6 +50,11 @@ def up_to_error(error: int | None, length: int, field: str, *, first: int) -> Ra
     return [*ratings, -1, *[None] * (length - index - 1)]
 
 
+def maker_of(fields: Json, context: Context) -> LabelledBy | None:
+    """The record's own word on who made its labels comes first, then the importer's."""
+    return _MAKERS.get(str(fields.get(SOURCE_FIELD))) or context.labelled_by
+
+
 def with_labels(
     native: Json,
     ratings: Sequence[Any],
@@ -62,12 +67,12 @@ def with_labels(
 ) -> TraceRecord:
     """Read a native record, and give it these ratings as an annotation or a suggestion by `name`.
 
-    The record's own word on who made them comes first, then the importer's, then what is `usual`
-    for the format. With none they are a suggestion: a machine's label never passes as a person's.
+    Where nobody says who made them, and nothing is `usual` for the format, they are a suggestion:
+    a machine's label never passes as a person's.
     `annotation` holds the fields that only a person's labels have.
     """
     said = str(native.get(SOURCE_FIELD))
-    maker = _MAKERS.get(said) or context.labelled_by or usual
+    maker = maker_of(native, context) or usual
     if said in _MAKERS:
         native = renamed(native, {}, without=[SOURCE_FIELD])
     if all(rating is None for rating in ratings):

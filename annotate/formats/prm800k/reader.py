@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
+from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.prm800k import writer
 from annotate.formats.prm800k.origin import HUMAN, Difference, Origin, differences
 from annotate.formats.protocol import Context
@@ -23,8 +24,10 @@ from annotate.formats.records import (
     SightingRecord,
     Step,
     StepNote,
+    SuggestionRecord,
     TraceRecord,
 )
+from annotate.formats.translating import maker_of
 
 
 class _Completion(Struct):
@@ -112,13 +115,21 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         verifier_score=question.pre_generated_verifier_score,
         own=own,
     )
-    found = differences(writer.build(trace, annotation, origin), fields, [])
+    as_published = {name: value for name, value in fields.items() if name != SOURCE_FIELD}
+    found = differences(writer.build(trace, annotation, origin), as_published, [])
     # A rating is always written from the model, however the file spelled it.
     origin.differences = [each for each in found if each.path[-1] != "rating"]
     origin.differences += _unknown_to_labeler(fields["question"])
     if origin.phase == 2 and None in own[: len(texts)]:
         trace.warnings.append(_UNMATCHED)
     annotation.origin = {"prm800k": msgspec.to_builtins(origin)}
+    if maker_of(fields, context) == "machine":
+        trace.annotations = []
+        trace.suggestions = [
+            SuggestionRecord(line.labeler, "correctness", ratings=annotation.ratings)
+        ]
+    elif fields.get(SOURCE_FIELD) == "assisted":
+        annotation.suggested_by = ["prm800k"]
     return [trace]
 
 
