@@ -48,7 +48,8 @@ def _aligned(marked: str, signed: str) -> tuple[list[str], list[Rating], str]:
     Signs also stand in the arithmetic, so only their place tells which are labels.
     """
     *parts, tail = marked.split(MARKER)
-    pieces, ratings, pending, at = [], [], [], 0
+    pieces: list[str] = []
+    ratings, pending, at = [], [], 0
     for part in parts:
         if not signed.startswith(part, at):
             raise _mismatch(len(pieces) + 1)

@@ -163,6 +163,12 @@ def test_a_label_a_message_is_a_rating_a_step():
     assert labels(trace) == [("people", "AgentProcessBench", [None, 1, None, -1])]
 
 
+def test_a_null_label_is_absent_wherever_it_points():
+    trace = trace_in(EXAMPLES["chats"] | {"step_labels": {"2": 1, "3": None, "9": None}})
+
+    assert trace.annotations[0].ratings == [None, 1, None, None]
+
+
 def test_a_judges_labels_never_pass_as_a_persons():
     trace = trace_in(EXAMPLES["chats"] | {"annotator": "some-model"})
 

@@ -1,5 +1,9 @@
+import csv
+import io
+
 import pytest
 
+from annotate.formats.reading import ReadOptions, read_file
 from tests.formats.examples import (
     EXAMPLES,
     PROBLEM,
@@ -23,6 +27,20 @@ def test_a_format_is_told_by_its_content(name):
     assert {(item.format, item.trace.problem) for item in read_all(EXAMPLES[name])} == {
         (name, PROBLEM)
     }
+
+
+@pytest.mark.parametrize(
+    "record", [*EXAMPLES.values(), EXAMPLES["bigbench_mistake"] | {"mistake_index": None}]
+)
+def test_a_data_frames_csv_reads_as_the_json_does(record):
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows([record, record.values()])
+
+    rows = read_file(io.BytesIO(sheet.getvalue().encode()), ReadOptions())
+
+    assert [(r.trace.steps, labels(r.trace), r.trace.references) for r in rows] == [
+        (trace.steps, labels(trace), trace.references) for trace in traces_in(record)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -131,15 +131,17 @@ def _labelled(
     steps, places = steps_by_message([system, *messages])
     ratings: list[Any] = [None] * len(steps)
     for index, rating in labels.items():
+        # Parquet gives each row every key that any row has.
+        if rating is None:
+            continue
         if not 0 <= index < len(messages):
             raise InvalidError(
                 f"`{_LABELS}` names message {index}, "
                 f"but there are {len(messages)} messages, which count from 0."
             )
-        if index + 1 in places:
-            ratings[places[index + 1]] = rating
-        elif rating is not None:
+        if index + 1 not in places:
             raise InvalidError(f"`{_LABELS}` names message {index}, which is not the assistant's.")
+        ratings[places[index + 1]] = rating
     native = _with_steps(native, steps)
     if "final_label" in native and "annotator" not in native:
         return with_labels(native, ratings, "AgentProcessBench", "people", context)

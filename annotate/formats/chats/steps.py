@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from annotate.formats.chats.parts import Part
-from annotate.formats.records import Step
+from annotate.formats.records import Step, StepKind
 from annotate.formats.splitting import SplitRule, split_response
 from annotate.formats.tool_calls import call_text
 
@@ -74,7 +74,7 @@ def _split(part: Part, rule: SplitRule) -> list[Step]:
 def _as_one(parts: list[Part]) -> Step:
     words = "\n\n".join(_tagged(part) for part in parts if part.text.strip())
     calls = [part.call for part in parts if part.call]
-    kind = "tool_call" if any(part.kind == "tool_call" for part in parts) else "reasoning"
+    kind: StepKind = "tool_call" if any(part.kind == "tool_call" for part in parts) else "reasoning"
     return Step(call_text(words, calls) if calls else words, kind)
 
 

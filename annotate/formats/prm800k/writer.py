@@ -18,9 +18,8 @@ from inference.final_answer import final_answer
 _NO_NOTE = StepNote(1)
 
 
-def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing | None = None) -> Json:
+def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) -> Json:
     """Return the line for one annotation: phase 2, unless it came from a phase 1 line."""
-    writing = writing or Writing()
     _count_losses(trace, annotation, writing)
     label = Label(
         annotation.ratings,
