@@ -1,7 +1,7 @@
 """OmegaPRM and MATH-APS: prefixes of solutions with Monte Carlo values, as a tree or a list."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,6 +15,8 @@ from annotate.formats.translating import check_unfolded_size, renamed, with_entr
 
 _OURS = {"question": "problem", "final_answer": "answer"}
 _RUN = {"source": "OmegaPRM", "kind": "value"}
+# About what an empty step costs to hold.
+_CHARACTERS_A_STEP = 100
 
 
 class _Node(Struct):
@@ -56,24 +58,35 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
     root.text = root.text.removeprefix(record.problem)
     if not root.text.strip() and root.mc_value is not None:
         native["problem_mc_value"] = root.mc_value
-    found, size, shared = [], 0, len(str(native))
+    # A search meets some solutions more than once, and values them anew each time.
+    valuations = defaultdict(list)
+    size, shared = 0, len(str(native))
     for path in _paths(root, context.splitting):
-        check_unfolded_size(size := size + shared + sum(len(step.text) for step in path.steps))
-        steps = [{"text": step.text, "kind": step.kind} for step in path.steps]
-        valued = with_entries(native, "suggestions", [_RUN | {"scores": path.values}])
-        found.append(traces.trace_from(valued | {"steps": steps}, context))
+        size += shared + sum(len(step.text) + _CHARACTERS_A_STEP for step in path.steps)
+        check_unfolded_size(size)
+        valuations[tuple((step.text, step.kind) for step in path.steps)].append(path.values)
+    found = []
+    for steps, rows in valuations.items():
+        scores = [_mean(values) for values in zip(*rows, strict=True)]
+        valued = with_entries(native, "suggestions", [_RUN | {"scores": scores}])
+        valued["steps"] = [{"text": text, "kind": kind} for text, kind in steps]
+        found.append(traces.trace_from(valued, context))
     return found or [traces.trace_from(native, context)]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 def _tree(prefixes: list[_Prefix], problem: str) -> _Node:
     """Hang each prefix under the longest that it goes on from. Repeated ones are averaged."""
-    values: defaultdict[str, list[float]] = defaultdict(list, {"": []})
+    values: defaultdict[str, list[float | None]] = defaultdict(list, {"": []})
     for prefix in prefixes:
-        given = [] if prefix.mc_value is None else [prefix.mc_value]
-        values[prefix.solution_prefix.removeprefix(problem).rstrip()] += given
+        values[prefix.solution_prefix.removeprefix(problem).rstrip()].append(prefix.mc_value)
     ancestors: list[tuple[str, _Node]] = []
     for text in sorted(values):
-        node = _Node(text, sum(values[text]) / len(values[text]) if values[text] else None, [])
+        node = _Node(text, _mean(values[text]), [])
         while ancestors and not _goes_on_from(ancestors[-1][0], text):
             ancestors.pop()
         if ancestors:

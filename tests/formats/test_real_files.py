@@ -37,7 +37,6 @@ FILES = {
     "gsm8k/train.jsonl": ("gsm8k", 0, 7473, NONE, NONE),
     "math500/test.jsonl": ("math", 0, 500, NONE, NONE),
     "math_aps/samples.jsonl": ("omegaprm", 124, 0, NONE, NONE),
-    "math_aps/samples_tree.jsonl": ("omegaprm", 137 + 85 + 20, 0, NONE, NONE),
     "math_shepherd/samples.jsonl": ("math_shepherd", 7, 0, NONE, (5, 0, 20)),
     # Eight steps see an earlier error, and four bad labels lie past the last step.
     "multi_annotator/duckai_step_labels.jsonl": (
@@ -111,3 +110,12 @@ def test_a_judges_file_is_refused_for_it_holds_no_trace(real_data, judge):
     items = read(real_data / f"agents/agentprocessbench_hotpotqa_judge_{judge}.jsonl")
 
     assert ["labels but no trace" in item.reason for item in items] == [True] * 250
+
+
+def test_the_trees_give_each_solution_that_their_leaves_hold(real_data):
+    found = [item.trace for item in read(real_data / "math_aps/samples_tree.jsonl")]
+    # Paths that differ only in spacing may or may not split alike.
+    solutions = {tuple(word for step in t.steps for word in step.text.split()) for t in found}
+
+    assert len(solutions) == 55 + 81 + 19
+    assert all(trace.suggestions[0].scores[-1] is not None for trace in found)
