@@ -2,22 +2,25 @@
 
 import math
 import re
+import unicodedata
 from typing import Any
 
-from annotate.formats.columns import NAMES
+from annotate.formats.columns import NAMES, NUMBERED_STEP
 from annotate.formats.literals import written_in
 from annotate.formats.spreadsheets import unguarded
 
 # In a file of rejected rows. It also says that we wrote the file, and guarded its cells.
 REASON_COLUMN = "rejected_because"
-_SOLUTIONS = NAMES["response"] | NAMES["reference_solution"]
-_TEXTS = _SOLUTIONS.union(
-    *(NAMES[ours] for ours in ("problem", "thinking", "answer", "final_answer", "annotator")),
-    ("original_question", "modified_question", "split"),
-)
+_ANSWERS = NAMES["answer"] | NAMES["final_answer"]
+_TEXTS = _ANSWERS.union(
+    *(NAMES[ours] for ours in ("problem", "response", "thinking", "reference_solution")),
+    NAMES["annotator"],
+    ("original_question", "modified_question", "answer_text", "split"),
+) - {"generation"}  # PRM800K's is a number
+_WHOLE_AS_DECIMAL = re.compile(r"-?[0-9]+\.0")
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "#n/a": None}
 # Not 007, and not so long that it is a serial number.
-_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,17})(?P<part>\.[0-9]+(?:[eE][+-]?[0-9]{1,3})?)?")
+_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,17})(?P<part>(?:\.[0-9]+)?(?:[eE][+-][0-9]{1,3})?)")
 
 
 def unguarded_cells(cells: dict[str, str]) -> dict[str, str]:
@@ -32,7 +35,9 @@ def value_of(name: str, cell: str) -> Any:
         return None
     if "\r" in cell:
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    if name in _TEXTS:
+    if name in _ANSWERS and _WHOLE_AS_DECIMAL.fullmatch(bare):
+        return bare.removesuffix(".0")
+    if name in _TEXTS or NUMBERED_STEP.fullmatch(name):
         return value if _is_no_text(name, value := written_in(cell)) else cell
     if name == "id":
         return whole_number_or_text(bare)
@@ -60,7 +65,7 @@ def _is_no_text(name: str, value: Any) -> bool:
 
 
 def _number(bare: str, otherwise: str) -> float | str:
-    if not (match := _NUMBER.fullmatch(bare.replace("−", "-"))):
+    if not (match := _NUMBER.fullmatch(unicodedata.normalize("NFKC", bare).replace("−", "-"))):
         return otherwise
     if not match["part"]:
         return int(match[0])

@@ -27,7 +27,9 @@ USUAL = {
         "trace reasoning_trace reasoning cot chain_of_thought rationale",
         "model_answer prediction",
     ),
-    "thinking": _tiers("thinking", "reasoning_content thinking_process thought thoughts"),
+    "thinking": _tiers(
+        "thinking", "reasoning_content thinking_process thought thoughts", "reasoning"
+    ),
     "answer": _tiers(
         "gold gold_answer correct_answer ground_truth_answer gt_answer reference_answer "
         "expected_answer true_answer",
@@ -60,6 +62,7 @@ KNOWN_NAMES = CHAT_NAMES.union(*NAMES.values())
 LIST_NAMES = CHAT_NAMES.union(
     NAMES["steps"], NAMES["ratings"], ("completions", "samples", "annotations", "meta")
 )
+NUMBERED_STEP = re.compile(r"step[ _-]?([0-9]{1,4})", re.IGNORECASE)
 
 # Ours alone: mapping a column to one of these says how its labels are meant.
 TWO_VALUED = "step_correct"
@@ -68,7 +71,7 @@ FIRST_ERROR_NAME = re.compile(
     r"(?:first_)?(?:error|mistake|wrong|incorrect)_(?:step|index|idx)\w*|first_(?:error|mistake)"
 )
 
-_WORDS = re.compile(r"[A-Za-z_\s-]+")
+_WORDS = re.compile(r"[A-Za-z][A-Za-z_\s-]*")
 _BETWEEN_WORDS = re.compile(r"[\s-]+|(?<=[a-z])(?=[A-Z])")
 _UNSEEN = re.compile("[\ufeff\u200b]")
 
@@ -99,4 +102,5 @@ def leaves_a_guess(names: tuple[str, ...]) -> bool:
         settled |= {"steps"}
     labels = NAMES["ratings"] | {TWO_VALUED, *FIRST_ERROR_BASES}
     guessed = GOLD_NAMES.union(labels, *(NAMES[ours] for ours in NAMES.keys() - settled))
-    return any(name in guessed or FIRST_ERROR_NAME.fullmatch(name) for name in names)
+    patterns = (FIRST_ERROR_NAME,) if "steps" in settled else (FIRST_ERROR_NAME, NUMBERED_STEP)
+    return any(name in guessed or any(p.fullmatch(name) for p in patterns) for name in names)

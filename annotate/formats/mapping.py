@@ -16,7 +16,8 @@ from annotate.formats.table import names_in
 _OF_FORMATS = (
     "label label_source completions samples outputs first_error mistake_index error_steps "
     "modified_process modified_question final_answer_correct finish_reason system tools "
-    "model_output_solution_first_error_step"
+    "model_output_solution_first_error_step responses generations solutions target_index "
+    "human_rating prm_scores sections sections_labeled_info kinds marks"
 )
 _OURS = columns.KNOWN_NAMES.union(
     traces.FIELDS, _OF_FORMATS.split(), columns.FIRST_ERROR_BASES, [columns.TWO_VALUED]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats import limits, step_rows, table
+from annotate.formats import limits, step_rows, table, traces
 from annotate.formats.cells import unguarded_cells, value_of
 from annotate.formats.columns import LIST_NAMES, plain_name
 from annotate.formats.containers import pieces_of
@@ -175,6 +175,8 @@ def _mend_meta(
 
 
 def _detect(fields: Json) -> str:
+    if traces.is_surely_ours(fields):
+        return "traces"
     for name, reader in READERS.items():
         if reader.claims(fields):
             return name

@@ -30,7 +30,10 @@ class RejectedRows:
             return
         # The files of a zip have different columns.
         if cells and not self.count and piece.file is None:
-            self.suffix, self._header = ".csv", [*piece.header]
+            self.suffix, self._header = (
+                ".csv",
+                [name for name in piece.header if name != REASON_COLUMN],
+            )
             self.file.write(BYTE_ORDER_MARK + _csv_line([*self._header, REASON_COLUMN]))
         if self._header:
             row = [cells.get(name, "") for name in self._header]

@@ -13,6 +13,7 @@ from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import Json, StepNote, TraceRecord
 from annotate.formats.spreadsheets import BYTE_ORDER_MARK, csv_line, unguarded
 from annotate.formats.table_labels import rating_of
+from annotate.formats.trace_entries import check_marks
 from annotate.formats.translating import with_labels
 from inference.grading import Verdict
 from inference.storable import storable_text
@@ -114,10 +115,10 @@ class Gathering:
     def add(self, piece: Piece) -> None:
         row = self._row(piece)
         # Every row repeats the problem. Keep one copy.
-        if self._rows and piece.cells and row["problem"] == self._rows[0]["problem"]:
+        if self._rows and piece.cells and row.get("problem") == self._rows[0].get("problem"):
             first = self.pieces[0].cells or {}
             piece.cells = {k: first[k] if first.get(k) == v else v for k, v in piece.cells.items()}
-            del row["problem"]
+            row.pop("problem", None)
         self.pieces.append(piece)
         self._rows.append(row)
         self._size += sum(map(len, row.values()))
@@ -128,9 +129,9 @@ class Gathering:
         return taken
 
     def _row(self, piece: Piece) -> dict[str, str]:
-        cells = piece.cells or {}
-        plain = unguarded_cells(cells)
-        return {self._names[k]: unguarded(cells[k]) for k in plain if k in self._names}
+        # A file of rejected rows has guarded them once more.
+        cells = unguarded_cells(piece.cells or {})
+        return {self._names.get(name, name): unguarded(cell) for name, cell in cells.items()}
 
 
 def read(rows: Sequence[dict[str, str]], context: Context) -> TraceRecord:
@@ -162,7 +163,7 @@ def read(rows: Sequence[dict[str, str]], context: Context) -> TraceRecord:
         marks = [(number, _word(row, "mark")) for number, row in enumerate(rows, 1)]
         notes = [{"step": number, "mark": mark} for number, mark in marks if mark]
         annotation.notes = [convert(note, StepNote) for note in notes]
-        traces.check_marks(annotation, trace.steps or [])
+        check_marks(annotation, trace.steps or [])
     trace.outcome = outcome if (outcome := first("outcome")) in get_args(Verdict) else None
     return trace
 

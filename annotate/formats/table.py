@@ -1,21 +1,18 @@
 """Any other table or JSON record: its columns are told by their usual names."""
 
 import json
-import re
 from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.columns import NAMES, USUAL
-from annotate.formats.literals import written_in
-from annotate.formats.protocol import Context
+from annotate.formats.protocol import Context, LabelledBy
 from annotate.formats.records import Json, TraceRecord
 from annotate.formats.table_labels import take_labels
-from annotate.formats.translating import with_labels
+from annotate.formats.table_steps import as_our_steps, opened, take_numbered_steps
+from annotate.formats.translating import FIRST_ERROR_ONLY, with_labels
 
 SOURCE = "table"
-_NUMBERED_STEP = re.compile(r"step[ _-]?([0-9]{1,4})", re.IGNORECASE)
-_OPENS_A_LIST = re.compile(r"""\s*\[\s*["'{]""")
 # Two columns that could each be the trace or its reference stop the import. For these they don't.
 _HARMLESS = ("id", "annotator", "final_answer")
 
@@ -32,16 +29,18 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         row.check_no_trace()
     for ours in ("answer", "reference_solution", "final_answer"):
         native[ours] = _as_text(row.take(ours))
-    name = row.take("id")
-    native["id"] = name if type(name) is int else _as_text(name)
+    own_id = row.take("id")
+    native["id"] = own_id if type(own_id) is int else _as_text(own_id)
     labels = take_labels(row.left, row.warnings) if has_trace else None
-    annotator = row.take("annotator") if labels else None
+    annotator = _as_text(row.take("annotator")) if labels else None
     native |= row.rest()
     trace = traces.trace_from(native, context)
-    if labels and any(r is not None for r in labels.ratings or [1] * (labels.ratings is None)):
+    if labels:
         ratings = labels.of(trace.steps or [], were_split="response" in native)
-        who = _as_text(annotator)
-        trace = with_labels(native, ratings, who or SOURCE, "people" if who else None, context)
+        name = annotator or SOURCE
+        usual: LabelledBy | None = "people" if annotator else None
+        mode = FIRST_ERROR_ONLY if labels.ratings is None else None
+        trace = with_labels(native, ratings, name, usual, context, annotation=mode)
     trace.warnings += row.all_warnings()
     return [trace]
 
@@ -73,7 +72,9 @@ class _Row:
         if not (best := next(filter(None, tiers), None)):
             return None
         value = self.left.pop(best[0])
-        rivals = [n for tier in tiers for n in tier if n != best[0] and self.left[n] != value]
+        others = (n for tier in tiers for n in tier if n != best[0])
+        # Beside a response, `reasoning` is the thinking that led to it.
+        rivals = [n for n in others if n != "reasoning" and not _same(self.left[n], value)]
         if rivals and ours not in _HARMLESS:
             choice = f"--map {ours}={best[0]} or --map {ours}={rivals[0]}"
             if rivals[0] in best:
@@ -110,10 +111,10 @@ class _Row:
 
     def trace(self) -> Json:
         own_response = self._holds("response", (str, list)) and not self._holds("steps", (object,))
-        steps = None if own_response else self.take("steps", (str, list)) or self._numbered_steps()
-        if isinstance(steps, str) and _OPENS_A_LIST.match(steps):
-            steps = _listed(steps)
-        if isinstance(steps, list):
+        steps = None if own_response else opened(self.take("steps", (str, list)))
+        if isinstance(steps := steps or take_numbered_steps(self.left), list):
+            steps, beside = as_our_steps(steps)
+            self.left = beside | self.left
             return {"steps": steps}
         response = steps or _spoken(self.take("response", (str, list, dict)))
         if isinstance(response, list):
@@ -128,20 +129,10 @@ class _Row:
         response = self._after_thinking(response)
         return {} if response is None else {"response": response}
 
-    def _numbered_steps(self) -> list[str] | None:
-        found = filter(None, map(_NUMBERED_STEP.fullmatch, self.left))
-        names = [match[0] for match in sorted(found, key=lambda match: int(match[1]))]
-        texts = [_as_text(self.left.pop(name)) for name in names]
-        return [text for text in texts if text] or None
-
     def _after_thinking(self, response: Any) -> Any:
         if not isinstance(response or "", str) or "</think>" in (response or ""):
             return response
         thinking = self.take("thinking", (str,))
-        if thinking is None and self._holds("reasoning", (str,)):
-            thinking = self.left.pop("reasoning")
-            self.guesses.append("thinking=reasoning")
-            self.warnings = [w for w in self.warnings if "response=reasoning." not in w]
         if thinking is None or thinking.strip() in (response or ""):
             return response
         thinking = thinking.strip().removeprefix("<think>").removesuffix("</think>").strip()
@@ -178,15 +169,6 @@ class _Row:
         return [guessed, *self.warnings] if self.guesses else self.warnings
 
 
-def _listed(text: str) -> list[Any]:
-    if isinstance(steps := written_in(text), list):
-        return steps
-    raise InvalidError(
-        "The steps start as a list, but it is broken or cut short. "
-        "Mend it, or to have it split as text, import with --map response=COLUMN."
-    )
-
-
 def _spoken(value: Any) -> Any:
     """Trainers wrap a prompt or a completion in a list of one text, or of chat messages."""
     if not isinstance(value, list):
@@ -195,6 +177,10 @@ def _spoken(value: Any) -> Any:
     if all(isinstance(text, str) for text in said):
         return "\n\n".join(map(str, said))
     return value[0] if len(value) == 1 and isinstance(value[0], str) else value
+
+
+def _same(one: Any, other: Any) -> bool:
+    return (_as_text(one) or "").strip() == (_as_text(other) or "").strip()
 
 
 def _as_text(value: Any) -> str | None:

@@ -27,7 +27,7 @@ class Labels(NamedTuple):
     def of(self, steps: list[Step], *, were_split: bool) -> Ratings:
         if self.ratings is None:
             return self._up_to_error(steps)
-        if were_split and len(self.ratings) != len(steps):
+        if were_split and self.ratings and len(self.ratings) != len(steps):
             raise InvalidError(
                 f"`{self.column}` has {len(self.ratings)} ratings, but the text was split into "
                 f"{len(steps)} steps. Give the steps as a list, or split them another way."

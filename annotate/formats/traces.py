@@ -1,36 +1,29 @@
 """The native format, `traces`. Its export loses nothing and imports again."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from msgspec import Struct
 
 from annotate.errors import InvalidError
 from annotate.formats.columns import KNOWN_NAMES, leaves_a_guess
-from annotate.formats.decoding import convert, in_utc
-from annotate.formats.prm800k.origin import origin_of
+from annotate.formats.decoding import convert
+from annotate.formats.limits import MAX_LINES_TO_SPLIT, MAX_STEPS, TOO_MANY_STEPS
 from annotate.formats.protocol import Context
-from annotate.formats.ratings import check_one_note_a_step, checked_ratings, first_unrated
 from annotate.formats.records import (
-    AnnotationRecord,
     Json,
     References,
     SightingRecord,
     Split,
     Step,
     StepKind,
-    StepNote,
-    SuggestionRecord,
     TraceRecord,
 )
 from annotate.formats.splitting import SplitRule, split_response
+from annotate.formats.trace_entries import annotation_from, read_each, suggestion_from
 from inference.grading import Verdict
 from training.examples import SPLIT_NAMES
 
-T = TypeVar("T")
-
 VERSION = 1
-UNNAMED_ANNOTATOR = "imported"
 
 
 class _Step(Struct, forbid_unknown_fields=True):
@@ -57,6 +50,8 @@ class _Record(Struct):
 
 
 FIELDS = frozenset(_Record.__struct_fields__)
+_STEP_FIELDS = frozenset(_Step.__struct_fields__)
+_OUTCOMES = get_args(Verdict)
 _DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome"})
 _LISTS_OF_OBJECTS = frozenset({"seen", "annotations", "history", "suggestions"})
 _OTHER_SHAPES = {"split": str, "meta": dict, "separators": list, "label_source": str}
@@ -68,13 +63,29 @@ def claims(fields: Json) -> bool:
         return False
     if _is_export(fields):
         return True
-    if leaves_a_guess(tuple(fields)):
+    if leaves_a_guess(tuple(fields)) or isinstance(fields.get("answer"), list | dict | bool):
         return False
     if (steps := fields.get("steps")) is not None:
-        return isinstance(steps, list)
+        return isinstance(steps, list) and are_our_steps(steps)
     if (response := fields.get("response")) is not None:
         return isinstance(response, str)
     return not any(may_be_a_trace(name, value) for name, value in fields.items())
+
+
+def is_surely_ours(fields: Json) -> bool:
+    """A short cut past the other readers' `claims`, which would slow an import by a third."""
+    if not fields.keys() <= FIELDS:
+        return _is_export(fields) and "problem" in fields
+    steps, answer, passes = fields.get("steps"), fields.get("answer", ""), fields.get("annotations")
+    if not (isinstance(steps, list) and are_our_steps(steps) and "problem" in fields):
+        return False
+    is_plain_answer = isinstance(answer, str) and "\n" not in answer
+    first = passes[0] if isinstance(passes, list) and passes else None
+    return is_plain_answer and (not isinstance(first, dict) or "ratings" in first)
+
+
+def are_our_steps(steps: list[Any]) -> bool:
+    return not steps or not isinstance(steps[0], dict) or steps[0].keys() <= _STEP_FIELDS
 
 
 def may_be_a_trace(name: str, value: Any) -> bool:
@@ -103,7 +114,9 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
 
 
 def trace_from(fields: Json, context: Context) -> TraceRecord:
-    if isinstance(fields.get("steps"), str):
+    if isinstance(listed := fields.get("steps"), list) and len(listed) > MAX_STEPS:
+        raise InvalidError(TOO_MANY_STEPS)
+    if isinstance(listed, str):
         raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
     record = convert(fields, _Record)
     steps, separators = _steps(record, context.splitting)
@@ -115,9 +128,9 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
         final_answer=as_text(record.final_answer),
         split=_split(record),
         seen=record.seen or [SightingRecord(record.id, _meta(record, fields))],
-        annotations=_each("annotations", record.annotations, steps, _annotation),
-        history=_each("history", record.history, steps, _annotation),
-        suggestions=_each("suggestions", record.suggestions, steps, _suggestion),
+        annotations=read_each("annotations", record.annotations, steps, annotation_from),
+        history=read_each("history", record.history, steps, annotation_from),
+        suggestions=read_each("suggestions", record.suggestions, steps, suggestion_from),
         outcome=_outcome(fields),
         warnings=_warnings(record, fields),
     )
@@ -156,12 +169,12 @@ def _is_export(fields: Json) -> bool:
 
 def _outcome(fields: Json) -> str | None:
     """In anyone else's file, `outcome` may mean anything."""
-    outcome = fields.get("outcome") if _is_export(fields) else None
-    return outcome if outcome in get_args(Verdict) else None
+    outcome = fields.get("outcome")
+    return outcome if outcome in _OUTCOMES and _is_export(fields) else None
 
 
 def _split(record: _Record) -> Split | None:
-    return SPLIT_NAMES.get((record.split or "").strip().lower())
+    return SPLIT_NAMES.get(record.split.strip().lower()) if record.split else None
 
 
 def _warnings(record: _Record, fields: Json) -> list[str]:
@@ -187,12 +200,16 @@ def _steps(record: _Record, rule: SplitRule) -> tuple[list[Step] | None, list[st
         ]
         return steps, record.separators
     if record.response is not None:
+        if record.response.count("\n") > MAX_LINES_TO_SPLIT:
+            raise InvalidError(f"The response has more than {MAX_LINES_TO_SPLIT:,} lines.")
         return split_response(record.response, rule)
     return None, None
 
 
 def _meta(record: _Record, fields: Json) -> Json:
     """Keep whatever the record holds that has no other place."""
+    if fields.keys() <= FIELDS and record.response is None and record.split is None:
+        return dict(record.meta or {})
     version, is_export = fields.get("version"), _is_export(fields)
     if is_export and fields["version"] > VERSION:
         raise InvalidError(f"A newer Steplabel wrote this (version {version}). Upgrade to read it.")
@@ -203,98 +220,3 @@ def _meta(record: _Record, fields: Json) -> Json:
     if record.split is not None and _split(record) is None:
         unplaced["split"] = record.split
     return unplaced | (record.meta or {})
-
-
-def _each(
-    field: str,
-    entries: list[Json] | None,
-    steps: list[Step] | None,
-    read_entry: Callable[[Json, list[Step]], T],
-) -> list[T]:
-    results = []
-    for index, entry in enumerate(entries or ()):
-        if steps is None:
-            raise InvalidError(f"The record has `{field}` but no steps.")
-        try:
-            results.append(read_entry(entry, steps))
-        except InvalidError as error:
-            raise InvalidError(f"{field}[{index}]: {error}") from None
-    return results
-
-
-def _annotation(entry: Json, steps: list[Step]) -> AnnotationRecord:
-    entry = _without_nulls(entry, AnnotationRecord)
-    if not isinstance(entry.get("ratings"), list):
-        raise InvalidError("Expected `ratings`, a list with one entry a step.")
-    ratings = checked_ratings([_number(value) for value in entry["ratings"]], steps)
-    finished = steps and first_unrated(ratings, steps, "first_error") is None
-    name = entry.get("annotator", UNNAMED_ANNOTATOR)
-    annotation = convert(
-        {"finish": "complete" if finished else "partial"}
-        | entry
-        | {"ratings": ratings, "annotator": str(name) if type(name) is int else name},
-        AnnotationRecord,
-    )
-    # One past the end is the step that someone gave up on.
-    if any(note.step > len(steps) + 1 for note in annotation.notes):
-        raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
-    check_one_note_a_step(annotation.notes)
-    check_marks(annotation, steps)
-    # PRM800K has its own rule for what is finished. A damaged origin also fails here.
-    if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
-        raise InvalidError("`finish` is complete, but a step before any error has no rating.")
-    if unknown := {k: v for k, v in entry.items() if k not in AnnotationRecord.__struct_fields__}:
-        annotation.origin = annotation.origin | {"traces": unknown}
-    annotation.superseded_at = in_utc(annotation.superseded_at)
-    annotation.timestamp = in_utc(annotation.timestamp)
-    return annotation
-
-
-def check_marks(annotation: AnnotationRecord, steps: list[Step]) -> None:
-    for note in annotation.notes:
-        if note.mark and (note.step > len(steps) or not steps[note.step - 1].takes_rating):
-            raise InvalidError(f"Step {note.step} takes no rating, and so no mark.")
-        if note.mark == "corrected_later" and annotation.ratings[note.step - 1] != -1:
-            raise InvalidError(f"Step {note.step} is marked corrected later, but is not rated -1.")
-
-
-def _without_nulls(entry: Json, shape: type[Struct]) -> Json:
-    """Parquet gives every entry of a list the fields that any of them has."""
-    if None in entry.values():
-        entry = {
-            k: v for k, v in entry.items() if v is not None or k not in shape.__struct_fields__
-        }
-    if isinstance(notes := entry.get("notes"), list):
-        tidied = [_without_nulls(n, StepNote) if isinstance(n, dict) else n for n in notes]
-        return entry | {"notes": tidied}
-    return entry
-
-
-def _suggestion(entry: Json, steps: list[Step]) -> SuggestionRecord:
-    entry = {"kind": "correctness"} | _without_nulls(entry, SuggestionRecord)
-    if isinstance(entry.get("ratings"), list):
-        entry["ratings"] = [_number(value) for value in entry["ratings"]]
-    if isinstance(entry.get("evidence"), str):
-        entry["evidence"] = {"summary": entry["evidence"]}
-    suggestion = convert(entry, SuggestionRecord)
-    if suggestion.ratings is None and suggestion.scores is None:
-        raise InvalidError("Expected `ratings`, `scores` or both.")
-    if suggestion.ratings is not None:
-        suggestion.ratings = checked_ratings(suggestion.ratings, steps)
-    if (scores := suggestion.scores) is not None:
-        if len(scores) != len(steps):
-            raise InvalidError(f"There are {len(scores)} scores for {len(steps)} steps.")
-        if suggestion.kind == "correctness" and not all(0 <= (s or 0) <= 1 for s in scores):
-            raise InvalidError("Scores of correctness lie from 0 to 1. For others set `kind`.")
-        if not all(abs(score or 0) < float("inf") for score in scores):
-            raise InvalidError("A score is not a finite number.")
-    if (notes := suggestion.evidence and suggestion.evidence.notes) and len(notes) != len(steps):
-        raise InvalidError(f"The evidence has {len(notes)} notes for {len(steps)} steps.")
-    return suggestion
-
-
-def _number(value: Any) -> Any:
-    """Data frames write 1 as 1.0 in a list that has a null; people write it as "1"."""
-    if type(value) in (float, str) and value in (1, 0, -1, "1", "0", "-1"):
-        return int(value)
-    return value

@@ -49,7 +49,7 @@ def test_a_trace_seen_again_is_remembered_with_its_ids_and_count(researcher, mon
         (rated([1, 2]), "annotations[0]: The rating of step 2 is 2"),
         (rated([True]), "is true"),
         (SLIP | {"annotations": [{"ratings": [1], "finish": "complete"}]}, "has no rating"),
-        ({"problem": "x", "steps": "a b"}, "response=steps"),
+        ({"problem": "x", "steps": '["a", "b'}, "cut short"),
         (SLIP | {"suggestions": [{"source": "m", "scores": [0.5]}]}, "1 scores for 3 steps"),
         (SLIP | {"suggestions": [{"source": "m", "scores": [1, 2, 3]}]}, "from 0 to 1"),
         (SLIP | {"version": 99, "trace_id": "x"}, "newer Steplabel"),
@@ -79,7 +79,7 @@ def test_a_file_with_nothing_readable_says_why(researcher, content, cause):
     ("fields", "query", "doubt"),
     [
         ({"label": 1}, "", "read as in ProcessBench"),
-        ({"ratings": [1, 1, 1]}, "", "not read as labels"),
+        ({"ratings": [1, 1, 1]}, "", "came in as suggestions"),
         ({"split": "holdout"}, "", "not train, validation or test"),
         ({}, "map=answer=gold", "no `gold` to map"),
     ],

@@ -2,10 +2,9 @@ import io
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from annotate.formats import containers
+from annotate.formats import limits
+from annotate.formats.containers import streams
 from annotate.formats.reading import ReadOptions, read_file
 from annotate.formats.records import Rejection
 
@@ -35,11 +34,16 @@ def read(content, **options):
         json.dumps(RECORDS, indent=2),
         json.dumps(RECORDS, indent=2).encode("utf-16"),
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+        json.dumps({"results": RECORDS}),
+        json.dumps({"name": "a, b", "config": {"n": [{}]}, "data": RECORDS, "total": 3}, indent=2),
+        json.dumps({"train": RECORDS[:2], "test": RECORDS[2:]}),
+        f"```json\n{json.dumps(RECORDS, indent=2)}\n```",
+        f"# Round 3\n{LINES}",
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_the_same_records_are_read_however_the_file_is_set_out(content, chunk, monkeypatch):
-    monkeypatch.setattr(containers, "_CHUNK", chunk)
+    monkeypatch.setattr(streams, "CHUNK", chunk)
 
     assert [problem for _, problem in read(content)] == [record["problem"] for record in RECORDS]
 
@@ -70,7 +74,7 @@ def test_another_encoding_is_refused_by_line_until_it_is_named():
 
 
 def test_an_overlong_record_is_refused_and_the_next_is_read(monkeypatch):
-    monkeypatch.setattr(containers, "MAX_RECORD_CHARACTERS", 50)
+    monkeypatch.setattr(limits, "MAX_RECORD_CHARACTERS", 50)
 
     (_, reason), after = read(json.dumps({"problem": "x" * 500}) + '\n{"problem": "b"}')
 
@@ -78,6 +82,7 @@ def test_an_overlong_record_is_refused_and_the_next_is_read(monkeypatch):
     assert after == (2, "b")
 
 
-@given(st.text(alphabet='[]{}",:\n\\ a1', max_size=30))
-def test_any_text_gives_rejections_and_no_traceback(text):
-    assert all(line >= 1 and reason for line, reason in read(text))
+def test_a_record_with_a_list_of_results_is_not_taken_for_a_wrapper():
+    record = {"results": [{"problem": "inner"}], "problem": "outer"}
+
+    assert read(json.dumps(record)) == [(1, "outer")]

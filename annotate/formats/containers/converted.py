@@ -23,6 +23,7 @@ from annotate.formats.containers.grids import Row
 from annotate.formats.containers.json_records import line_pieces
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.streams import Source
+from inference.storable import storable_text
 
 _CONVERTER = Path(__file__).with_name("converter.py")
 _LIBRARIES = {"Parquet": "pyarrow", "Excel": "python_calamine"}
@@ -82,7 +83,7 @@ def _likeliest(sheets: dict[str, bool], convert: Convert, hints: Hints) -> int:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"“{name[:40]}”" for name in names[:12])
+    return storable_text(", ".join(f"“{name[:40]}”" for name in names[:12]))
 
 
 def _rows(pieces: Iterator[Piece]) -> Iterator[Row]:

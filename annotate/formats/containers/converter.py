@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import IO, Any
 
 # One value of a dictionary can be megabytes long, and be in every row.
-_BATCH_ROWS = 32
+_BATCH_ROWS = 8
 _MOST_VALUES_A_ROW = 4_000_000
 
 
@@ -30,7 +30,14 @@ def parquet_rows(file: IO[bytes], room: int) -> Iterator[Any]:
             if not name.startswith("__index_level_")
         }
         for row in zip(*columns.values(), strict=True):
-            yield dict(zip(columns, row, strict=True))
+            yield dict(zip(columns, map(_without_padding, row), strict=True))
+
+
+def _without_padding(value: Any) -> Any:
+    """An object keyed by step becomes a struct, with a null for each step of any other row."""
+    if isinstance(value, dict) and all(str(key).isdecimal() for key in value):
+        return {key: entry for key, entry in value.items() if entry is not None}
+    return value
 
 
 def _values(column: Any) -> list[Any]:

@@ -14,6 +14,8 @@ from annotate.formats.containers import grids
 from annotate.formats.containers.grids import Row
 from annotate.formats.containers.pieces import Hints, Piece
 
+# So that an open quote before millions of short lines reaches the limit soon.
+_COST_OF_A_LINE = 16
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 # Excel's way to name the separator.
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -60,7 +62,7 @@ def _sample(opening: str, delimiter: str, hints: Hints) -> list[Row]:
     top: list[Row] = []
     with suppress(InvalidError):
         rows = _rows(_Lines(io.StringIO(opening, newline="")), delimiter, spaced=False)
-        top.extend(islice(grids.filled_rows(rows), grids.TOP_ROWS))
+        top.extend(islice((row for row in rows if any(map(str.strip, row.cells))), grids.TOP_ROWS))
     return top[grids.header_index(top, hints) :] if top else []
 
 
@@ -73,14 +75,14 @@ class _Lines(Iterator[str]):
         self.start_row()
 
     def start_row(self) -> int:
-        self.row = io.StringIO(newline="")
+        self.row: list[str] = []
         self.room = limits.MAX_RECORD_CHARACTERS
         self.first = self.number + 1
         return self.first
 
     def __next__(self) -> str:
         line = self.text.readline(self.room + 1)
-        self.room -= len(line)
+        self.room -= len(line) + _COST_OF_A_LINE
         if self.room < 0:
             raise InvalidError(
                 f"Line {self.first}: {limits.TOO_LONG} A quote may have been left open."
@@ -90,7 +92,7 @@ class _Lines(Iterator[str]):
         if not line:
             raise StopIteration
         self.number += 1
-        self.row.write(line)
+        self.row.append(line)
         return line
 
 
@@ -117,7 +119,7 @@ def _rows(lines: _Lines, delimiter: str, *, spaced: bool) -> Iterator[Row]:
 
 
 def _badly_quoted(lines: _Lines, delimiter: str, width: int) -> Row:
-    text = lines.row.getvalue().rstrip("\r\n")
+    text = "".join(lines.row).rstrip("\r\n")
     is_one_line = lines.number == lines.first
     # TSV is often written with no quoting, so that a quote is just a character.
     if delimiter == "\t" and is_one_line and text.count(delimiter) + 1 == width:

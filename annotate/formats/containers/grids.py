@@ -1,5 +1,6 @@
 """Rows of cells to records: find the header under any title, and name each cell."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -12,6 +13,8 @@ from annotate.formats.containers.pieces import Hints, Piece
 
 TOP_ROWS = 20
 _TOP_CHARACTERS = 1_000_000
+# Around a table that was copied from a chat.
+_FENCE = re.compile(r"```\w*")
 _SHORT = "A row has fewer cells than the header. If a cell holds line ends, it needs quotes."
 
 
@@ -40,8 +43,10 @@ def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
     empty = 0
     for row in rows:
         if len(row.cells) > limits.MAX_COLUMNS:
-            raise InvalidError(f"Line {row.line} has more than {limits.MAX_COLUMNS:,} cells.")
-        if any(map(str.strip, row.cells)):
+            if any(islice(row.cells, limits.MAX_COLUMNS, None)):
+                raise InvalidError(f"Line {row.line} has more than {limits.MAX_COLUMNS:,} cells.")
+            row = row._replace(cells=row.cells[: limits.MAX_COLUMNS])
+        if any(map(str.strip, row.cells)) and not _FENCE.fullmatch("".join(row.cells[:2])):
             empty = 0
             yield row
         elif (empty := empty + 1) > limits.MAX_EMPTY_LINES_IN_A_ROW:

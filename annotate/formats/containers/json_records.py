@@ -17,18 +17,23 @@ _WRAPPING_KEYS = frozenset(
     | {"traces", "problems", "questions", "samples", "outputs", "predictions", "tasks", "runs"}
     | {"train", "validation", "dev", "test"}
 )
-_OPENS_DOCUMENT = re.compile(r'\s*(?:\[|\{[ \t]*[\r\n]\s*")')
+# A comment, or the fence around JSON that was copied from a chat.
+_ASIDES = ("#", "//", "```")
+_OPENS_DOCUMENT = re.compile(r'(?:\[|\{[ \t]*[\r\n]\s*")')
 _KEY = re.compile(r'\s*[{,]?\s*"((?:[^"\\\n]++|\\.)*+)"\s*:\s*')
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1a]*")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\ufeff\x1a]++|(?:\#|//|```).*\n|```\Z)*+")
 _UP_TO_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\\n]++|\\.)*+")*+')
 _NOT_AN_OBJECT = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"|[^,\n\[\]{}])++')
 # A line is given up on, with its file, at this many times the limit for a record.
 _ENDLESS = 8
+# Enough to see a whole key or comment.
+_LOOK_AHEAD = 1000
 _scan = json.JSONDecoder().raw_decode
 
 
 def json_pieces(text: IO[str], opening: str, hints: Hints) -> Iterator[Piece]:
+    """`opening` is the start of the text, from its first bracket."""
     if _is_wrapper(opening, hints):
         return _Document(text).pieces(wrapped=True)
     return _Document(text).pieces() if _OPENS_DOCUMENT.match(opening) else line_pieces(text)
@@ -40,7 +45,9 @@ def line_pieces(text: IO[str]) -> Iterator[Piece]:
         if len(line) == longest and not line.endswith("\n"):
             yield Piece(number, fault=limits.TOO_LONG)
             _skip_line(text)
-        elif record := line.lstrip("\ufeff").strip().removesuffix("\x1a"):
+            continue
+        record = line.lstrip("\ufeff").strip().removesuffix("\x1a")
+        if record and not record.startswith(_ASIDES):
             filled = number
             yield Piece(number, record.removesuffix(","))
         elif number - filled > limits.MAX_EMPTY_LINES_IN_A_ROW:
@@ -91,8 +98,6 @@ class _Document:
         self._next_character()
         self.at += 1
         while self._next_character() == '"':
-            if len(self.buffer) - self.at < 1000:
-                self._read_more()
             if not (key := _KEY.match(self.buffer, self.at)):
                 raise InvalidError("Not valid JSON: a name has no value.")
             self._take(key.end() - self.at)
@@ -118,10 +123,8 @@ class _Document:
     def _next_character(self) -> str:
         while True:
             self._take(self._run(_BETWEEN_RECORDS, 0))
-            if self.at < len(self.buffer):
-                return self.buffer[self.at]
-            if not self._read_more():
-                return ""
+            if len(self.buffer) - self.at > _LOOK_AHEAD or not self._read_more():
+                return self.buffer[self.at : self.at + 1]
 
     def _record_length(self) -> int:
         if self.buffer[self.at] not in "[{":
@@ -171,6 +174,6 @@ class _Document:
         return self._read_more()
 
     def _read_more(self) -> bool:
-        chunk = self.text.read(streams.CHUNK)
+        chunk = self.text.read(max(streams.CHUNK, (len(self.buffer) - self.at) // 2))
         self.buffer, self.at = self.buffer[self.at :] + chunk, 0
         return bool(chunk)

@@ -11,9 +11,9 @@ from annotate.formats.containers.json_records import json_pieces
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.streams import Source
 
-# A table's title may start with a bracket, as in `[draft]`.
-_OPENS_JSON = re.compile(r"\s*(?:\{|\[(?![A-Za-z]))")
-# JSON Lines under a comment or a line of a log. In CSV these quotes would be doubled.
+# A table's title may start with a bracket, as in `[draft]`. Comments may come before JSON.
+_OPENS_JSON = re.compile(r"(?:\s++|(?:\#|//|```)[^\r\n]*+)*+(?=\{|\[\s*[\[\]{\"]|\[\s*\Z)")
+# JSON Lines under a line of a log. In CSV these quotes would be doubled.
 _JSON_LINE = re.compile(r'^\{\s*"[^"\n]+"\s*:[^\t\n]*\}\s*$', re.MULTILINE)
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 
@@ -24,7 +24,8 @@ def text_pieces(source: Source, hints: Hints) -> Iterator[Piece]:
     errors = "replace" if re.match("utf[-_]?(16|32)", encoding, re.I) else "surrogateescape"
     try:
         opening = source.head.decode(encoding, errors).lstrip("\ufeff")
-        is_json = _OPENS_JSON.match(opening) or _JSON_LINE.search(opening[:20_000])
+        start = _OPENS_JSON.match(opening)
+        is_json = start or _JSON_LINE.search(opening[:20_000])
         # The CSV reader wants the line ends within a cell as they stand.
         text = io.TextIOWrapper(source.buffered(), encoding, errors, None if is_json else "")
     except (LookupError, ValueError):
@@ -35,7 +36,10 @@ def text_pieces(source: Source, hints: Hints) -> Iterator[Piece]:
             "If it is text, name its encoding, as in --encoding utf-16."
         )
     try:
-        yield from (json_pieces if is_json else delimited_pieces)(text, opening, hints)
+        if is_json:
+            yield from json_pieces(text, opening[start.end() :] if start else opening, hints)
+        else:
+            yield from delimited_pieces(text, opening, hints)
     except UnicodeError:
         raise not_in_encoding(encoding) from None
 
