@@ -3,13 +3,25 @@
 import shutil
 from pathlib import Path
 
-from playwright.sync_api import Response, sync_playwright
+from playwright.sync_api import Browser, Page, Response, sync_playwright
 
 from benchmarks.processes import HOST
 from benchmarks.products import Steplabel
 
 # Far less than anyone needs to read a trace.
 READING_MS = 300
+
+
+def signed_in_page(browser: Browser, site: Steplabel) -> Page:
+    """Return a page with an empty cache, so that every script is fetched and counted."""
+    with browser.new_context(base_url=f"http://{HOST}:{site.port}") as context:
+        form = context.new_page()
+        form.goto("/login/")
+        form.fill("[name=username]", site.USERNAME)
+        form.fill("[name=password]", site.password)
+        form.click("main button")
+        form.wait_for_url("/")
+        return browser.new_context(storage_state=context.storage_state()).new_page()
 
 
 def measure_screen(site: Steplabel, project: str, rounds: int) -> tuple[list[float], int]:
@@ -22,18 +34,7 @@ def measure_screen(site: Steplabel, project: str, rounds: int) -> tuple[list[flo
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = browser.new_context(base_url=f"http://{HOST}:{site.port}")
-        form = context.new_page()
-        form.goto("/login/")
-        form.fill("[name=username]", site.USERNAME)
-        form.fill("[name=password]", site.password)
-        form.click("main button")
-        form.wait_for_url("/")
-
-        # A new context has an empty cache, so every script is counted.
-        cold = browser.new_context(storage_state=context.storage_state())
-        context.close()
-        page = cold.new_page()
+        page = signed_in_page(browser, site)
         page.add_init_script(path=Path(__file__).with_name("screen_timer.js"))
         page.on("response", note_script)
         page.goto(f"http://{HOST}:{site.port}/projects/{project}/label/")

@@ -20,7 +20,10 @@ TAGS = ["labelling"]
 
 
 class AssignmentReply(Struct):
-    """`work` is the caller's draft or, when `revision` is above 0, their standing annotation."""
+    """`work` is the caller's draft or, when `revision` is above 0, their standing annotation.
+
+    `mode` is `every_step` for a trace with thinking, whatever the project's mode.
+    """
 
     assignment: int
     trace: ShownTrace
@@ -107,7 +110,7 @@ def resume(request: Request, assignment: int) -> Response:
 def _describe(assignment: Assignment) -> AssignmentReply:
     work, revision = annotations.current_work(assignment)
     trace, offered = showing.show(assignment)
-    mode, state = assignment.mode, assignment.state
+    mode, state = showing.mode_of(assignment, trace), assignment.state
     return AssignmentReply(assignment.pk, trace, mode, state, revision, work, offered)
 
 

@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.formats.ratings import first_error
+from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode
 from annotate.labelling import queue, ranking, slots
-from annotate.labelling.work import Work, checked, finished
+from annotate.labelling.work import Work, checked, finished, fitting_modes, notes_to_store
 from annotate.models import Annotation, Assignment
 
 State = Assignment.State
@@ -86,21 +86,22 @@ def current_work(assignment: Assignment) -> tuple[Work, int]:
 def _annotation(assignment: Assignment, work: Work) -> Annotation:
     project, steps = assignment.annotator.project, assignment.trace.text.steps
     work = checked(work, steps)
-    # The project's mode may have changed since the trace was handed out. Either will do, and
-    # `every_step` is tried first because it cuts nothing.
-    modes = sorted({assignment.mode, project.mode}, key=lambda mode: mode != "every_step")
+    # The project's mode may have changed since the trace was handed out. Either will do.
+    modes = fitting_modes(work, steps, cast(set[Mode], {assignment.mode, project.mode}))
     focus = assignment.pointed_step if assignment.is_focused else None
-    ratings, mode, finish = finished(work, steps, cast(list[Mode], modes), focus)
+    ratings, mode, finish = finished(work, steps, modes, focus)
+    notes = notes_to_store(work.notes, ratings)
     return Annotation(
         project=project,
         trace_id=assignment.trace_id,
         annotator_id=assignment.annotator_id,
         assignment=assignment,
         ratings=ratings,
-        first_error=first_error(ratings),
+        first_error=lasting_error(ratings, marks_in(notes, len(ratings))),
         rated_steps=len(ratings) - ratings.count(None),
         finish=finish,
-        notes=msgspec.to_builtins(work.notes),
+        notes=msgspec.to_builtins(notes),
+        reports_split=any(note.bad_split for note in notes),
         comment=work.comment,
         active_ms=work.active_ms,
         mode=mode,

@@ -1,9 +1,12 @@
 """All that an annotator may see of a trace: no record id, no meta, no one else's ratings."""
 
+from typing import cast
+
 from msgspec import Struct
 
-from annotate.formats.records import References, StepKind
+from annotate.formats.records import Mode, References, StepKind
 from annotate.labelling.hints import Hints, hints_for
+from annotate.labelling.work import asked_mode
 from annotate.models import Assignment, Trace
 
 
@@ -22,6 +25,10 @@ class ShownTrace(Struct):
 def show(assignment: Assignment) -> tuple[ShownTrace, Hints]:
     trace = Trace.objects.select_related("problem", "text").get(pk=assignment.trace_id)
     return _shown_trace(assignment, trace), hints_for(assignment, trace)
+
+
+def mode_of(assignment: Assignment, trace: ShownTrace) -> Mode:
+    return asked_mode(cast(Mode, assignment.mode), trace.kinds)
 
 
 def _shown_trace(assignment: Assignment, trace: Trace) -> ShownTrace:

@@ -1,5 +1,6 @@
 """What a person sends for a trace, and the checks that it must pass."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -10,9 +11,19 @@ from annotate.formats.ratings import (
     check_one_note_a_step,
     checked_ratings,
     cut_to_mode,
+    first_error,
     first_unrated,
 )
-from annotate.formats.records import Finish, Milliseconds, Mode, Ratings, Step, StepNote
+from annotate.formats.records import (
+    Finish,
+    Milliseconds,
+    Mode,
+    Rating,
+    Ratings,
+    Step,
+    StepKind,
+    StepNote,
+)
 
 MAX_TEXT = 20_000
 
@@ -37,10 +48,35 @@ class Work(Struct, forbid_unknown_fields=True):
 def checked(work: Work, steps: list[Step]) -> Work:
     """Return `work` with one rating a step and its notes in order. It may be unfinished."""
     notes = sorted((note for note in work.notes if not note.is_empty), key=lambda n: n.step)
+    ratings = checked_ratings(work.ratings, steps)
     check_one_note_a_step(notes)
     for note in notes:
         _check_note(note, steps)
-    return replace(work, ratings=checked_ratings(work.ratings, steps), notes=notes)
+        _check_mark(note, ratings[note.step - 1])
+    return replace(work, ratings=ratings, notes=notes)
+
+
+def asked_mode(mode: Mode, kinds: Iterable[StepKind]) -> Mode:
+    """Thinking branches and backtracks, so its first error does not end it."""
+    return "every_step" if "thinking" in kinds else mode
+
+
+def fitting_modes(work: Work, steps: list[Step], allowed: set[Mode]) -> list[Mode]:
+    """Return the modes in which `work` may be stored. `every_step` cuts nothing, so it is first."""
+    error = first_error(work.ratings)
+    # A mark on the error says that the trace goes on.
+    if "first_error" not in allowed or any(n.mark and n.step == error for n in work.notes):
+        return ["every_step"]
+    if asked_mode("first_error", (step.kind for step in steps)) == "every_step":
+        stops_at_error = error and cut_to_mode(work.ratings, "first_error") == work.ratings
+        return ["every_step", "first_error"] if stops_at_error else ["every_step"]
+    return ["every_step", "first_error"] if "every_step" in allowed else ["first_error"]
+
+
+def notes_to_store(notes: list[StepNote], ratings: Ratings) -> list[StepNote]:
+    """A mark qualifies a rating, and goes with it when the mode cuts that off."""
+    kept = (replace(n, mark=None) if ratings[n.step - 1] is None else n for n in notes)
+    return [note for note in kept if not note.is_empty]
 
 
 def finished(
@@ -62,6 +98,13 @@ def finished(
         return ratings, mode, "partial"
     needed = "every step" if mode == "every_step" else "every step up to the first incorrect one"
     raise InvalidError(f"Step {unrated} of {len(steps)} has no rating. Rate {needed}.")
+
+
+def _check_mark(note: StepNote, rating: Rating | None) -> None:
+    if note.mark == "corrected_later" and rating != -1:
+        raise InvalidError(f"Step {note.step} is marked `corrected_later`, so rate it -1.")
+    if note.mark and rating is None:
+        raise InvalidError(f"Step {note.step} is marked `{note.mark}`, so it needs a rating.")
 
 
 def _check_note(note: StepNote, steps: list[Step]) -> None:

@@ -2,11 +2,11 @@
 
 import json
 import re
+from html import escape
 from typing import Any, NamedTuple
 
 import msgspec
 from django import template
-from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
 from annotate.formats.records import Rating, StepKind

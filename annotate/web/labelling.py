@@ -1,7 +1,9 @@
 """The labelling screen, and the pieces that it fetches."""
 
+from pathlib import Path
 from typing import Any
 
+from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -16,9 +18,15 @@ from annotate.models import Annotator, Assignment
 from annotate.people.access import Access, access_for, assignment_for
 from annotate.projects import progress
 from annotate.web.request import SignedInRequest
-from annotate.web.step_rows import step_rows
+from annotate.web.step_rows import step_groups
 
 PAGE_SIZE = 25
+# Named in the page, they load side by side, and not one import after another.
+MODULES = [
+    path.relative_to(folder).as_posix()
+    for folder in map(Path, settings.STATICFILES_DIRS)
+    for path in sorted(folder.glob("js/label/*.js"))
+] + ["js/cookies.js", "js/maths.js", "js/theme.js"]
 
 
 class Supply(Struct):
@@ -37,7 +45,8 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
         if assignment.annotator != annotator:
             raise NotFoundError(f"You have no assignment {assignment_id} in this project.")
     context = _sheet(access, annotator, assignment) | _tally(access, annotator)
-    return render(request, "label/screen.html", context | {"reopened": assignment_id is not None})
+    context |= {"reopened": assignment_id is not None, "modules": MODULES}
+    return render(request, "label/screen.html", context)
 
 
 @require_POST
@@ -90,8 +99,9 @@ def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) 
         "access": access,
         "assignment": assignment,
         "trace": trace,
+        "mode": showing.mode_of(assignment, trace),
         "hints": offered,
-        "steps": step_rows(trace, offered),
+        "groups": step_groups(trace, offered),
         "work": work,
         "revision": revision,
     }

@@ -1,10 +1,16 @@
 """Arrange a trace and its hints step by step, for the labelling screen's template."""
 
+from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from annotate.formats.records import CONTEXT_KINDS, Rating
+from annotate.formats.records import CONTEXT_KINDS, Rating, StepKind
+from annotate.formats.tool_calls import calls_in
 from annotate.labelling.hints import Hints
 from annotate.labelling.showing import ShownTrace
+
+# The browser lays out a long trace a group at a time, and only near the view.
+_GROUP = 6
 
 
 class Remark(NamedTuple):
@@ -19,8 +25,14 @@ class Remark(NamedTuple):
 
 class StepRow(NamedTuple):
     text: str
-    kind: str
+    # As text: the template would localise a number each time that it wrote it.
+    number: str
+    kind: StepKind
     is_context: bool
+    # The title of the part of the trace that it opens, and the call that it is the result of.
+    opens: str
+    result_of: str
+    is_pointed_at: bool
     alternatives: tuple[str, ...]
     suggested: Rating | None
     is_disputed: bool
@@ -28,12 +40,26 @@ class StepRow(NamedTuple):
     remarks: list[Remark]
 
 
-def step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
+def step_groups(trace: ShownTrace, hints: Hints) -> list[list[StepRow]]:
+    groups: list[list[StepRow]] = [[]]
+    for row in _step_rows(trace, hints):
+        if len(groups[-1]) >= _GROUP and not row.result_of:
+            groups.append([])
+        groups[-1].append(row)
+    return groups
+
+
+def _step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
+    titles, answered = list(_part_titles(trace.kinds)), list(_calls_answered(trace))
     return [
         StepRow(
             text,
-            kind.replace("_", " "),
+            str(at + 1),
+            kind,
             kind in CONTEXT_KINDS,
+            titles[at],
+            answered[at],
+            at + 1 == hints.look_at,
             trace.alternatives[at],
             hints.prefilled[at] if hints.prefilled else None,
             at + 1 in hints.disputed,
@@ -42,6 +68,33 @@ def step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
         )
         for at, (text, kind) in enumerate(zip(trace.steps, trace.kinds, strict=True))
     ]
+
+
+def _part_titles(kinds: list[StepKind]) -> Iterator[str]:
+    last = max((at for at, kind in enumerate(kinds) if kind == "thinking"), default=0)
+    was_thinking = False
+    for at, kind in enumerate(kinds):
+        if kind in CONTEXT_KINDS or (kind == "thinking") == was_thinking:
+            yield ""
+        elif was_thinking := kind == "thinking":
+            yield "Thinking"
+        else:
+            is_final = at > last and set(kinds[at:]) == {"reasoning"}
+            yield "Final response" if is_final else "Response"
+
+
+def _calls_answered(trace: ShownTrace) -> Iterator[str]:
+    """Results follow their calls in order. Runs reuse call ids, so those could not pair them."""
+    waiting: deque[str] = deque()
+    previous = None
+    for text, kind in zip(trace.steps, trace.kinds, strict=True):
+        yield waiting.popleft() if waiting and kind == "observation" else ""
+        # Calls that got no result before the agent went on will never get one.
+        if kind not in ("observation", "other") and (kind, previous) != ("tool_call", "tool_call"):
+            waiting.clear()
+        if kind == "tool_call":
+            waiting.extend(call.name for call in calls_in(text)[1])
+        previous = kind
 
 
 def _remarks(hints: Hints, at: int) -> list[Remark]:

@@ -1,7 +1,7 @@
 // The bar at the foot of the screen: what Enter will do, and what is saved.
 
 import { byId } from "./dom.js";
-import { INCORRECT } from "./work.js";
+import { MARK_NAMES } from "./work.js";
 
 const HINT_MS = 4000;
 const RATING_NAMES = { 1: "correct", 0: "neutral", "-1": "incorrect", null: "not rated" };
@@ -30,7 +30,10 @@ export function paintBar({ sheet, outbox, supplyTrouble }) {
 export function speakCursor({ work, currentStep }) {
   const whose = "suggested" in currentStep.dataset ? "suggested " : "";
   const rating = whose + RATING_NAMES[currentStep.dataset.rating ?? null];
-  byId("spoken").textContent = `Step ${work.cursor + 1} of ${work.ratings.length}, ${rating}`;
+  const place = `Step ${work.cursor + 1} of ${work.ratings.length}`;
+  const state = work.rateable[work.cursor] ? rating : "context";
+  const mark = MARK_NAMES[work.markOf(work.cursor)];
+  byId("spoken").textContent = [place, state, mark].filter(Boolean).join(", ");
 }
 
 function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
@@ -42,14 +45,14 @@ function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
     const step = Math.min(work.focus, work.reach - 1);
     return `${verb}: step ${step + 1} ${RATING_NAMES[work.ratings[step]]} ↵`;
   }
-  const errors = work.shown.slice(0, work.reach).filter((rating) => rating === INCORRECT).length;
-  const verdict =
-    errors > 1
-      ? `${errors} incorrect steps`
-      : errors
-        ? `first error at step ${work.firstError + 1}`
-        : "no error";
-  return `${verb}: ${verdict} ↵`;
+  return `${verb}: ${verdictOf(work)} ↵`;
+}
+
+function verdictOf({ lastingErrors, firstError }) {
+  const [first] = lastingErrors;
+  if (lastingErrors.length > 1) return `${lastingErrors.length} incorrect steps`;
+  if (first === undefined) return firstError === null ? "no error" : "no lasting error";
+  return `${first === firstError ? "first" : "lasting"} error at step ${first + 1}`;
 }
 
 function paintSaving(sheet, outbox) {

@@ -4,17 +4,15 @@ import { fitToWidth } from "../maths.js";
 import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
 import { byId, piece } from "./dom.js";
-import { alternativesPanel, kindPanel, textPanel } from "./panels.js";
-import { alternativesOf, isRatedByPerson } from "./sheet.js";
-import { CORRECT, INCORRECT, NEUTRAL } from "./work.js";
+import { endNumber, MOVES, moveTo } from "./moves.js";
+import { alternativesPanel, kindPanel, outlinePanel, textPanel } from "./panels.js";
+import { alternativesOf, isRatedByPerson } from "./step.js";
+import { CORRECT, CORRECTED_LATER, EXPLORATION, INCORRECT, NEUTRAL } from "./work.js";
 
-const DIGITS_JOIN_MS = 700;
 const RATINGS = { correct: CORRECT, neutral: NEUTRAL, incorrect: INCORRECT, clear: null };
 
-let typed = { number: 0, at: 0 };
-
 export function run(desk, name, argument) {
-  if (name !== "digit") typed = { number: 0, at: 0 };
+  if (name !== "digit") endNumber();
   if (name in RATINGS) return run(desk, "rate", RATINGS[name]);
   hint("");
   if (name in ANY_TIME) return ANY_TIME[name](desk);
@@ -40,33 +38,19 @@ const ANY_TIME = {
 };
 
 const ON_A_TRACE = {
-  up: (desk, work) => moveTo(desk, work.cursor - 1),
-  down: (desk, work) => moveTo(desk, work.cursor + 1),
-  point: (desk, _, step) => moveTo(desk, desk.sheet.steps.indexOf(step)),
-
-  digit(desk, work, digit) {
-    const now = performance.now();
-    const joined = now - typed.at < DIGITS_JOIN_MS ? typed.number * 10 + digit : digit;
-    const number = joined <= work.ratings.length ? joined : digit;
-    typed = { number, at: now };
-    const isStep = number >= 1 && number <= work.ratings.length;
-    if (isStep) moveTo(desk, number - 1);
-    if (!isStep || number !== joined) {
-      hint(`There is no step ${joined}. This is step ${work.cursor + 1}.`);
-    }
-  },
+  ...MOVES,
 
   rate(desk, work, rating) {
-    if (!work.rateable[work.cursor]) return hint("This step is context, and takes no rating.");
-    const step = work.cursor;
-    if (step >= work.ownReach) {
-      return hint(
-        `Rating stops at the first error, step ${work.ownReach}. Change that step first.`,
-      );
-    }
-    work.rate(rating);
-    desk.edited();
-    if (step >= work.reach) hint(`The suggested error at step ${work.reach} still stands.`);
+    judge(desk, () => work.rate(rating));
+  },
+
+  exploration(desk, work) {
+    judge(desk, () => work.toggleMark(EXPLORATION));
+  },
+
+  correctedLater(desk, work) {
+    if (work.stopsAtError) return hint("Here the first error ends the trace, corrected or not.");
+    judge(desk, () => work.toggleMark(CORRECTED_LATER));
   },
 
   rest(desk, work) {
@@ -115,11 +99,24 @@ const ON_A_TRACE = {
     hint("Marked as a bad problem. B goes back to it.");
   },
 
-  flag(desk, work) {
-    work.remember();
-    const note = work.noteOn(work.cursor);
-    note.flagged = !note.flagged;
-    desk.edited();
+  flag: (desk) => toggle(desk, "flagged"),
+
+  badSplit(desk) {
+    if (toggle(desk, "bad_split")) hint("Bad split noted. Rate on as best you can, or G gives up.");
+  },
+
+  unfold({ sheet }) {
+    const folds = sheet.foldsNearCursor;
+    if (!folds.length) return hint("Nothing is folded next to this step.");
+    const open = folds.some((fold) => !fold.open);
+    for (const fold of folds) fold.open = open;
+    sheet.view.reveal(open ? folds[0] : undefined);
+  },
+
+  outline(desk) {
+    if (!desk.sheet.outline) return hint("Only a long trace has an outline.");
+    desk.panel = outlinePanel(desk);
+    hint("↑ and ↓ choose a line, and Enter goes there.");
   },
 
   comment(desk, work) {
@@ -159,7 +156,7 @@ const ON_A_TRACE = {
   errorKind(desk) {
     if (!piece("kinds").children.length) return hint("This project lists no kinds of error.");
     desk.panel = kindPanel(desk);
-    desk.sheet.reveal();
+    desk.reveal();
   },
 
   alternatives(desk) {
@@ -192,12 +189,29 @@ const ON_A_TRACE = {
   },
 };
 
-function moveTo(desk, step) {
-  desk.sheet.work.moveTo(step);
-  desk.moved();
+/** Let `rate` change the current step's rating, if it may have one. */
+function judge(desk, rate) {
+  const { work } = desk.sheet;
+  const step = work.cursor;
+  if (!work.rateable[step]) return hint("This step is context, and takes no rating.");
+  if (step >= work.ownReach) {
+    return hint(`Rating stops at the first error, step ${work.ownReach}. Change that step first.`);
+  }
+  rate();
+  desk.edited();
+  if (step >= work.reach) hint(`The suggested error at step ${work.reach} still stands.`);
+}
+
+function toggle(desk, field) {
+  const { work } = desk.sheet;
+  work.remember();
+  const note = work.noteOn(work.cursor);
+  note[field] = !note[field];
+  desk.edited();
+  return note[field];
 }
 
 function editText(desk, options) {
   desk.panel = textPanel(desk, { parent: desk.sheet.currentStep, ...options });
-  desk.sheet.reveal();
+  desk.reveal();
 }

@@ -1,4 +1,3 @@
-import { fitToWidth } from "../maths.js";
 import { hint, paintBar, speakCursor } from "./bar.js";
 import { startClock } from "./clock.js";
 import { afterPaint, byId, element } from "./dom.js";
@@ -56,6 +55,11 @@ export class Desk {
   edited() {
     this.sheet.isWarned = false;
     this.#refresh(true);
+  }
+
+  /** Scroll to what the keys now act on. */
+  reveal() {
+    this.sheet.view.reveal(this.panel?.element);
   }
 
   closePanel() {
@@ -187,6 +191,7 @@ export class Desk {
 
   #show(sheet) {
     this.tick();
+    this.sheet?.view.leave();
     this.sheet = sheet;
     this.stage.classList.add("arriving");
     this.stage.replaceChildren(sheet?.root ?? "");
@@ -194,8 +199,8 @@ export class Desk {
     const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
     if (location.pathname !== page) history.replaceState(null, "", page);
     if (sheet) {
+      sheet.view.enter();
       this.moved();
-      fitToWidth(sheet.root);
       sheet.list.focus({ preventScroll: true });
     }
     paintBar(this);
@@ -209,7 +214,7 @@ export class Desk {
   #refresh(edited) {
     const { sheet } = this;
     sheet.paint();
-    sheet.reveal();
+    this.reveal();
     this.drafts.save(sheet, { edited });
     paintBar(this);
     speakCursor(sheet);

@@ -3,6 +3,8 @@ import { storage } from "./storage.js";
 
 const SEND_AFTER_MS = 400;
 const RETRY_MS = 4000;
+// Each step of undo holds all ratings and notes, so a long trace keeps fewer of them over a reload.
+const KEPT_FOR_UNDO = 5000;
 
 const keyOf = (sheet) => `draft:${sheet.assignment}`;
 
@@ -52,7 +54,7 @@ export class Drafts {
     storage.set(keyOf(sheet), {
       base: baseOf(sheet),
       content: draftState === "none" ? null : work.content(),
-      history: work.history,
+      history: work.history.slice(-Math.ceil(KEPT_FOR_UNDO / work.ratings.length)),
       cursor: work.cursor,
       activeMs,
       sentMs: draftState === "saved" ? sheet.sentMs : null,

@@ -13,6 +13,11 @@ const KEYS = {
   m: "comment",
   t: "errorKind",
   f: "flag",
+  q: "exploration",
+  k: "correctedLater",
+  h: "badSplit",
+  z: "unfold",
+  j: "outline",
   l: "alternatives",
   s: "skip",
   p: "badProblem",
@@ -30,8 +35,24 @@ const KEYS = {
   delete: "clear",
   arrowup: "up",
   arrowdown: "down",
+  arrowleft: "previousStop",
+  arrowright: "nextStop",
+  home: "first",
+  end: "last",
+  " ": "readOn",
+  pagedown: "readOn",
+  pageup: "readBack",
 };
-const REPEATABLE = new Set(["up", "down"]);
+const MOVES = new Set([
+  "up",
+  "down",
+  "previousStop",
+  "nextStop",
+  "first",
+  "last",
+  "readOn",
+  "readBack",
+]);
 
 export function listen(desk) {
   addEventListener("keydown", (event) => onKey(desk, event));
@@ -47,19 +68,24 @@ function onKey(desk, event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const dialog = document.querySelector("dialog[open]");
   const key = keyOf(event);
-  const name = /^\d$/.test(key) ? "digit" : KEYS[key];
+  const name = commandOf(key, event.shiftKey);
   if (dialog) {
     if (name === dialog.id) dialog.close();
   } else if (event.target.matches("textarea")) {
     if (key === "escape" || (key === "enter" && !event.shiftKey)) take(desk, event, "close");
-  } else if (name && !belongsToBrowser(event.target, name)) {
+  } else if (name && !belongsToBrowser(event.target, key)) {
     take(desk, event, name, Number(key));
   }
 }
 
+function commandOf(key, isShifted) {
+  if (key === " " && isShifted) return "readBack";
+  return /^\d$/.test(key) ? "digit" : KEYS[key];
+}
+
 function take(desk, event, name, digit) {
   event.preventDefault();
-  if (!event.repeat || REPEATABLE.has(name)) run(desk, name, digit);
+  if (!event.repeat || MOVES.has(name)) run(desk, name, digit);
 }
 
 /** On a keyboard without Latin letters or plain digits, go by the key's place. */
@@ -69,21 +95,33 @@ function keyOf({ key, code, shiftKey }) {
   return place && isForeign && !shiftKey ? place : key.toLowerCase();
 }
 
-/** Enter presses a control that was tabbed to, and arrows scroll a problem that was. */
-function belongsToBrowser(target, name) {
-  if (name === "submit") return target.matches("a, button, summary");
-  return REPEATABLE.has(name) && target.matches(".context:focus-visible");
+/** Enter and Space press a control that was tabbed to, and arrows scroll a box that was. */
+function belongsToBrowser(target, key) {
+  if (key === "enter" || key === " ") {
+    if (target.matches("a, button, summary")) return true;
+  } else if (key === "arrowleft" || key === "arrowright") {
+    return target.matches(":is(.maths, .prose):focus-visible");
+  }
+  return MOVES.has(KEYS[key]) && target.matches(".context:focus-visible");
+}
+
+/** The step that a click points at. Unfolding a result is no reason to leave its call. */
+function stepAt({ sheet }, target) {
+  const line = target.closest(".outline .line");
+  if (line) return sheet.steps[line.dataset.number - 1];
+  return target.closest(".step:not([data-context])");
 }
 
 function onClick(desk, { target, detail }) {
   // The second half of a double click would pass a verdict on the next trace, unread.
   if (detail > 1 && target.closest(".verdicts")) return;
   if (target.closest(".kinds, .panel label")) return;
-  const step = target.closest(".step");
+  const step = stepAt(desk, target);
   const alternative = target.closest(".alternatives li");
   const button = target.closest("[data-command], [data-rate]");
   const togglesAlternatives = button?.dataset.command === "alternatives";
-  const staysPut = step === desk.sheet?.currentStep && (!button || togglesAlternatives);
+  const staysPut =
+    step === desk.sheet?.currentStep && (!button || togglesAlternatives) && step.contains(target);
   if (alternative) {
     run(desk, "point", alternative);
   } else if (step && !target.closest(".panel") && !staysPut) {

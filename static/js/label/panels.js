@@ -2,7 +2,9 @@
 // methods named after the commands that it takes over. Any other command closes it first.
 
 import { piece, setAttribute } from "./dom.js";
-import { alternativesOf, textOfAlternative } from "./sheet.js";
+import { alternativesOf, textOfAlternative } from "./step.js";
+
+const LINES_A_PAGE = 10;
 
 /** Edit a text. What is typed is kept at once, so closing never loses it. */
 export function textPanel(desk, { parent, name, command, text, write, selected }) {
@@ -20,7 +22,7 @@ export function textPanel(desk, { parent, name, command, text, write, selected }
   parent.append(panel);
   field.focus({ preventScroll: true });
   if (selected) field.select();
-  return { close: () => panel.remove() };
+  return { element: panel, close: () => panel.remove() };
 }
 
 export function kindPanel(desk) {
@@ -57,6 +59,7 @@ export function kindPanel(desk) {
   highlight();
   sheet.steps[step].append(panel);
   return {
+    element: panel,
     close: () => panel.remove(),
     digit: (digit) => choose(digit - 1),
     up: () => move(-1),
@@ -82,7 +85,7 @@ export function alternativesPanel(desk) {
     rows.forEach((row, each) => {
       setAttribute(row, "aria-current", each === at || null);
     });
-    sheet.reveal(rows[at]);
+    sheet.view.reveal(rows[at]);
   }
 
   function rate(rating) {
@@ -104,5 +107,38 @@ export function alternativesPanel(desk) {
     down: () => moveTo(at + 1),
     alternatives: () => desk.closePanel(),
     submit: () => desk.closePanel(),
+  };
+}
+
+/** Choose a line of the outline. The cursor stays where it is until Enter. */
+export function outlinePanel(desk) {
+  const { outline, work } = desk.sheet;
+  const last = work.ratings.length - 1;
+  let at = work.cursor;
+
+  function choose(step) {
+    at = Math.max(0, Math.min(step ?? at, last));
+    outline.choose(at);
+  }
+
+  function jump() {
+    desk.closePanel();
+    work.moveTo(at);
+    desk.moved();
+  }
+
+  choose(at);
+  return {
+    close: () => outline.choose(null),
+    outline: () => desk.closePanel(),
+    submit: jump,
+    up: () => choose(at - 1),
+    down: () => choose(at + 1),
+    readBack: () => choose(at - LINES_A_PAGE),
+    readOn: () => choose(at + LINES_A_PAGE),
+    first: () => choose(0),
+    last: () => choose(last),
+    previousStop: () => choose(desk.sheet.stops.findLast((step) => step < at)),
+    nextStop: () => choose(desk.sheet.stops.find((step) => step > at)),
   };
 }

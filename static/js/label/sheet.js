@@ -1,9 +1,11 @@
 import { typeset } from "../maths.js";
-import { element, piece, setAttribute } from "./dom.js";
-import { Work } from "./work.js";
+import { piece, setAttribute } from "./dom.js";
+import { Outline } from "./outline.js";
+import { addControls, alternativesSummary, notesBox, paintControls, paintNotes } from "./step.js";
+import { View } from "./view.js";
+import { INCORRECT, Work } from "./work.js";
 
-// Steps past these are typeset after the trace is on screen.
-const TYPESET_AT_ONCE = 40;
+const OUTLINE_FROM_STEPS = 20;
 
 /** One trace on the screen: its elements, and the work that they show. */
 export class Sheet {
@@ -13,13 +15,16 @@ export class Sheet {
   sentMs = null;
   /** Whether the person has just been told that a trace they find sound has a wrong answer. */
   isWarned = false;
+  /** What each step showed when it was last painted. */
+  #painted = [];
+  #prepared = new Set();
 
   constructor(root) {
     this.root = root;
     this.assignment = Number(root.dataset.assignment);
     this.state = root.dataset.state;
     this.list = root.querySelector(".steps");
-    this.steps = [...this.list.children];
+    this.steps = [...this.list.querySelectorAll(".step")];
     this.stored = JSON.parse(root.dataset.work);
     this.activeMs = this.stored.active_ms ?? 0;
     const rateable = this.steps.map((step) => !("context" in step.dataset));
@@ -29,13 +34,8 @@ export class Sheet {
     this.tools = piece("tools");
     this.traceNote = root.querySelector(".trace-note");
     this.traceNote.append(notesBox(), piece("trace-tools"));
-    this.list.tabIndex = 0;
-    this.list.ariaLabel = "Steps";
-    this.steps.forEach((step, index) => {
-      addControls(step, index, rateable[index]);
-    });
-    typeset(root.querySelector(".context"));
-    this.#typesetFrom(0);
+    this.outline = this.steps.length >= OUTLINE_FROM_STEPS ? new Outline(this) : null;
+    this.view = new View(this);
   }
 
   get isSubmitted() {
@@ -59,111 +59,87 @@ export class Sheet {
   }
 
   get missesAnError() {
-    const { firstError, isWhole } = this.work;
-    return "wrongAnswer" in this.root.dataset && firstError === null && isWhole;
+    const { lastingErrors, isWhole } = this.work;
+    return "wrongAnswer" in this.root.dataset && !lastingErrors.length && isWhole;
+  }
+
+  /** The steps worth coming back to: errors, marks, the start of each part, and the first gap. */
+  get stops() {
+    const { work, steps } = this;
+    const { shown, firstUnrated } = work;
+    const opensPart = (at) =>
+      "opens" in steps[at].dataset || steps[at - 1]?.dataset.kind === "user_turn";
+    const standsOut = (at) => shown[at] === INCORRECT || work.markOf(at) || at === firstUnrated;
+    return [...steps.keys()].filter((at) => work.rateable[at] && (standsOut(at) || opensPart(at)));
+  }
+
+  /** The current step's own fold, else those just below it, else those just above it. */
+  get foldsNearCursor() {
+    const { work, steps } = this;
+    const { cursor } = work;
+    const choices = [
+      [steps[cursor]],
+      steps.slice(cursor + 1, work.after(cursor) ?? steps.length),
+      steps.slice((work.before(cursor) ?? -1) + 1, cursor),
+    ];
+    const foldsIn = (some) => some.flatMap((step) => step.querySelector(".fold") ?? []);
+    return choices.map(foldsIn).find((folds) => folds.length) ?? [];
   }
 
   textOf(step) {
     return this.steps[step].querySelector(".raw").textContent;
   }
 
-  /** Make the elements say what the work says. */
+  /** Typeset a step and give it its controls. A long trace does so only near the view. */
+  prepare(step) {
+    if (this.#prepared.has(step)) return;
+    this.#prepared.add(step);
+    const index = step.dataset.step - 1;
+    addControls(step);
+    paintControls(step, index, this.work, this.#painted[index]?.rating);
+    typeset(step);
+  }
+
+  /** Make the elements say what the work says, touching only those that do not. */
   paint() {
     const { work } = this;
     const { reach, shown } = work;
     this.steps.forEach((step, index) => {
       const rating = index < reach ? shown[index] : null;
-      const isSuggested = rating !== null && work.ratings[index] === null;
+      const state = {
+        rating,
+        isSuggested: rating !== null && work.ratings[index] === null,
+        isCurrent: index === work.cursor,
+        isBeyond: index >= reach,
+        note: work.notes.has(index) ? JSON.stringify(work.notes.get(index)) : "",
+      };
+      if (isSame(state, this.#painted[index])) return;
+      this.#painted[index] = state;
       setAttribute(step, "data-rating", rating);
-      setAttribute(step, "data-suggested", isSuggested ? "" : null);
-      setAttribute(step, "aria-current", index === work.cursor ? "step" : null);
-      step.classList.toggle("beyond", index >= reach);
-      paintRating(step, rating);
-      this.#paintNotes(step, index);
+      setAttribute(step, "data-suggested", state.isSuggested ? "" : null);
+      setAttribute(step, "aria-current", state.isCurrent ? "step" : null);
+      step.classList.toggle("beyond", state.isBeyond);
+      if (this.#prepared.has(step)) paintControls(step, index, work, rating);
+      this.outline?.paint(index, state, work.markOf(index));
     });
     paintNotes(this.traceNote.firstElementChild, [["traceNote", "Note", work.comment]]);
     this.#paintTools();
   }
 
-  /** Scroll so that the current step shows, and a little of what follows it. */
-  reveal(target = this.currentStep) {
-    const view = this.list.getBoundingClientRect();
-    const { top, bottom } = target.getBoundingClientRect();
-    const [above, below] = [Math.min(72, view.height / 8), view.height / 4];
-    const tooLow = Math.max(0, bottom + below - view.bottom);
-    this.list.scrollTop += Math.min(tooLow, top - above - view.top);
-  }
-
-  #paintNotes(step, index) {
-    const note = this.work.notes.get(index) ?? {};
-    paintNotes(step.querySelector(".notes"), [
-      ["flag", "⚑", note.flagged && "Unclear"],
-      ["errorKind", "Kind", note.error_kind],
-      ["correction", "Should be", this.work.correctionOf(index)],
-      ["comment", "Comment", note.comment],
-      ["alternatives", "Alternatives", this.#alternativesSummary(step, index)],
-    ]);
-    for (const other of alternativesOf(step)) {
-      paintRating(other, this.work.alternativeRating(index, textOfAlternative(other)));
-    }
-  }
-
-  /** Files often have alternatives only at the error, so they stay unmentioned until it is rated. */
-  #alternativesSummary(step, index) {
-    const others = alternativesOf(step);
-    if (!others.length || !isRatedByPerson(step)) return "";
-    const isRated = (other) =>
-      this.work.alternativeRating(index, textOfAlternative(other)) !== null;
-    return `${others.filter(isRated).length} of ${others.length} rated`;
-  }
-
   #paintTools() {
-    const step = this.currentStep;
-    const offer = this.tools.querySelector("[data-command=alternatives]");
-    offer.hidden = !this.#alternativesSummary(step, this.work.cursor);
-    if (this.tools.parentElement !== step) step.append(this.tools);
-  }
-
-  #typesetFrom(start) {
-    this.steps.slice(start, start + TYPESET_AT_ONCE).forEach(typeset);
-    if (start + TYPESET_AT_ONCE < this.steps.length) {
-      setTimeout(() => this.#typesetFrom(start + TYPESET_AT_ONCE), 10);
+    const { work, tools, currentStep: step } = this;
+    const takesMarks = work.rateable[work.cursor];
+    const offers = {
+      alternatives: alternativesSummary(step, work.cursor, work),
+      unfold: this.foldsNearCursor.length,
+      exploration: takesMarks,
+      correctedLater: takesMarks && !work.stopsAtError,
+    };
+    for (const [command, isOffered] of Object.entries(offers)) {
+      tools.querySelector(`[data-command=${command}]`).hidden = !isOffered;
     }
+    if (tools.parentElement !== step) step.append(tools);
   }
 }
 
-export const isRatedByPerson = ({ dataset }) => "rating" in dataset && !("suggested" in dataset);
-export const alternativesOf = (step) => [...(step.querySelector(".alternatives")?.children ?? [])];
-export const textOfAlternative = (other) => JSON.parse(other.dataset.text);
-
-const notesBox = () => element("div", { className: "notes" });
-const rateButtons = (ariaLabel) => Object.assign(piece("rate"), { ariaLabel });
-
-function addControls(step, index, isRateable) {
-  const buttons = isRateable ? rateButtons(`Rating of step ${index + 1}`) : element("span");
-  step.querySelector(".text").after(buttons);
-  (step.querySelector(".remarks") ?? buttons).after(notesBox());
-  alternativesOf(step).forEach((other, at) => {
-    other.append(rateButtons(`Rating of alternative ${at + 1}`));
-  });
-}
-
-function paintRating(row, rating) {
-  for (const button of row.querySelectorAll(":scope > .rate button")) {
-    setAttribute(button, "aria-pressed", Number(button.dataset.rate) === rating);
-  }
-}
-
-function paintNotes(box, notes) {
-  const shown = notes.filter(([, , text]) => text);
-  const signature = JSON.stringify(shown);
-  if (signature === (box.signature ?? "[]")) return;
-  box.signature = signature;
-  box.replaceChildren(
-    ...shown.map(([command, name, text]) => {
-      const button = element("button", { type: "button" }, element("b", {}, name), text);
-      button.dataset.command = command;
-      return button;
-    }),
-  );
-}
+const isSame = (one, other) => other && Object.keys(one).every((key) => one[key] === other[key]);

@@ -2,6 +2,10 @@ export const CORRECT = 1;
 export const NEUTRAL = 0;
 export const INCORRECT = -1;
 
+export const EXPLORATION = "exploration";
+export const CORRECTED_LATER = "corrected_later";
+export const MARK_NAMES = { [EXPLORATION]: "Exploration", [CORRECTED_LATER]: "Corrected later" };
+
 const UNDO_DEPTH = 50;
 
 /** A person's ratings and notes on one trace, with undo. Steps count from 0 here. No DOM. */
@@ -19,7 +23,7 @@ export class Work {
     this.history = [];
     this.justRated = null;
     this.load(sent);
-    this.cursor = focus ?? this.#firstGapIn(this.ratings) ?? this.firstError ?? 0;
+    this.cursor = focus ?? this.#firstGapIn(this.ratings) ?? this.firstError ?? this.after(-1) ?? 0;
   }
 
   load({ ratings = [], notes = [], comment = "" }) {
@@ -35,6 +39,12 @@ export class Work {
   get firstError() {
     const step = this.shown.indexOf(INCORRECT);
     return step < 0 ? null : step;
+  }
+
+  /** The incorrect steps that count, and are neither a try nor corrected later. */
+  get lastingErrors() {
+    const counted = this.shown.slice(0, this.reach);
+    return [...counted.keys()].filter((step) => counted[step] === INCORRECT && !this.markOf(step));
   }
 
   /** How many steps count: in first-error mode, none after the error. */
@@ -74,15 +84,18 @@ export class Work {
 
   /** All that is held, with any ratings that an earlier error hides for now. */
   content() {
-    const notes = [...this.notes.values()].filter(
-      (note) => note.comment || note.error_kind || note.flagged || note.alternatives?.length,
-    );
-    return structuredClone({ ratings: this.ratings, notes, comment: this.comment });
+    const notes = structuredClone([...this.notes.values()].filter(saysSomething));
+    return { ratings: [...this.ratings], notes, comment: this.comment };
   }
 
   /** The person's own work. Suggestions are part of it once they are adopted. */
   submission() {
-    return { ...this.content(), ratings: this.ratings.slice(0, this.ownReach) };
+    const { ownReach } = this;
+    const content = this.content();
+    for (const note of content.notes) {
+      if (note.step > ownReach) note.mark = null;
+    }
+    return { ...content, ratings: this.ratings.slice(0, ownReach) };
   }
 
   adoptSuggestions() {
@@ -120,15 +133,48 @@ export class Work {
     this.cursor = Math.max(0, Math.min(step, this.ratings.length - 1));
   }
 
+  /** The next step that takes a rating, or null. */
+  after(step) {
+    const next = this.rateable.indexOf(true, step + 1);
+    return next < 0 ? null : next;
+  }
+
+  before(step) {
+    const previous = this.rateable.slice(0, step).lastIndexOf(true);
+    return previous < 0 ? null : previous;
+  }
+
+  markOf(step) {
+    return this.notes.get(step)?.mark ?? null;
+  }
+
+  /** Take a mark off, or put it on with a rating that fits it and move on. */
+  toggleMark(mark) {
+    const step = this.cursor;
+    const isOn = this.markOf(step) === mark;
+    const own = this.ratings[step];
+    const natural = mark === CORRECTED_LATER ? INCORRECT : NEUTRAL;
+    if (isOn) this.remember();
+    else this.rate(this.#fits(mark, own) ? own : natural);
+    this.noteOn(step).mark = isOn ? null : mark;
+  }
+
+  /** Where an error ends the trace, no mark can excuse it. */
+  #fits(mark, rating) {
+    if (rating === INCORRECT) return !this.stopsAtError;
+    return rating !== null && mark === EXPLORATION;
+  }
+
   rate(rating) {
     this.remember();
     this.ratings[this.cursor] = rating;
+    const mark = this.markOf(this.cursor);
+    if (mark && !this.#fits(mark, rating)) this.noteOn(this.cursor).mark = null;
     this.justRated = this.cursor;
     if (rating === INCORRECT && this.stopsAtError) {
       if (this.focus === null) this.#fill(this.cursor);
     } else if (rating !== null && this.cursor !== this.focus) {
-      const next = this.rateable.indexOf(true, this.cursor + 1);
-      if (next >= 0) this.cursor = next;
+      this.cursor = this.after(this.cursor) ?? this.cursor;
     }
   }
 
@@ -172,5 +218,7 @@ export class Work {
   }
 }
 
+const saysSomething = ({ comment, error_kind, flagged, mark, bad_split, alternatives }) =>
+  comment || error_kind || flagged || mark || bad_split || alternatives?.length;
 const isHuman = (other) => other.source === "human";
 const isOffered = (text) => (other) => !isHuman(other) && other.text === text;

@@ -1,0 +1,69 @@
+// The controls and notes of one step's element.
+
+import { element, piece, setAttribute } from "./dom.js";
+import { CORRECTED_LATER, EXPLORATION, MARK_NAMES } from "./work.js";
+
+const MARK_COMMANDS = { [EXPLORATION]: "exploration", [CORRECTED_LATER]: "correctedLater" };
+export const MARK_SIGNS = { [EXPLORATION]: "⤳", [CORRECTED_LATER]: "↺" };
+
+export const isRatedByPerson = ({ dataset }) => "rating" in dataset && !("suggested" in dataset);
+export const alternativesOf = (step) => [...(step.querySelector(".alternatives")?.children ?? [])];
+export const textOfAlternative = (other) => JSON.parse(other.dataset.text);
+export const notesBox = () => element("div", { className: "notes" });
+
+const rateButtons = (ariaLabel) => Object.assign(piece("rate"), { ariaLabel });
+
+export function addControls(step) {
+  const isContext = "context" in step.dataset;
+  const buttons = isContext ? element("span") : rateButtons(`Rating of step ${step.dataset.step}`);
+  step.querySelector(".text").after(buttons);
+  (step.querySelector(".remarks") ?? buttons).after(notesBox());
+  alternativesOf(step).forEach((other, at) => {
+    other.append(rateButtons(`Rating of alternative ${at + 1}`));
+  });
+}
+
+export function paintControls(step, index, work, rating) {
+  const note = work.notes.get(index) ?? {};
+  paintRating(step, rating);
+  paintNotes(step.querySelector(".notes"), [
+    [MARK_COMMANDS[note.mark], MARK_SIGNS[note.mark], MARK_NAMES[note.mark]],
+    ["flag", "⚑", note.flagged && "Unclear"],
+    ["badSplit", "✂", note.bad_split && "Bad split"],
+    ["errorKind", "Kind", note.error_kind],
+    ["correction", "Should be", work.correctionOf(index)],
+    ["comment", "Comment", note.comment],
+    ["alternatives", "Alternatives", alternativesSummary(step, index, work)],
+  ]);
+  for (const other of alternativesOf(step)) {
+    paintRating(other, work.alternativeRating(index, textOfAlternative(other)));
+  }
+}
+
+/** Files often have alternatives only at the error, so they stay unmentioned until it is rated. */
+export function alternativesSummary(step, index, work) {
+  const others = alternativesOf(step);
+  if (!others.length || !isRatedByPerson(step)) return "";
+  const isRated = (other) => work.alternativeRating(index, textOfAlternative(other)) !== null;
+  return `${others.filter(isRated).length} of ${others.length} rated`;
+}
+
+function paintRating(row, rating) {
+  for (const button of row.querySelectorAll(":scope > .rate button")) {
+    setAttribute(button, "aria-pressed", Number(button.dataset.rate) === rating);
+  }
+}
+
+export function paintNotes(box, notes) {
+  const shown = notes.filter(([, , text]) => text);
+  const signature = JSON.stringify(shown);
+  if (signature === (box.signature ?? "[]")) return;
+  box.signature = signature;
+  box.replaceChildren(
+    ...shown.map(([command, name, text]) => {
+      const button = element("button", { type: "button" }, element("b", {}, name), text);
+      button.dataset.command = command;
+      return button;
+    }),
+  );
+}
