@@ -5,8 +5,10 @@ import re
 import unicodedata
 from typing import Any
 
-from annotate.formats.columns import NAMES, NUMBERED_STEP
+from annotate.errors import InvalidError
+from annotate.formats.columns import LIST_NAMES, NAMES, NUMBERED_STEP
 from annotate.formats.literals import written_in
+from annotate.formats.records import Json
 from annotate.formats.spreadsheets import unguarded
 
 # In a file of rejected rows. It also says that we wrote the file, and guarded its cells.
@@ -17,6 +19,7 @@ _TEXTS = _ANSWERS.union(
     NAMES["annotator"],
     ("original_question", "modified_question", "answer_text", "split"),
 ) - {"generation"}  # PRM800K's is a number
+_OPENS_A_LIST = re.compile(r"""\s*(?:\[\s*["'“‘{]|\{\s*["'])""")
 _WHOLE_AS_DECIMAL = re.compile(r"-?[0-9]+\.0")
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "#n/a": None}
 # Not 007, and not so long that it is a serial number.
@@ -29,7 +32,26 @@ def unguarded_cells(cells: dict[str, str]) -> dict[str, str]:
     return {unguarded(k): unguarded(cell) for k, cell in cells.items() if k != REASON_COLUMN}
 
 
-def value_of(name: str, cell: str) -> Any:
+def typed(cells: Json) -> Json:
+    return {k: _value_of(k, v) if isinstance(v, str) else v for k, v in cells.items()}
+
+
+def open_lists(fields: Json) -> None:
+    """Read the lists that are still text, as in JSON or Parquet that was made from a table."""
+    for name in LIST_NAMES.intersection(fields):
+        if not isinstance(text := fields[name], str):
+            continue
+        if (written := written_in(text)) is not None:
+            fields[name] = written
+        elif _OPENS_A_LIST.match(text):
+            # It must not be split as if it were prose, nor pass unseen into meta.
+            raise InvalidError(
+                f"`{name}` starts as a list, but it is broken or cut short. "
+                f"Mend it, or if it is raw text, import with --map response={name}."
+            )
+
+
+def _value_of(name: str, cell: str) -> Any:
     """An empty cell is null. `name` says whether `[1, 2]` is a list or an interval."""
     if not (bare := cell.strip()):
         return None

@@ -34,7 +34,7 @@ def parse_json(text: str) -> Any:
     """Decode JSON into values that either database can store."""
     try:
         value = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError, UnicodeEncodeError):
         return storable(_parse_as_python_writes(text))
     if "\\u0000" in text or text.count("[") + text.count("{") > MAX_DEPTH:
         return storable(value)

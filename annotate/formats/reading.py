@@ -7,14 +7,13 @@ from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
 from annotate.formats import limits, step_rows, table, traces
-from annotate.formats.cells import unguarded_cells, value_of
-from annotate.formats.columns import LIST_NAMES, plain_name
+from annotate.formats.cells import open_lists, typed, unguarded_cells
+from annotate.formats.columns import plain_name
 from annotate.formats.containers import pieces_of
 from annotate.formats.containers.delimited import delimiter_named
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.text import not_in_encoding
 from annotate.formats.decoding import parse_json, storable
-from annotate.formats.literals import written_in
 from annotate.formats.mapping import mapped, respellings
 from annotate.formats.mapping import parse_mapping as parse_mapping
 from annotate.formats.protocol import Context
@@ -140,25 +139,14 @@ def _traces_in(piece: Piece, options: ReadOptions) -> tuple[str, list[TraceRecor
         fields = {spelt.get(name, name): value for name, value in fields.items()}
     if options.mapping:
         fields, ousted, warnings = mapped(fields, options.mapping)
-    fields = _typed(fields) if is_row else _with_lists_opened(fields)
+    fields = typed(fields) if is_row else fields
+    open_lists(fields)
     name = options.format if options.format in READERS else _detect(fields)
     found = list(READERS[name].read(fields, options))
     for trace in found if is_row or spelt or options.mapping else ():
         trace.warnings += map(storable, warnings)
-        _mend_meta(trace, _typed(ousted) if is_row else ousted, spelt, drop_nulls=is_row)
+        _mend_meta(trace, typed(ousted) if is_row else ousted, spelt, drop_nulls=is_row)
     return name, found
-
-
-def _typed(cells: Json) -> Json:
-    return {k: value_of(k, v) if isinstance(v, str) else v for k, v in cells.items()}
-
-
-def _with_lists_opened(fields: Json) -> Json:
-    """JSON and Parquet that were made from a table may still hold a list as its text."""
-    for name in LIST_NAMES.intersection(fields):
-        if isinstance(fields[name], str) and (written := written_in(fields[name])) is not None:
-            fields[name] = written
-    return fields
 
 
 def _mend_meta(

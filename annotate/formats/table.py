@@ -9,7 +9,7 @@ from annotate.formats.columns import NAMES, USUAL
 from annotate.formats.protocol import Context, LabelledBy
 from annotate.formats.records import Json, TraceRecord
 from annotate.formats.table_labels import take_labels
-from annotate.formats.table_steps import as_our_steps, opened, take_numbered_steps
+from annotate.formats.table_steps import as_our_steps, take_numbered_steps
 from annotate.formats.translating import FIRST_ERROR_ONLY, with_labels
 
 SOURCE = "table"
@@ -111,7 +111,7 @@ class _Row:
 
     def trace(self) -> Json:
         own_response = self._holds("response", (str, list)) and not self._holds("steps", (object,))
-        steps = None if own_response else opened(self.take("steps", (str, list)))
+        steps = None if own_response else self.take("steps", (str, list))
         if isinstance(steps := steps or take_numbered_steps(self.left), list):
             steps, beside = as_our_steps(steps)
             self.left = beside | self.left

@@ -1,15 +1,12 @@
 """The shapes in which other people's tables hold a list of steps."""
 
-import re
 from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.columns import NUMBERED_STEP
-from annotate.formats.literals import written_in
 from annotate.formats.records import Json
 
-_OPENS_A_LIST = re.compile(r"""\s*(?:\[\s*["'{]|\{\s*["'])""")
 _TEXT_KEYS = ("text", "content", "step_text", "step", "explanation", "reasoning", "description")
 _RATING_KEYS = ("rating", "label", "correct", "is_correct")
 
@@ -19,18 +16,6 @@ def take_numbered_steps(fields: Json) -> list[str] | None:
     found = sorted(filter(None, map(NUMBERED_STEP.fullmatch, fields)), key=lambda m: int(m[1]))
     texts = [traces.as_text(fields.pop(match[0])) for match in found]
     return [text for text in texts if text] or None
-
-
-def opened(steps: Any) -> Any:
-    """Return raw text as it is. A list that is cut short must not be split as if it were prose."""
-    if not isinstance(steps, str) or not _OPENS_A_LIST.match(steps):
-        return steps
-    if isinstance(listed := written_in(steps), list):
-        return listed
-    raise InvalidError(
-        "The steps start as a list, but it is broken or cut short. "
-        "Mend it, or to have it split as text, import with --map response=COLUMN."
-    )
 
 
 def as_our_steps(steps: list[Any]) -> tuple[list[Any], Json]:

@@ -67,6 +67,7 @@ def test_a_column_of_thinking_comes_before_the_response(name):
         ({"question": "q", "completion": "a", "output": "b"}, "--map response=output"),
         ({"question": "q", "solution": "a"}, "--map reference_solution=solution"),
         ({"question": "q", "steps": '["a", "b'}, "cut short"),
+        ({"question": "q", "messages": "[{'role': 'us"}, "`messages` starts as a list"),
         (TWO_STEPS | {"labels": [1, 0]}, "--map step_correct=labels"),
         (TWO_STEPS | {"ratings": [1, 5]}, "5 is not a rating"),
         ({"question": "q", "response": "a\n\nb\n\nc", "ratings": [1, -1]}, "split into 3 steps"),

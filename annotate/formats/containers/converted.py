@@ -51,7 +51,7 @@ def workbook_pieces(
     sheets: dict[str, bool] = dict(json.loads(piece.text) for piece in convert(-1))
     names = list(sheets)
     index = _named(hints.sheet, names) if hints.sheet else _likeliest(sheets, convert, hints)
-    said = ()
+    said: tuple[str, ...] = ()
     if len(names) > 1 and not hints.sheet:
         others = _listed(names[:index] + names[index + 1 :])
         said = (f"The sheet “{names[index]}” was read, not {others}. Choose one with --sheet.",)

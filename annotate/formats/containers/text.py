@@ -10,6 +10,7 @@ from annotate.formats.containers.delimited import delimited_pieces
 from annotate.formats.containers.json_records import json_pieces
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.streams import Source
+from inference.storable import storable_text
 
 # A table's title may start with a bracket, as in `[draft]`. Comments may come before JSON.
 _OPENS_JSON = re.compile(r"(?:\s++|(?:\#|//|```)[^\r\n]*+)*+(?=\{|\[\s*[\[\]{\"]|\[\s*\Z)")
@@ -29,7 +30,8 @@ def text_pieces(source: Source, hints: Hints) -> Iterator[Piece]:
         # The CSV reader wants the line ends within a cell as they stand.
         text = io.TextIOWrapper(source.buffered(), encoding, errors, None if is_json else "")
     except (LookupError, ValueError):
-        raise InvalidError(f"“{encoding}” is not a text encoding. Try utf-8 or cp1252.") from None
+        name = storable_text(encoding)
+        raise InvalidError(f"“{name}” is not a text encoding. Try utf-8 or cp1252.") from None
     if not is_json and len(_CONTROL.findall(opening[:1000])) > 4 + len(opening[:1000]) // 20:
         raise InvalidError(
             "This is not JSON, CSV, Excel or Parquet, nor a gzip or zip of them. "
