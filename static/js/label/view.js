@@ -1,15 +1,18 @@
 import { fitToWidth, typeset } from "../maths.js";
 
 // About a screenful of steps is typeset before it shows, and more of them between key presses.
-const AT_ONCE = { above: 2, below: 8 };
+const AT_ONCE = { above: 4, below: 5 };
 const AHEAD = 100;
 const REST_MS = 150;
 const SLICE_MS = 4;
+const SETTLING_FRAMES = 4;
 const PAGE = 0.8;
 
 /** The part of a trace that is in sight: scrolls it, and typesets what comes near. */
 export class View {
   #shown = null;
+  #laidOut = new Set();
+  #frame = 0;
   #timer = 0;
   #watcher;
 
@@ -33,6 +36,7 @@ export class View {
 
   leave() {
     this.#watcher.disconnect();
+    cancelAnimationFrame(this.#frame);
     clearTimeout(this.#timer);
   }
 
@@ -42,30 +46,49 @@ export class View {
     const hasMoved = this.#shown !== currentStep;
     this.#shown = currentStep;
     this.#prepareNearCursor();
-    const view = this.list.getBoundingClientRect();
-    const { top, bottom } = (target ?? currentStep).getBoundingClientRect();
-    const [above, below] = [Math.min(72, view.height / 8), view.height / 4];
-    // Someone who is halfway down a long step keeps their place.
-    const isBeingRead = !hasMoved && top < view.top + above && bottom > view.top + below;
-    if (target || !isBeingRead) {
-      const start = target || !hasMoved ? top : this.#topWithContext(top, view.height / 2);
-      const tooLow = Math.max(0, bottom + below - view.bottom);
-      this.list.scrollTop += Math.min(tooLow, start - above - view.top);
-    }
+    cancelAnimationFrame(this.#frame);
     if (hasMoved) outline?.reveal(work.cursor);
+    if (target || !hasMoved) {
+      if (target || !this.#isBeingRead) this.#scrollTo(target ?? currentStep);
+    } else {
+      this.#follow(this.list.matches(".lazy") ? SETTLING_FRAMES : 0);
+    }
     this.#offerMore();
   }
 
   turnPage(direction) {
+    cancelAnimationFrame(this.#frame);
     this.list.scrollTop += direction * PAGE * this.list.clientHeight;
   }
 
+  /** Someone who is halfway down a long step keeps their place. */
+  get #isBeingRead() {
+    const view = this.list.getBoundingClientRect();
+    const { top, bottom } = this.sheet.currentStep.getBoundingClientRect();
+    return top < view.top && bottom > view.top + view.height / 4;
+  }
+
+  /** Steps that come into sight trade a guessed height for their own, which shifts the rest. */
+  #follow(frames) {
+    const { currentStep } = this.sheet;
+    this.#scrollTo(currentStep, this.#contextInSight());
+    if (frames) this.#frame = requestAnimationFrame(() => this.#follow(frames - 1));
+  }
+
+  #scrollTo(last, first = last) {
+    const view = this.list.getBoundingClientRect();
+    const [above, below] = [Math.min(72, view.height / 8), view.height / 4];
+    const tooLow = Math.max(0, last.getBoundingClientRect().bottom + below - view.bottom);
+    const by = Math.min(tooLow, first.getBoundingClientRect().top - above - view.top);
+    if (Math.abs(by) >= 1) this.list.scrollTop += by;
+  }
+
   /** What the user or a tool said just before a step belongs in sight with it, where it fits. */
-  #topWithContext(top, room) {
-    const { work, steps } = this.sheet;
+  #contextInSight() {
+    const { work, steps, currentStep } = this.sheet;
     const context = steps.slice((work.before(work.cursor) ?? -1) + 1, work.cursor).slice(-5);
-    const tops = context.map((step) => step.getBoundingClientRect().top);
-    return tops.find((other) => top - other < room) ?? top;
+    const limit = currentStep.getBoundingClientRect().top - this.list.clientHeight / 2;
+    return context.find((step) => step.getBoundingClientRect().top > limit);
   }
 
   #offerMore() {
@@ -87,7 +110,13 @@ export class View {
   #prepareNearCursor() {
     const { steps, work } = this.sheet;
     const from = Math.max(0, work.cursor - AT_ONCE.above);
-    for (const step of steps.slice(from, work.cursor + AT_ONCE.below)) this.sheet.prepare(step);
+    const near = steps.slice(from, work.cursor + AT_ONCE.below);
+    for (const step of near) this.sheet.prepare(step);
+    const groups = new Set(near.map((step) => step.parentElement));
+    for (const group of [...this.#laidOut, ...groups]) {
+      group.classList.toggle("near", groups.has(group));
+    }
+    this.#laidOut = groups;
     clearTimeout(this.#timer);
     const ahead = steps.slice(work.cursor, work.cursor + AHEAD);
     this.#timer = setTimeout(() => this.#prepareInSlices(ahead), REST_MS);
