@@ -2,16 +2,19 @@
 
 from django.db import close_old_connections
 
-from annotate.corpus import uploads
+from annotate.corpus import snapshots, uploads
 from annotate.jobs import broker, leases
 from annotate.jobs.shift import Handler, Shift
 from annotate.machine import automatic, outcomes, prelabelling, servers
+from annotate.machine.generating import job as generating
 from annotate.machine.reward import rescoring, training_job, triggers
 from annotate.models import Job
 from inference.reward.loading import release_memory
 
 HANDLERS: dict[str, Handler] = {
     uploads.KIND: uploads.work,
+    snapshots.KIND: snapshots.work,
+    generating.KIND: generating.work,
     outcomes.KIND: outcomes.work,
     prelabelling.KIND: prelabelling.work,
     prelabelling.TRIAL: prelabelling.work,

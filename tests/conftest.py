@@ -82,8 +82,8 @@ def model():
 
 
 @pytest.fixture
-def work(steplabel):
-    """Do the queued jobs, as a worker would."""
+def work(steplabel, transactional_db):
+    """Do the queued jobs, as a worker would. It has several threads, so commits are real."""
 
     def do_jobs():
         result = steplabel("worker", "--burst")

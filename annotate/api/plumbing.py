@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from drf_spectacular.extensions import OpenApiSerializerExtension
 from drf_spectacular.plumbing import ResolvedComponent
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
@@ -16,6 +17,7 @@ from rest_framework.views import exception_handler
 
 from annotate.errors import InvalidError, UserError
 from annotate.formats.decoding import convert, parse_json
+from annotate.formats.queries import choices_of, from_query
 from annotate.models import User
 
 T = TypeVar("T")
@@ -84,7 +86,20 @@ def body_of(request: Request, shape: type[T]) -> T:
 
 
 def query_of(request: Request, shape: type[T]) -> T:
-    return convert({key: v for key, v in request.query_params.dict().items() if v}, shape)
+    return from_query(request.query_params.lists(), shape)
+
+
+def parameters_of(shape: type) -> list[OpenApiParameter]:
+    return [
+        OpenApiParameter(
+            each.name,
+            type(each.default) if isinstance(each.default, int) else str,
+            description=each.description,
+            enum=each.values or None,
+            many=each.default == [] or None,
+        )
+        for each in choices_of(shape)
+    ]
 
 
 def error_reply(error: Exception, context: dict[str, Any]) -> Response | None:

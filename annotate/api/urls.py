@@ -1,7 +1,17 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from annotate.api import corpus, jobs, labelling, machine, models, projects
+from annotate.api import (
+    exports,
+    generating,
+    imports,
+    jobs,
+    labelling,
+    machine,
+    models,
+    projects,
+    traces,
+)
 
 app_name = "api"
 
@@ -9,8 +19,22 @@ urlpatterns = [
     path("v1/schema/", SpectacularJSONAPIView.as_view(), name="schema"),
     path("v1/projects/", projects.collection, name="projects"),
     path("v1/projects/<slug:slug>/", projects.detail, name="project"),
-    path("v1/projects/<slug:slug>/imports/", corpus.import_traces, name="import"),
-    path("v1/projects/<slug:slug>/exports/<str:format_name>/", corpus.export, name="export"),
+    path("v1/projects/<slug:slug>/imports/", imports.import_traces, name="import"),
+    path("v1/projects/<slug:slug>/exports/<str:format_name>/", exports.export, name="export"),
+    path(
+        "v1/projects/<slug:slug>/exports/<str:format_name>/report/",
+        exports.export_report,
+        name="export_report",
+    ),
+    path("v1/projects/<slug:slug>/snapshots/", exports.snapshot_list, name="snapshots"),
+    path("v1/projects/<slug:slug>/snapshots/<str:name>/", exports.snapshot, name="snapshot"),
+    path("v1/projects/<slug:slug>/traces/", traces.collection, name="traces"),
+    path("v1/projects/<slug:slug>/traces/actions/", traces.act, name="act_on_traces"),
+    path("v1/projects/<slug:slug>/traces/<slug:trace_id>/", traces.detail, name="trace"),
+    path(
+        "v1/projects/<slug:slug>/traces/<slug:trace_id>/split/", traces.split_again, name="resplit"
+    ),
+    path("v1/projects/<slug:slug>/generate/", generating.generate, name="generate"),
     path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
     path("v1/assignments/<int:assignment>/", labelling.show, name="assignment"),
     path("v1/assignments/<int:assignment>/draft/", labelling.draft, name="draft"),

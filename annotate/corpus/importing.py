@@ -1,23 +1,23 @@
 """Import a file into a project, a batch to a transaction."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, get_args
+from typing import IO
 
 import msgspec
 from django.db import transaction
-from django.db.models import F
 
 from annotate.corpus import identity
+from annotate.corpus.choices import ImportOptions
 from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
 from annotate.db import refresh_statistics, writing
 from annotate.errors import InvalidError
-from annotate.formats.reading import ReadOptions, read_file
-from annotate.formats.records import Rejection, Split, TraceRecord
+from annotate.formats.reading import read_file
+from annotate.formats.records import Rejection, TraceRecord
+from annotate.formats.rejects import RejectedRows
 from annotate.labelling import ranking
 from annotate.models import Import, Project, Trace, User
 
@@ -26,25 +26,11 @@ BATCH_RECORDS = 1000
 BATCH_CHARACTERS = 2_000_000
 
 
-@dataclass(frozen=True)
-class ImportOptions(ReadOptions):
-    split: Split | None = None
-    without_labels: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.split is not None and self.split not in get_args(Split):
-            raise InvalidError(f"“{self.split}” is not a split. Choose train, validation or test.")
-
-
 class Importer:
     """One import. Its caller holds the transactions."""
 
-    def __init__(self, run: Import, options: ImportOptions) -> None:
-        self.run, self.options, self.report = run, options, ImportReport()
-
-    def batches(self, stream: IO[bytes]) -> Iterator[list[TraceRecord]]:
-        return _batches(stream, self.options, self.report)
+    def __init__(self, run: Import) -> None:
+        self.run, self.report = run, ImportReport()
 
     def store(self, batch: list[TraceRecord]) -> None:
         project = self.run.project
@@ -57,14 +43,12 @@ class Importer:
 
     def finish(self) -> None:
         self.run.report = msgspec.to_builtins(self.report)
-        self.run.save(update_fields=["report"])
+        self.run.save(update_fields=["report", "rejects_path"])
         self.announce()
 
     def announce(self) -> None:
-        """Tell the queue and the scheduler of the new traces, also when the import stops short."""
-        project = Project.objects.filter(pk=self.run.project_id)
-        project.update(imports_to_follow=F("imports_to_follow") + 1)
-        transaction.on_commit(partial(ranking.restart_searches, self.run.project))
+        """Call also when the import stops short."""
+        ranking.announce_traces(self.run.project)
         if self.report.added >= BATCH_RECORDS:
             transaction.on_commit(partial(refresh_statistics, Trace))
 
@@ -80,10 +64,11 @@ def import_file(
     name: str,
     options: ImportOptions,
     user: User | None = None,
+    rejects: RejectedRows | None = None,
 ) -> ImportReport:
     """Store every good record. After a crash, importing the file again adds the rest."""
-    importer = Importer(new_import(project, name, user), options)
-    for batch in importer.batches(stream):
+    importer = Importer(new_import(project, name, user))
+    for batch in batches(traces_in(stream, options, importer.report, rejects)):
         with writing():
             importer.store(batch)
     with writing():
@@ -92,12 +77,23 @@ def import_file(
 
 
 def dry_run(
-    project: Project | None, stream: IO[bytes], options: ImportOptions, seen: set[str] | None = None
+    project: Project | None,
+    stream: IO[bytes],
+    options: ImportOptions,
+    seen: set[str] | None = None,
+    rejects: RejectedRows | None = None,
 ) -> ImportReport:
     """Count the traces and faults that an import would find. `seen` carries over files."""
     report = ImportReport(dry_run=True)
-    seen = set() if seen is None else seen
-    for batch in _batches(stream, options, report):
+    traces = traces_in(stream, options, report, rejects)
+    count_new(project, traces, report, set() if seen is None else seen)
+    return report
+
+
+def count_new(
+    project: Project | None, traces: Iterable[TraceRecord], report: ImportReport, seen: set[str]
+) -> None:
+    for batch in batches(traces):
         digests = [digest for digest in map(identity.trace_digest, batch) if digest]
         if project:
             seen.update(project.traces.filter(digest__in=digests).values_list("digest", flat=True))
@@ -108,15 +104,12 @@ def dry_run(
         report.problems_without_trace += len(batch) - len(digests)
         report.annotations += sum(len(trace.annotations) for trace in batch)
         report.suggestions += sum(len(trace.suggestions) for trace in batch)
-    return report
 
 
-def _batches(
-    stream: IO[bytes], options: ImportOptions, report: ImportReport
-) -> Iterator[list[TraceRecord]]:
+def batches(traces: Iterable[TraceRecord]) -> Iterator[list[TraceRecord]]:
     batch: list[TraceRecord] = []
     size = 0
-    for trace in _traces(stream, options, report):
+    for trace in traces:
         batch.append(trace)
         size += len(trace.problem) + sum(len(step.text) for step in trace.steps or ())
         if len(batch) >= BATCH_RECORDS or size >= BATCH_CHARACTERS:
@@ -126,11 +119,14 @@ def _batches(
         yield batch
 
 
-def _traces(
-    stream: IO[bytes], options: ImportOptions, report: ImportReport
+def traces_in(
+    stream: IO[bytes],
+    options: ImportOptions,
+    report: ImportReport,
+    rejects: RejectedRows | None = None,
 ) -> Iterator[TraceRecord]:
     try:
-        for reading in read_file(stream, options):
+        for reading in read_file(stream, options, rejects):
             if isinstance(reading, Rejection):
                 report.reject(reading)
                 continue

@@ -1,11 +1,11 @@
 """Read a project back as plain records, a page at a time, as it stood when reading began."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import msgspec
-from django.db.models import Max, Model, QuerySet
+from django.db.models import Max, QuerySet
 
 from annotate import labels
 from annotate.formats.records import (
@@ -20,14 +20,13 @@ from annotate.formats.records import (
 )
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
 
-M = TypeVar("M", bound=Model)
-
 PAGE = 200
 
 _TRACE_COLUMNS: tuple[str, ...] = (
     "pk",
     "digest",
     "outcome",
+    "is_archived",
     "problem__text",
     "problem__answer",
     "problem__reference_solution",
@@ -73,44 +72,40 @@ _SUGGESTION_COLUMNS: tuple[str, ...] = (
 
 
 class Corpus:
-    def __init__(self, project: Project, split: Split | None = None) -> None:
+    def __init__(self, project: Project, *, blind_only: bool = False) -> None:
         self.project = project
-        self.split = split
+        self.blind_only = blind_only
         # People go on labelling during a long export. Whatever comes after this is left out.
         self.last_annotation = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
-
-    def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
-        """Yield each trace with its annotations and label."""
-        stored = self._in_split(self.project.traces.all(), "problem")
-        for page in _pages(stored, "pk"):
-            ids = [row["pk"] for row in page]
-            yield from self.some_traces(ids, with_suggestions=with_suggestions).values()
 
     def some_traces(
         self, ids: Collection[int], *, with_suggestions: bool = False
     ) -> dict[int, TraceRecord]:
+        """Return each trace with its annotations and label."""
         traces = load_traces(ids)
         self._add_annotations(traces)
         if with_suggestions:
             _add_suggestions(traces)
         return traces
 
-    def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
-        """Yield each standing annotation with its trace, in the order that they were stored."""
+    def annotations(
+        self, among: Callable[[set[int]], list[int]]
+    ) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
+        """Yield, in the order of storing, the standing annotations of traces that `among` keeps."""
         stored = self.project.annotations.filter(pk__lte=self.last_annotation)
-        for page in _pages(self._in_split(stored, "trace__problem"), *_ANNOTATION_COLUMNS):
-            traces = load_traces({row["trace_id"] for row in page})
+        for page in _pages(stored, *_ANNOTATION_COLUMNS):
+            traces = load_traces(among({row["trace_id"] for row in page}))
             for row, annotation in self._as_records(page):
-                if annotation.superseded_at is None:
+                if annotation.superseded_at is None and row["trace_id"] in traces:
                     annotation.timestamp = annotation.timestamp or row["stored_at"]
                     yield traces[row["trace_id"]], annotation
 
-    def problems_without_trace(self) -> Iterator[TraceRecord]:
+    def problems_without_trace(self, split: Split | None) -> Iterator[TraceRecord]:
         """Yield the problems that were imported on their own."""
         stored = Sighting.objects.filter(problem__project=self.project, trace=None)
         fields = ("text", "answer", "reference_solution", "split")
         columns = ("pk", "record_id", "meta", "count", *(f"problem__{name}" for name in fields))
-        for page in _pages(self._in_split(stored, "problem"), *columns):
+        for page in _pages(stored.filter(problem__split=split) if split else stored, *columns):
             for row in page:
                 yield TraceRecord(
                     problem=row["problem__text"],
@@ -119,9 +114,6 @@ class Corpus:
                     split=row["problem__split"],
                     seen=[SightingRecord(row["record_id"], row["meta"], row["count"])],
                 )
-
-    def _in_split(self, rows: QuerySet[M], problem: str) -> QuerySet[M]:
-        return rows.filter(**{f"{problem}__split": self.split}) if self.split else rows
 
     def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
         stored = Annotation.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
@@ -139,10 +131,21 @@ class Corpus:
         latest = in_time.values("assignment").annotate(last=Max("pk"))
         standing = set(latest.values_list("last", flat=True)) if revised else set()
         for row in rows:
+            if self.blind_only and not row["blind"]:
+                continue
             annotation = _annotation(row)
             if row["pk"] in standing:
                 annotation.superseded_at = None
             yield row, annotation
+
+
+def standing_annotations(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
+    """Return them by trace, oldest first. This reads no trace's text."""
+    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
+    found = defaultdict(list)
+    for row in stored.order_by("trace_id", "pk").values(*_ANNOTATION_COLUMNS):
+        found[row["trace_id"]].append(_annotation(row))
+    return found
 
 
 def _annotation(row: Any) -> AnnotationRecord:
@@ -191,6 +194,7 @@ def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
             seen=seen[row["pk"]],
             trace_id=row["digest"],
             outcome=row["outcome"] or None,
+            is_archived=row["is_archived"],
         )
         for row in rows.values(*_TRACE_COLUMNS)
     }

@@ -48,7 +48,10 @@ class ImportReport(Struct):
     def include(self, other: "ImportReport", file: str) -> None:
         for name in _COUNTS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.rejected += [Rejection(each.line, each.reason, file) for each in other.rejected]
+        self.rejected += [
+            Rejection(each.line, each.reason, f"{file}/{each.file}" if each.file else file)
+            for each in other.rejected
+        ]
         self.formats = list(dict.fromkeys([*self.formats, *other.formats]))
         self.warnings = dict(Counter(self.warnings) + Counter(other.warnings))
 
@@ -56,11 +59,11 @@ class ImportReport(Struct):
         """Return a sentence for each cause of rejection, with the lines that it applies to."""
         lines = defaultdict(list)
         for rejection in self.rejected:
-            lines[rejection.reason].append(rejection.line)
+            lines[rejection.file, rejection.reason].append(rejection.line)
         faults = []
-        for reason, (first, *others) in lines.items():
+        for (file, reason), (first, *others) in lines.items():
             more = f" and {len(others):,} more, up to line {others[-1]}" if others else ""
-            faults.append(f"line {first}{more}: {reason}")
+            faults.append(f"{f'in {file}, ' if file else ''}line {first}{more}: {reason}")
         return faults
 
     def summary(self) -> str:
@@ -73,7 +76,7 @@ class ImportReport(Struct):
             sentences.append(f"{counted(self.duplicates, 'trace')} seen before.")
         if self.problems_without_trace:
             problems = counted(self.problems_without_trace, "problem")
-            sentences.append(f"{problems} without `steps` or `response`, so with nothing to label.")
+            sentences.append(f"{problems} with no trace, so with nothing to label yet.")
         if self.rejected_count:
             sentences.append(f"{counted(self.rejected_count, 'record')} rejected.")
         if self.formats:

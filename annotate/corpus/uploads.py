@@ -1,22 +1,43 @@
 """Imports that a worker does: the file waits in storage until its job is done."""
 
 import secrets
-from typing import IO, cast
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple, cast
 
 import msgspec
 from django.core.files import File
 from django.core.files.storage import default_storage
+from django.utils import timezone
 from msgspec import Struct
 
-from annotate.corpus.importing import Importer, ImportOptions, new_import
+from annotate.corpus.choices import ImportOptions
+from annotate.corpus.importing import Importer, batches, new_import, traces_in
 from annotate.corpus.report import ImportReport
 from annotate.db import writing
 from annotate.errors import InvalidError
+from annotate.formats.rejects import RejectedRows
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
 from annotate.models import Batch, Import, Job, Project, User
 
 KIND = "import"
+_FOLDER = "uploads"
+_KEPT_UNIMPORTED = timedelta(days=1)
+
+
+class Staged(NamedTuple):
+    """A file in storage, and what its owner calls it."""
+
+    path: str
+    name: str
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        with default_storage.open(self.path) as file:
+            yield cast(IO[bytes], file.file)
 
 
 class _Upload(Struct):
@@ -26,12 +47,21 @@ class _Upload(Struct):
     batches_stored: int = 0
 
 
+def stage(stream: IO[bytes], name: str) -> Staged:
+    path = default_storage.save(f"{_FOLDER}/{secrets.token_hex(16)}", File(stream))
+    _remove_abandoned()
+    return Staged(path, name)
+
+
 def queue_import(
-    project: Project, stream: IO[bytes], name: str, options: ImportOptions, user: User | None = None
+    project: Project, file: Staged, options: ImportOptions, user: User | None = None
 ) -> Job:
-    path = default_storage.save(f"uploads/{secrets.token_hex(16)}", File(stream))
+    """A staged file is imported once, however often this is asked for."""
     with writing():
-        run = new_import(project, name, user)
+        project.lock()
+        if earlier := project.jobs.filter(kind=KIND, arguments__path=file.path).first():
+            return earlier
+        run = new_import(project, file.name, user)
         run.job = lifecycle.add(
             Job(
                 project=project,
@@ -39,8 +69,8 @@ def queue_import(
                 kind=KIND,
                 title=f"Import {run.file_name}",
                 unit="byte",
-                total=default_storage.size(path),
-                arguments=msgspec.to_builtins(_Upload(path, run.pk, options)),
+                total=default_storage.size(file.path),
+                arguments=msgspec.to_builtins(_Upload(file.path, run.pk, options)),
             )
         )
         run.save(update_fields=["job"])
@@ -54,14 +84,15 @@ def work(shift: Shift, whole: Batch) -> None:
         raise InvalidError(
             "The worker cannot see the uploaded file. Share the data folder with it."
         )
-    importer = Importer(Import.objects.get(pk=upload.import_id), upload.options)
-    with default_storage.open(upload.path) as file:
-        batches = importer.batches(cast(IO[bytes], file.file))
+    importer = Importer(Import.objects.get(pk=upload.import_id))
+    with Staged(upload.path, "").opened() as file, TemporaryFile() as rejected:
+        rejects = RejectedRows(rejected)
+        read = batches(traces_in(file, upload.options, importer.report, rejects))
         for _ in range(upload.batches_stored):
-            next(batches)
+            next(read)
         if upload.batches_stored:
             importer.report.restore(msgspec.convert(shift.job.result, ImportReport))
-        for records in batches:
+        for records in read:
             with shift.committing() as job:
                 importer.store(records)
                 upload.batches_stored += 1
@@ -71,8 +102,21 @@ def work(shift: Shift, whole: Batch) -> None:
                 if job.state != Job.State.ACTIVE:
                     importer.announce()
                     return
+        if rejects.count:
+            name = f"rejected/{secrets.token_hex(16)}{rejects.suffix}"
+            importer.run.rejects_path = default_storage.save(name, File(rejected))
     with shift.committing() as job:
         importer.finish()
         job.done, job.result = job.total, msgspec.to_builtins(importer.report)
         shift.finish(whole)
     default_storage.delete(upload.path)
+
+
+def _remove_abandoned() -> None:
+    """Files that were previewed and never imported."""
+    unfinished = Job.objects.filter(kind=KIND).exclude(state=Job.State.DONE)
+    needed = {arguments["path"] for arguments in unfinished.values_list("arguments", flat=True)}
+    for path in {f"{_FOLDER}/{name}" for name in default_storage.listdir(_FOLDER)[1]} - needed:
+        with suppress(FileNotFoundError):  # its job has just ended
+            if timezone.now() - default_storage.get_modified_time(path) > _KEPT_UNIMPORTED:
+                default_storage.delete(path)

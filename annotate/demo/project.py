@@ -2,7 +2,8 @@ import io
 import json
 import random
 
-from annotate.corpus.importing import ImportOptions, import_file
+from annotate.corpus.choices import ImportOptions
+from annotate.corpus.importing import import_file
 from annotate.demo import algebra, everyday, lucky
 from annotate.demo.working import Working
 from annotate.formats.records import Json

@@ -28,7 +28,7 @@ def claims(fields: Json) -> bool:
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
     record = convert(fields, _Record)
-    pieces, ratings, tail = _aligned(record.input, record.label)
+    pieces, ratings, tail = _aligned(record.input.strip(), record.label.strip())
     # The published file has stray markers inside a few problems.
     first = next((index for index, piece in enumerate(pieces) if _FIRST_STEP in piece), None)
     if first is None:

@@ -52,7 +52,7 @@ class _Record(Struct):
 FIELDS = frozenset(_Record.__struct_fields__)
 _STEP_FIELDS = frozenset(_Step.__struct_fields__)
 _OUTCOMES = get_args(Verdict)
-_DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome"})
+_DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome", "archived"})
 _LISTS_OF_OBJECTS = frozenset({"seen", "annotations", "history", "suggestions"})
 _OTHER_SHAPES = {"split": str, "meta": dict, "separators": list, "label_source": str}
 
@@ -132,6 +132,7 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
         history=read_each("history", record.history, steps, annotation_from),
         suggestions=read_each("suggestions", record.suggestions, steps, suggestion_from),
         outcome=_outcome(fields),
+        is_archived=fields.get("archived") is True and _is_export(fields),
         warnings=_warnings(record, fields),
     )
 
@@ -154,6 +155,8 @@ def write(trace: TraceRecord) -> Json:
         "suggestions": trace.suggestions,
         "meta": first.meta,
     }
+    if trace.is_archived:
+        fields["archived"] = True
     if trace.final_answer is not None:
         fields["final_answer"] = trace.final_answer
     if trace.separators is not None:

@@ -66,6 +66,13 @@ def after_submission(assignment: Assignment, finish: str) -> None:
         Trace.objects.filter(pk=assignment.trace_id).update(rank=rank)
 
 
+def announce_traces(project: Project) -> None:
+    """Tell the queue and the scheduler that traces have come."""
+    with writing():
+        Project.objects.filter(pk=project.pk).update(imports_to_follow=F("imports_to_follow") + 1)
+        transaction.on_commit(partial(restart_searches, project))
+
+
 def restart_searches(project: Project) -> None:
     """Call when wanted traces may have appeared at any rank."""
     with writing():

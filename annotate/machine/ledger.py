@@ -1,4 +1,4 @@
-"""The database, as a pre-label job's event loop sees it.
+"""The database, as the event loop of a job that uses a model sees it.
 
 All queries run in one thread. Results that arrive close together share a commit, so a model with
 many requests in flight does not wait for a disk write each.
@@ -10,36 +10,42 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from django.db import connection
 from django.db.models import F
 
-from annotate.db import insert, writing
+from annotate.db import writing
 from annotate.jobs.shift import Shift, ShiftOverError
-from annotate.labelling import ranking
-from annotate.machine.tally import Tally
-from annotate.models import Batch, Job, StoredReply, Suggestion, SuggestionRun
-from inference.backends.protocol import Reply, Sample
-from inference.labellers.protocol import DISPUTED, PASSING_ABSTENTIONS, Finding
-from inference.labellers.running import Outcome
+from annotate.models import Batch, Job, StoredReply
+from inference.backends.protocol import ModelSpec, Reply, Sample
+from inference.backends.table import KINDS
 from inference.sampling import Budget
 
 T = TypeVar("T")
+Outcome = TypeVar("Outcome")
 
 _GATHER_SECONDS = 0.02
+_TURN_WITH_LOADED_MODEL = 900.0
+
+
+def set_turn(shift: Shift, spec: ModelSpec | None) -> None:
+    """A model that took minutes to load is not given up lightly."""
+    if spec and KINDS[spec.kind].loads_model:
+        shift.turn_seconds = _TURN_WITH_LOADED_MODEL
 
 
 class Item(NamedTuple):
     batch: Batch
-    trace_id: int
+    id: int
 
 
-class Ledger:
-    def __init__(self, shift: Shift, run: SuggestionRun | None) -> None:
+class Ledger(Generic[Outcome]):
+    def __init__(self, shift: Shift, store: Callable[[Job, dict[int, Outcome]], None]) -> None:
+        """`store` keeps outcomes, by their items' ids, and brings the job's result up to date."""
         self.budget = Budget(shift.job.token_budget, shift.job.tokens)
-        self._shift, self._run, self._project_id = shift, run, shift.job.project_id
+        self._shift, self._store, self._project_id = shift, store, shift.job.project_id
         self._thread = ThreadPoolExecutor(1)
         self._waiting = Lock()
         self._replies: list[tuple[StoredReply, int]] = []
@@ -61,6 +67,16 @@ class Ledger:
 
     async def query(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def claimed(
+        self, first: Batch, load: Callable[[Batch], dict[int, T]]
+    ) -> AsyncIterator[tuple[Item, T]]:
+        """Yield what `load` makes of each batch, claiming the next before the last has drained."""
+        batch: Batch | None = first
+        while batch:
+            for pk, loaded in (await self.query(load, batch)).items():
+                yield Item(batch, pk), loaded
+            batch = await self.query(self._shift.claim)
 
     async def load(self, key: str) -> dict[int, Sample]:
         stored = StoredReply.objects.filter(project=self._project_id, key=key).order_by("-pk")
@@ -115,38 +131,10 @@ class Ledger:
         self._tokens_stored = total
 
     def _store_outcomes(self, job: Job, outcomes: list[tuple[Item, Outcome]]) -> None:
-        tally = msgspec.convert(job.result, Tally)
         finished = defaultdict(set)
-        for item, outcome in outcomes:
-            tally.count(outcome)
-            finished[item.batch].add(item.trace_id)
-        for batch, trace_ids in finished.items():
-            self._shift.finish(batch, trace_ids)
-        findings = {item.trace_id: each for item, each in outcomes if isinstance(each, Finding)}
-        if self._run:
-            _store_findings(self._run, findings)
-        else:
-            tally.findings |= {str(trace_id): each for trace_id, each in findings.items()}
-        job.done, job.result = job.done + len(outcomes), msgspec.to_builtins(tally)
-
-
-def _store_findings(run: SuggestionRun, findings: dict[int, Finding]) -> None:
-    # Two jobs can work for one run. They, and imports, take turns here.
-    run.project.lock()
-    stored = set(run.suggestions.filter(trace__in=findings).values_list("trace", flat=True))
-    rows = [
-        {
-            "trace_id": trace_id,
-            "run_id": run.pk,
-            "abstention": finding.abstention,
-            "ratings": finding.ratings,
-            "scores": finding.scores,
-            "raw_evidence": finding.evidence,
-            "transcripts": finding.transcripts or None,
-        }
-        for trace_id, finding in findings.items()
-        if trace_id not in stored and finding.abstention not in PASSING_ABSTENTIONS
-    ]
-    insert(Suggestion, rows)
-    disputed = [pk for pk, finding in findings.items() if finding.abstention == DISPUTED]
-    ranking.move_to_front(run.project, disputed)
+        for item, _ in outcomes:
+            finished[item.batch].add(item.id)
+        for batch, ids in finished.items():
+            self._shift.finish(batch, ids)
+        job.done += len(outcomes)
+        self._store(job, {item.id: outcome for item, outcome in outcomes})

@@ -1,7 +1,7 @@
 """Choose the traces for a pre-label run, say what it will cost, and start it."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -9,8 +9,10 @@ from typing import Annotated
 
 import msgspec
 from django.db.models import Exists, Max, OuterRef, QuerySet
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
+from annotate.corpus.filters import Filter
+from annotate.corpus.selecting import Selection
 from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
@@ -44,6 +46,7 @@ class Scope(Struct, forbid_unknown_fields=True, kw_only=True):
     token_budget: Positive | None = None
     # Go on to the traces of later imports, each with the same budget.
     automatic: bool = False
+    where: Filter = field(default_factory=Filter)
 
 
 class Estimate(Struct):
@@ -62,9 +65,9 @@ class Estimate(Struct):
         if not self.requests:
             return f"{count}. It needs no model, and costs no tokens."
         return (
-            f"{count}: about {_roughly(self.likely_tokens)} tokens in "
+            f"{count}: about {roughly(self.likely_tokens)} tokens in "
             f"{counted(self.requests, 'request')}, "
-            f"or {_roughly(self.most_tokens)} if every reply runs to its limit."
+            f"or {roughly(self.most_tokens)} if every reply runs to its limit."
         )
 
 
@@ -86,7 +89,11 @@ class Plan:
         if self.run:
             done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
             traces = traces.exclude(Exists(done))
-        return list(chain.from_iterable(by_problem(traces, self.scope, self._already_queued())))
+        return list(
+            chain.from_iterable(
+                by_problem(self.project, traces, self.scope, self._already_queued())
+            )
+        )
 
     def estimate(self) -> Estimate:
         ids, cost_of = self.trace_ids, self.recipe.labeller.cost
@@ -116,6 +123,8 @@ class Plan:
 
     def make_automatic(self) -> None:
         """Have the scheduler start this recipe on the traces that arrive from now on."""
+        if self.scope.where:
+            raise InvalidError("An automatic run does all later traces, so it takes no filter.")
         if self.recipe.spec and not self.recipe.server_id:
             raise InvalidError("An automatic run needs a model server that an admin has added.")
         with writing():
@@ -165,7 +174,7 @@ class Plan:
 
 
 def by_problem(
-    traces: QuerySet[Trace], scope: Scope, besides: Collection[int] = ()
+    project: Project, traces: QuerySet[Trace], scope: Scope, besides: Collection[int] = ()
 ) -> list[list[int]]:
     """Return ids in the order that people will meet them, but with each problem's together."""
     parts = [traces.filter(wanted__gt=0).order_by("rank")]
@@ -173,13 +182,18 @@ def by_problem(
         parts.append(
             traces.filter(wanted=0, rateable_steps__gt=0, is_archived=False).order_by("pk")
         )
-    most = scope.limit and scope.limit + len(besides)
-    rows = chain.from_iterable(part.values_list("pk", "problem")[:most] for part in parts)
+    most = scope.limit + len(besides) if scope.limit and not scope.where else None
+    rows: Iterable[tuple[int, int]] = chain.from_iterable(
+        part.values_list("pk", "problem")[:most] for part in parts
+    )
+    if scope.where:
+        chosen = set(Selection(project, scope.where).ids())
+        rows = (row for row in rows if row[0] in chosen)
     siblings = defaultdict(list)
     for pk, problem in islice((row for row in rows if row[0] not in besides), scope.limit):
         siblings[problem].append(pk)
     return list(siblings.values())
 
 
-def _roughly(tokens: int) -> str:
+def roughly(tokens: int) -> str:
     return f"{round(tokens, 2 - len(str(tokens))):,}"

@@ -1,23 +1,23 @@
 """The pre-label job: take batch after batch through a labeller, with the model opened once."""
 
-from collections.abc import AsyncIterator
+from functools import partial
 
 import msgspec
 from msgspec import Struct
 
+from annotate.db import insert
 from annotate.jobs.shift import Shift, until_over
+from annotate.labelling import ranking
 from annotate.machine import loading
-from annotate.machine.ledger import Item, Ledger
+from annotate.machine.ledger import Ledger, set_turn
 from annotate.machine.recipes import Recipe
-from annotate.models import Batch, SuggestionRun
+from annotate.machine.tally import Tally
+from annotate.models import Batch, Job, Suggestion, SuggestionRun
 from inference.backends.protocol import ModelSpec
-from inference.backends.table import KINDS
-from inference.labellers.protocol import Trace
-from inference.labellers.running import label_all, tools_for
+from inference.labellers.protocol import DISPUTED, PASSING_ABSTENTIONS, Finding, Trace
+from inference.labellers.running import Outcome, label_all, tools_for
 
 KIND, TRIAL = "prelabel", "trial"
-# A model that took minutes to load is not given up lightly.
-_TURN_WITH_LOADED_MODEL = 900.0
 
 
 class Task(Struct):
@@ -32,25 +32,17 @@ def work(shift: Shift, first: Batch) -> None:
     runs = SuggestionRun.objects.select_related("project")
     run = runs.get(pk=task.run_id) if task.run_id else None
     spec = task.recipe.current_spec()
-    if spec and KINDS[spec.kind].loads_model:
-        shift.turn_seconds = _TURN_WITH_LOADED_MODEL
+    set_turn(shift, spec)
     until_over(shift, _label(shift, first, task.recipe, spec, run))
 
 
 async def _label(
     shift: Shift, first: Batch, recipe: Recipe, spec: ModelSpec | None, run: SuggestionRun | None
 ) -> None:
-    ledger = Ledger(shift, run)
-
-    async def traces() -> AsyncIterator[tuple[Item, Trace]]:
-        batch: Batch | None = first
-        while batch:
-            for pk, trace in (await ledger.query(_undone, shift, batch, recipe, run)).items():
-                yield Item(batch, pk), trace
-            batch = await ledger.query(shift.claim)
-
+    ledger = Ledger(shift, partial(_store, run))
+    traces = ledger.claimed(first, lambda batch: _undone(shift, batch, recipe, run))
     async with ledger.opened(), tools_for(spec, ledger, ledger.budget) as tools:
-        await label_all(recipe.labeller, recipe.typed_settings, tools, traces(), ledger.deliver)
+        await label_all(recipe.labeller, recipe.typed_settings, tools, traces, ledger.deliver)
 
 
 def _undone(
@@ -65,3 +57,37 @@ def _undone(
             job.done += len(gone)
             shift.finish(batch, gone)
     return traces
+
+
+def _store(run: SuggestionRun | None, job: Job, outcomes: dict[int, Outcome]) -> None:
+    tally = msgspec.convert(job.result, Tally)
+    for outcome in outcomes.values():
+        tally.count(outcome)
+    findings = {pk: each for pk, each in outcomes.items() if isinstance(each, Finding)}
+    if run:
+        _store_findings(run, findings)
+    else:
+        tally.findings |= {str(trace_id): each for trace_id, each in findings.items()}
+    job.result = msgspec.to_builtins(tally)
+
+
+def _store_findings(run: SuggestionRun, findings: dict[int, Finding]) -> None:
+    # Two jobs can work for one run. They, and imports, take turns here.
+    run.project.lock()
+    stored = set(run.suggestions.filter(trace__in=findings).values_list("trace", flat=True))
+    rows = [
+        {
+            "trace_id": trace_id,
+            "run_id": run.pk,
+            "abstention": finding.abstention,
+            "ratings": finding.ratings,
+            "scores": finding.scores,
+            "raw_evidence": finding.evidence,
+            "transcripts": finding.transcripts or None,
+        }
+        for trace_id, finding in findings.items()
+        if trace_id not in stored and finding.abstention not in PASSING_ABSTENTIONS
+    ]
+    insert(Suggestion, rows)
+    disputed = [pk for pk, finding in findings.items() if finding.abstention == DISPUTED]
+    ranking.move_to_front(run.project, disputed)

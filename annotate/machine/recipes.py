@@ -38,13 +38,17 @@ class Recipe(Struct):
         return self.spec.model if self.spec else ""
 
     def current_spec(self) -> ModelSpec | None:
-        """An admin may have mended the server's address or key since. The model stays."""
-        if self.server_id is None:
-            return self.spec
-        server = ModelServer.objects.filter(pk=self.server_id).first()
-        if server is None:
-            raise InvalidError("Its model server has been removed. Start a new run.")
-        return replace(server.spec, model=self.model)
+        return self.spec and current_spec(self.spec, self.server_id)
+
+
+def current_spec(spec: ModelSpec, server_id: int | None) -> ModelSpec:
+    """An admin may have mended the server's address or key since. The model stays."""
+    if server_id is None:
+        return spec
+    server = ModelServer.objects.filter(pk=server_id).first()
+    if server is None:
+        raise InvalidError("Its model server has been removed. Start a new run.")
+    return replace(server.spec, model=spec.model)
 
 
 def recipe_for(

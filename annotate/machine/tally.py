@@ -9,6 +9,11 @@ from inference.labellers.running import Outcome
 _MAX_CAUSES = 20
 
 
+def note_failure(failures: dict[str, int], error: Exception) -> None:
+    cause = str(error) if str(error) in failures or len(failures) < _MAX_CAUSES else "Other causes."
+    failures[cause] = failures.get(cause, 0) + 1
+
+
 class Tally(Struct):
     """`traces` are finished: `suggested`, or `abstained` on. The `failed` ones can be run again."""
 
@@ -23,10 +28,8 @@ class Tally(Struct):
 
     def count(self, outcome: Outcome) -> None:
         if not isinstance(outcome, Finding):
-            is_listed = str(outcome) in self.failures or len(self.failures) < _MAX_CAUSES
-            cause = str(outcome) if is_listed else "Other causes."
             self.failed += 1
-            self.failures[cause] = self.failures.get(cause, 0) + 1
+            note_failure(self.failures, outcome)
             return
         self.traces += 1
         if reason := outcome.abstention:

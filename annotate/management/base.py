@@ -25,7 +25,6 @@ from rich.progress import (
 
 from annotate import db
 from annotate.errors import InvalidError, UserError
-from annotate.formats.readers import READERS
 from inference.errors import ModelError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
@@ -116,13 +115,6 @@ def parse_setting(pair: str, from_files: Collection[str]) -> tuple[str, Any]:
         except (OSError, UnicodeError) as error:
             raise InvalidError(f"Cannot read the {key}: {error}") from None
     return key, value
-
-
-def add_reading_flags(parser: CommandParser) -> None:
-    add = parser.add_argument
-    add("--format", choices=READERS, help="default: told from the content")
-    add("--map", metavar="OURS=THEIRS", action="append", default=[], help="rename a field")
-    add("--encoding", metavar="NAME", type=text, help="default: UTF-8, -16 or -32")
 
 
 @contextmanager

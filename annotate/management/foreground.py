@@ -1,14 +1,19 @@
 """Do a job in the command's own process, with the same rows and code as a worker."""
 
+import sys
 import threading
 import time
 
+import msgspec
 from django.db import connection
 from rich.progress import Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from annotate import tasks
 from annotate.jobs import leases, lifecycle
-from annotate.management.base import progress_bar
+from annotate.jobs.status import status_of
+from annotate.machine.generating.job import Yield
+from annotate.machine.tally import Tally
+from annotate.management.base import SteplabelCommand, progress_bar
 from annotate.models import Job
 
 _LOOK_SECONDS = 0.3
@@ -33,6 +38,27 @@ def run_here(job: Job) -> None:
             raise
         finally:
             is_over.set()
+
+
+def report_on(command: SteplabelCommand, job: Job, result: Tally | Yield, summary: str) -> None:
+    """Print how a job that uses a model ended, and exit with 1 if any of it failed."""
+    status = status_of(job)
+    report = msgspec.to_builtins(result) | {
+        "job": job.pk,
+        "state": status.state,
+        "tokens": job.tokens,
+    }
+    if status.is_active:
+        command.result(report, f"Queued as job {job.pk}.")
+        return
+    for line in result.details():
+        command.note(line)
+    if job.state != Job.State.DONE:
+        report["detail"] = job.cause or "The job was cancelled."
+        command.note(f"Error: {report['detail']}\nWhat is finished stays, and is not done again.")
+    command.result(report, f"{summary} {job.tokens:,} tokens." if job.tokens else summary)
+    if result.failed or job.state != Job.State.DONE:
+        sys.exit(1)
 
 
 def _follow(job_id: int, bar: Progress, is_over: threading.Event) -> None:

@@ -6,13 +6,22 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from annotate.corpus.choices import ImportChoices
 from annotate.errors import InvalidError
-from annotate.formats.reading import Reading, ReadOptions, parse_mapping, read_file
+from annotate.formats.reading import Reading, read_file
 from annotate.formats.records import TraceRecord
 from annotate.machine.reward.examples import example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
+from annotate.management.struct_flags import add_flags, from_flags
 from annotate.words import counted
 from training.examples import Example, Split, hashed_split, problem_digest
+
+_FOR_PROJECTS = ("split", "without_labels")
+_READING = [name for name in ImportChoices.__struct_fields__ if name not in _FOR_PROJECTS]
+
+
+def add_reading_flags(parser: CommandParser) -> None:
+    add_flags(parser, ImportChoices, besides=_FOR_PROJECTS)
 
 
 def add_outcome_flag(parser: CommandParser) -> None:
@@ -31,10 +40,10 @@ class TraceFiles:
         self, command: SteplabelCommand, names: Sequence[str], options: dict[str, Any]
     ) -> None:
         try:
-            mapping = parse_mapping(options["map"])
-            self._how = ReadOptions(
-                format=options["format"], encoding=options["encoding"], mapping=mapping
-            )
+            choices = from_flags({name: options[name] for name in _READING}, ImportChoices)
+            # Whoever trains on a file, or measures by it, takes its labels for the truth.
+            choices.labelled_by = choices.labelled_by or "people"
+            self._how = choices.options(None)
         except InvalidError as error:
             raise UsageError(str(error)) from None
         self._command, self._names = command, names

@@ -55,7 +55,7 @@ class Findings:
 
 
 def progress_of(project: Project) -> Progress:
-    key = f"progress:{project.pk}"
+    key = _key(project)
     progress: Progress | None = cache.get(key)
     if progress is None:
         progress = Progress(
@@ -68,6 +68,14 @@ def progress_of(project: Project) -> Progress:
         if progress.traces >= _LARGE_PROJECT:
             cache.set(key, progress, _KEEP_SECONDS)
     return progress
+
+
+def forget(project: Project) -> None:
+    cache.delete(_key(project))
+
+
+def _key(project: Project) -> str:
+    return f"progress:{project.pk}"
 
 
 def standing_annotations(project: Project, only: User | None = None) -> QuerySet[Annotation]:

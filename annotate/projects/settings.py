@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
+from annotate.formats.splitting import SplitRule, check_rule
 from annotate.labelling import ranking, slots
 from annotate.models import Project
 from inference.labellers import judge
@@ -42,6 +43,14 @@ class SettingsForm(forms.ModelForm[Project]):
         required=False,
     )
 
+    # White space at either end of a pattern is part of it.
+    split_pattern = forms.CharField(
+        label="The pattern to split at",
+        help_text="A regular expression. A step starts at each match.",
+        max_length=500,
+        strip=False,
+        required=False,
+    )
     judge_prompt = forms.CharField(
         label="The judge's prompt",
         widget=forms.Textarea(attrs={"rows": 14}),
@@ -64,12 +73,15 @@ class SettingsForm(forms.ModelForm[Project]):
             "focus",
             "retrain_every",
             "retrain_hours",
+            "splitting",
+            "split_pattern",
         ]
         labels = {
             "show_references": "Show the reference answer and solution to annotators",
             "focus": "Focus: ask only for the step that the reward model is least sure of",
             "retrain_every": "Retrain after this many annotations",
             "retrain_hours": "Retrain after this many hours",
+            "splitting": "Split raw responses into steps",
         }
         help_texts = {
             "order": "The reward model's orders are random until there is a model. Convincing "
@@ -77,11 +89,20 @@ class SettingsForm(forms.ModelForm[Project]):
             "focus": "Such a rating trains the model, but someone else must finish the trace.",
             "retrain_every": "0 for never.",
             "retrain_hours": "0 for never. Only if there are new labels.",
+            "splitting": "For later imports and generated traces. Stored ones never change.",
             "overlap": "How many people label each trace.",
             "lease_minutes": "A trace left untouched this long can go to someone else.",
             "blind_share": "This share of traces, from 0 to 1, is drawn at random and shown "
             "without suggestions, to measure the machines by. So are the held-out problems.",
         }
+
+    def clean_split_pattern(self) -> str:
+        pattern = str(self.cleaned_data["split_pattern"])
+        try:
+            check_rule(SplitRule(self.cleaned_data.get("splitting", "auto"), pattern))
+        except InvalidError as error:
+            raise ValidationError(str(error)) from None
+        return pattern
 
     def clean_guidelines(self) -> str:
         return str(self.cleaned_data["guidelines"]).replace("\r\n", "\n")

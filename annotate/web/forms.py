@@ -1,18 +1,25 @@
-from typing import Any, get_args
+import zlib
+from collections.abc import Iterable
 
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm, UsernameField
 from django.forms.renderers import TemplatesSetting
 from django.utils.text import slugify
 
-from annotate.corpus.importing import ImportOptions
-from annotate.errors import InvalidError, NotFoundError
-from annotate.formats.readers import READERS
-from annotate.formats.reading import parse_mapping
-from annotate.formats.records import Split
+from annotate.errors import NotFoundError
 from annotate.machine.planning import MAX_COUNT
 from annotate.models import Project, Role, User
 from annotate.people import accounts
+
+
+def options(blank: str, values: Iterable[str]) -> list[tuple[str, str]]:
+    """Return a select's options: one for no choice, then each value in plain words."""
+    return [("", blank), *((value, value.replace("_", " ")) for value in values)]
+
+
+def fingerprint_of(form: forms.Form) -> str:
+    """Tells whether a form still holds the choices whose result the page has shown."""
+    return str(zlib.crc32(repr(sorted(form.cleaned_data.items())).encode()))
 
 
 class Renderer(TemplatesSetting):
@@ -85,40 +92,3 @@ class ResumeForm(forms.Form):
     token_budget = forms.IntegerField(
         label="New budget, with what is spent", min_value=1, max_value=MAX_COUNT, required=False
     )
-
-
-class ImportForm(forms.Form):
-    file = forms.FileField(allow_empty_file=True, help_text="JSON Lines or a JSON list.")
-    without_labels = forms.BooleanField(
-        label="Leave out the file's labels, so that its traces are labelled afresh", required=False
-    )
-    format = forms.ChoiceField(
-        choices=[("", "Tell from the content"), *((k, v.title) for k, v in READERS.items())],
-        required=False,
-    )
-    split = forms.ChoiceField(
-        choices=[("", "80/10/10 by problem"), *((name, name) for name in get_args(Split))],
-        required=False,
-    )
-    map = forms.CharField(
-        label="Map fields",
-        help_text="Our name, then the file's: problem=question, response=output",
-        required=False,
-    )
-    encoding = forms.CharField(help_text="Only if it is not Unicode: cp1252", required=False)
-
-    def clean_map(self) -> dict[str, str]:
-        try:
-            return parse_mapping([p for p in self.cleaned_data["map"].split(",") if p.strip()])
-        except InvalidError as error:
-            raise forms.ValidationError(str(error)) from None
-
-    def options(self) -> ImportOptions:
-        data: dict[str, Any] = self.cleaned_data
-        return ImportOptions(
-            format=data["format"] or None,
-            encoding=data["encoding"] or None,
-            mapping=data["map"],
-            split=data["split"] or None,
-            without_labels=data["without_labels"],
-        )

@@ -9,12 +9,14 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST
 
-from annotate.corpus import uploads
+from annotate.corpus import snapshots, uploads
+from annotate.corpus.exporting import ExportReport
 from annotate.corpus.report import ImportReport
 from annotate.errors import InvalidError, NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, statuses_of
 from annotate.machine import outcomes, prelabelling, trials
+from annotate.machine.generating import job as generating
 from annotate.machine.reward import rescoring
 from annotate.machine.reward.watching import Outcome
 from annotate.machine.tally import ScoringTally, Tally
@@ -26,11 +28,13 @@ from annotate.web.request import SignedInRequest
 PAGE_SIZE = 25
 # As many as the overview shows.
 LATEST = 4
-Result = ImportReport | Tally | outcomes.Counts | Outcome
+Result = ImportReport | ExportReport | generating.Yield | Tally | outcomes.Counts | Outcome
 _RESULTS: dict[str, type[Result]] = {
     Job.TRAIN: Outcome,
     rescoring.KIND: ScoringTally,
     uploads.KIND: ImportReport,
+    snapshots.KIND: ExportReport,
+    generating.KIND: generating.Yield,
     outcomes.KIND: outcomes.Counts,
     prelabelling.KIND: Tally,
     prelabelling.TRIAL: Tally,

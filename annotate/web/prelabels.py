@@ -4,12 +4,15 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
+from annotate.corpus.filters import Filter
 from annotate.errors import InvalidError, NotFoundError
+from annotate.formats.queries import as_query
 from annotate.machine import sources, trials
 from annotate.models import Job, ModelServer, Role
 from annotate.people.access import access_for
 from annotate.projects import settings
-from annotate.web.request import SignedInRequest, posted
+from annotate.web.forms import fingerprint_of
+from annotate.web.request import SignedInRequest, filter_in, posted
 from annotate.web.run_form import RunForm
 from inference.labellers.table import LABELLERS
 
@@ -23,20 +26,22 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
     if method not in LABELLERS:
         raise NotFoundError(f"There is no such method. Choose from {', '.join(LABELLERS)}.")
     form, estimate, choices = RunForm(access.project, method, posted(request)), None, ""
+    where = filter_in(request.GET)
     if tried:
         form.initial.update(tried.settings, server=tried.server_id)
     if form.is_valid():
         try:
-            choices = form.fingerprint()
-            if job := _start(request, form, choices):
+            choices = fingerprint_of(form)
+            if job := _start(request, form, where, choices):
                 return redirect("job", slug, job.pk)
-            estimate = form.plan().estimate()
+            estimate = form.plan(where).estimate()
         except InvalidError as error:
             form.add_error(None, str(error))
     context = {
         "access": access,
         "labellers": LABELLERS,
         "form": form,
+        "where": as_query(where),
         "estimate": estimate,
         "choices": choices,
         "has_servers": ModelServer.objects.exists(),
@@ -54,14 +59,14 @@ def change_source(request: SignedInRequest, slug: str, source_id: int) -> HttpRe
     return redirect("prelabels", slug)
 
 
-def _start(request: SignedInRequest, form: RunForm, choices: str) -> Job | None:
+def _start(request: SignedInRequest, form: RunForm, where: Filter, choices: str) -> Job | None:
     is_trial = "trial" in request.POST
     is_agreed = "start" in request.POST and (
         request.POST["start"] == choices or not form.labeller.needs_model
     )
     if not (is_trial or is_agreed):
         return None
-    plan = form.plan()
+    plan = form.plan(where)
     if "judge_prompt" in form.cleaned_data:
         settings.change(form.project, {"judge_prompt": form.cleaned_data["judge_prompt"]})
     return plan.start_trial(request.user) if is_trial else plan.start(request.user)

@@ -1,8 +1,10 @@
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 
+from annotate.corpus.filters import Filter
+from annotate.formats.queries import from_query
 from annotate.models import User
 
 
@@ -15,6 +17,12 @@ class SignedInRequest(HttpRequest):
 def posted(request: HttpRequest) -> Any:
     """Return a form's data: None, for an unbound form, unless the request is a POST."""
     return request.POST if request.method == "POST" else None
+
+
+def filter_in(query: QueryDict) -> Filter:
+    return from_query(
+        (each for each in query.lists() if each[0] in Filter.__struct_fields__), Filter
+    )
 
 
 def link_to(request: HttpRequest, path: str) -> str:

@@ -1,11 +1,11 @@
 """The form that starts a pre-label run. A labeller's own fields come from its settings."""
 
-import zlib
 from typing import Any
 
 from django import forms
 from msgspec import inspect
 
+from annotate.corpus.filters import Filter
 from annotate.machine.planning import MAX_COUNT, Plan, Scope
 from annotate.machine.recipes import recipe_for
 from annotate.models import ModelServer, Project
@@ -28,19 +28,14 @@ class RunForm(forms.Form):
     def __init__(self, project: Project, method: str, data: Any = None) -> None:
         super().__init__(data)
         self.project, self.method, self.labeller = project, method, LABELLERS[method]
-        own = _fields_of(self.labeller.settings)
+        own = fields_of(self.labeller.settings)
         for name in self.labeller.builds_on:
             runs = project.suggestion_runs.filter(method=name).order_by("-pk")
             own[name] = forms.ChoiceField(choices=[(run.name, run.title) for run in runs])
         self.setting_names = list(own)
         self.fields |= own
         if self.labeller.needs_model:
-            self.fields["server"] = ServerField(
-                ModelServer.objects.order_by("name"), label="Model", empty_label=None
-            )
-            self.fields["token_budget"] = forms.IntegerField(
-                label="Stop at this many tokens", min_value=1, max_value=MAX_COUNT, required=False
-            )
+            self.fields |= model_fields()
         if "prompt" in self.labeller.settings.__struct_fields__:
             self.fields["judge_prompt"] = settings.SettingsForm().fields["judge_prompt"]
             self.initial["judge_prompt"] = settings.settings_of(project)["judge_prompt"]
@@ -57,20 +52,29 @@ class RunForm(forms.Form):
         fields = {name: self.fields[name] for name in self.labeller.builds_on}
         return [name for name, field in fields.items() if not getattr(field, "choices", None)]
 
-    def fingerprint(self) -> str:
-        return str(zlib.crc32(repr(sorted(self.cleaned_data.items())).encode()))
-
-    def plan(self) -> Plan:
+    def plan(self, where: Filter) -> Plan:
         data = self.cleaned_data
         chosen = {name: data[name] for name in self.setting_names}
         if "judge_prompt" in data:
             chosen["prompt"] = settings.judge_prompt_from(data["judge_prompt"])
         recipe = recipe_for(self.project, self.method, chosen, data.get("server"))
         scope = Scope(**{name: data[name] for name in Scope.__struct_fields__ if name in data})
+        scope.where = where
         return Plan(self.project, recipe, scope)
 
 
-def _fields_of(shape: type) -> dict[str, forms.Field]:
+def model_fields() -> dict[str, forms.Field]:
+    return {
+        "server": ServerField(
+            ModelServer.objects.order_by("name"), label="Model", empty_label=None
+        ),
+        "token_budget": forms.IntegerField(
+            label="Stop at this many tokens", min_value=1, max_value=MAX_COUNT, required=False
+        ),
+    }
+
+
+def fields_of(shape: type) -> dict[str, forms.Field]:
     """The settings that have a title are offered. The labeller checks their bounds."""
     fields: dict[str, forms.Field] = {}
     described = inspect.type_info(shape)

@@ -3,7 +3,9 @@ from django.urls import include, path
 
 from annotate.web import (
     account,
-    corpus,
+    exports,
+    generating,
+    imports,
     jobs,
     labelling,
     members,
@@ -13,6 +15,7 @@ from annotate.web import (
     servers,
     signing_in,
     site,
+    traces,
     users,
 )
 
@@ -26,8 +29,16 @@ in_project = [
     path("label/supply/", labelling.supply, name="supply"),
     path("label/tally/", labelling.tally, name="tally"),
     path("my-labels/", labelling.my_labels, name="my_labels"),
-    path("import/", corpus.upload, name="import"),
-    path("export/", corpus.exports, name="export"),
+    path("traces/", traces.browse, name="traces"),
+    path("traces/count/", traces.count, name="count_traces"),
+    path("traces/actions/", traces.act, name="act_on_traces"),
+    path("traces/<slug:trace_id>/", traces.trace_page, name="trace"),
+    path("traces/<slug:trace_id>/split/", traces.split_page, name="resplit"),
+    path("import/", imports.upload, name="import"),
+    path("import/preview/<str:ticket>/", imports.preview, name="preview"),
+    path("import/<int:import_id>/rejected/", imports.rejected, name="rejected"),
+    path("generate/", generating.generate, name="generate"),
+    path("export/", exports.exports, name="export"),
     path("prelabels/", prelabels.prelabels, name="prelabels"),
     path("prelabels/<int:source_id>/", prelabels.change_source, name="change_source"),
     path("models/", models.model_list, name="models"),

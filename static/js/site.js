@@ -19,6 +19,17 @@ addEventListener("click", (event) => {
   if (button.dataset.copy) copy(document.getElementById(button.dataset.copy), button);
 });
 
+addEventListener("keydown", (event) => {
+  const { enter } = event.target.dataset ?? {};
+  if (!enter || event.key !== "Enter") return;
+  event.preventDefault();
+  document.getElementById(enter).click();
+});
+
+addEventListener("submit", ({ submitter }) => {
+  if (submitter?.dataset.busy) submitter.textContent = submitter.dataset.busy;
+});
+
 async function copy(field, button) {
   field.select();
   try {

@@ -19,6 +19,8 @@ PROJECT_PAGES = [
     "guidelines/",
     "my-labels/",
     "import/",
+    "generate/",
+    "traces/",
     "export/",
     "people/",
     "settings/",
@@ -46,6 +48,12 @@ def serious_findings(page):
         for violation in found
         if violation["impact"] in ("serious", "critical")
     ]
+
+
+def project_pages(screen):
+    trace = screen.api.get(f"projects/{screen.slug}/traces/").json()["traces"][0]["trace_id"]
+    paths = [*PROJECT_PAGES, f"traces/{trace}/", f"traces/{trace}/split/"]
+    return [f"/projects/{screen.slug}/{path}" for path in paths]
 
 
 def test_steps_show_prices_maths_and_the_rest_as_typed(open_screen):
@@ -103,7 +111,7 @@ def test_markup_stays_text_everywhere(open_screen, api):
     screen.finish("Enter")
     assert screen.annotations()[0]["notes"][0]["error_kind"] == MARKUP
 
-    for address in ["/", *(f"/projects/{screen.slug}/{path}" for path in PROJECT_PAGES)]:
+    for address in ["/", *project_pages(screen)]:
         page.goto(address)
         assert MARKUP in page.locator("body").text_content(), address
         assert page.locator("img").count() == 0, address
@@ -131,7 +139,7 @@ def test_no_page_has_a_serious_accessibility_fault_or_overflows(
     for address in [
         *SITE_PAGES,
         "/nothing/",
-        *(f"/projects/{screen.slug}/{p}" for p in PROJECT_PAGES),
+        *project_pages(screen),
     ]:
         page.goto(address)
         findings += serious_findings(page)
@@ -159,10 +167,11 @@ def test_from_a_new_project_through_an_invitation_to_a_download(new_page, write)
     lead.get_by_label("Name", exact=True).fill("Round one")
     lead.get_by_role("button", name="Create the project").click()
     lead.get_by_label("File", exact=True).set_input_files(write(as_lines(numbered(2)) + "oops"))
-    lead.get_by_role("button", name="Check without importing").click()
-    expect(lead.locator("#imports")).to_contain_text("Would add 2 traces.")
-    lead.get_by_role("button", name="Import", exact=True).click()
-    expect(lead.locator("#imports")).to_contain_text("Added 2 traces. 1 record rejected.")
+    lead.get_by_role("button", name="Preview").click()
+    expect(lead.get_by_role("status")).to_contain_text("Would add 2 traces.")
+    assert serious_findings(lead) == []
+    lead.get_by_role("button", name="Import the good records").click()
+    expect(lead.locator("#recent")).to_contain_text("Added 2 traces. 1 record rejected.")
     lead.get_by_role("link", name="People").click()
     lead.get_by_role("button", name="Create a link").click()
 
@@ -178,8 +187,9 @@ def test_from_a_new_project_through_an_invitation_to_a_download(new_page, write)
     expect(newcomer.locator(".tally")).to_contain_text("1 today")
 
     lead.get_by_role("link", name="Export").click()
+    lead.get_by_label("Stepwise").check()
     with lead.expect_download() as download:
-        lead.get_by_role("button", name="Download stepwise").click()
+        lead.get_by_role("button", name="Download").click()
     assert download.value.suggested_filename == "round-one-stepwise.jsonl"
     assert [row["labels"] for row in from_lines(download.value.path().read_text())] == [
         [True, False]

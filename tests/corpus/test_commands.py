@@ -65,7 +65,7 @@ def test_export_writes_a_file_and_reports_it(steplabel, write, tmp_path):
     [
         ("export --project nope --format traces", 1, "Projects: maths"),
         ("export --project maths --format traces --output /no/such/folder/x", 1, "Cannot write"),
-        ("export --project maths --format csv", 2, "invalid choice"),
+        ("export --project maths --format xml", 2, "invalid choice"),
         ("export --project maths --format traces --json", 2, "needs --output"),
         ("import - --project a/b", 2, "cannot name a project"),
         ("import - --project p --map nonsense", 2, "OURS=THEIRS"),

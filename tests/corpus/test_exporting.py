@@ -1,6 +1,7 @@
 import pytest
 
-from annotate.corpus import exporting, loading
+from annotate.corpus import loading, selecting
+from annotate.corpus.exporting import lines
 from tests.support.records import SLIP, from_lines, numbered, rated
 
 
@@ -137,7 +138,8 @@ def test_work_done_during_an_export_is_left_out_of_it(
     researcher, annotator, format_name, monkeypatch
 ):
     monkeypatch.setattr(loading, "PAGE", 1)
-    monkeypatch.setattr(exporting, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(selecting, "PAGE", 1)
+    monkeypatch.setattr(lines, "_CHUNK_BYTES", 1)
     researcher.upload(numbered(4))
     *_, last = [annotator.label([1, 1, 1]) for _ in range(3)]
     before = researcher.export(format_name)
@@ -159,7 +161,7 @@ def test_a_line_separator_in_a_step_cannot_split_a_line(researcher):
 
 @pytest.mark.parametrize(
     ("path", "status", "cause"),
-    [("csv/", 404, "Choose from prm800k"), ("stepwise/?neutral=maybe", 400, "neutral")],
+    [("xml/", 404, "Choose from prm800k"), ("stepwise/?neutral=maybe", 400, "neutral")],
 )
 def test_a_wrong_export_request_names_its_fault(researcher, path, status, cause):
     reply = researcher.api.get(f"/api/v1/projects/maths/exports/{path}")

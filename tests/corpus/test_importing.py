@@ -225,10 +225,10 @@ def test_a_named_split_is_used_but_never_moves_a_stored_problem(researcher):
     assert "another split" in next(iter(report["warnings"]))
 
 
-def test_the_upload_page_imports_and_shows_rejections_as_text(researcher, transactional_db, work):
+def test_the_upload_page_imports_and_shows_rejections_as_text(researcher, work):
     content = as_lines([SLIP, {"<img src=x>": "y"}]).encode()
 
-    researcher.send_form("import/", file=SimpleUploadedFile("a.jsonl", content))
+    researcher.import_on_page(content)
     work()
 
     page = researcher.page("import/").text

@@ -3,7 +3,6 @@ from datetime import timedelta
 
 import pytest
 from django.core.files.storage import default_storage
-from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.utils import timezone
 
@@ -296,7 +295,7 @@ def test_an_upload_is_a_job_that_goes_on_where_it_was_cut_off(researcher, work, 
         store(project, batch, report)
 
     monkeypatch.setattr(importing, "store_suggestions", fail_once_in_the_third_batch)
-    researcher.send_form("import/", file=SimpleUploadedFile("a.jsonl", content.encode()))
+    researcher.import_on_page(content)
     assert researcher.summary()["traces"] == 0
 
     work()

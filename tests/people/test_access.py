@@ -3,6 +3,8 @@
 from dataclasses import asdict
 
 import pytest
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
 from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
@@ -12,13 +14,13 @@ from annotate.machine.reward import folders, registry
 from annotate.models import Invitation, ModelServer
 from annotate.people import invitations, links
 from tests.support.people import Person
-from tests.support.records import as_lines, numbered
+from tests.support.records import SLIP, as_lines, numbered
 from training import metrics
 from training.report import Report
 from training.settings import Settings
 
 ROLES = ["visitor", "outsider", "annotator", "reviewer", "researcher", "admin"]
-ANYONE, SIGNED_IN, MEMBERS, RESEARCHERS, ADMINS = (ROLES[start:] for start in (0, 1, 2, 4, 5))
+ANYONE, SIGNED_IN, MEMBERS, REVIEWERS, RESEARCHERS, ADMINS = (ROLES[start:] for start in range(6))
 # The assignment is the annotator's. No other role, however high, may act as them.
 ITS_OWNER = ["annotator"]
 RATINGS = {"ratings": [-1]}
@@ -57,7 +59,18 @@ TABLE = [
     ("settings", "POST", RESEARCHERS, {}),
     ("import", "GET", RESEARCHERS, None),
     ("import", "POST", RESEARCHERS, {}),
+    ("preview", "GET", RESEARCHERS, None),
+    ("preview", "POST", RESEARCHERS, {}),
+    ("rejected", "GET", RESEARCHERS, None),
+    ("generate", "GET", RESEARCHERS, None),
+    ("generate", "POST", RESEARCHERS, {}),
     ("export", "GET", RESEARCHERS, None),
+    ("export", "POST", RESEARCHERS, {}),
+    ("traces", "GET", REVIEWERS, None),
+    ("count_traces", "GET", REVIEWERS, None),
+    ("trace", "GET", REVIEWERS, None),
+    ("resplit", "GET", REVIEWERS, None),
+    ("act_on_traces", "POST", RESEARCHERS, {"action": "archive", "all": "on"}),
     ("evidence", "GET", ITS_OWNER, None),
     ("prelabels", "GET", RESEARCHERS, None),
     ("prelabels", "POST", RESEARCHERS, {"start": ""}),
@@ -89,6 +102,15 @@ TABLE = [
     ("api:project", "PATCH", RESEARCHERS, {"settings": {"overlap": 2}}),
     ("api:import", "POST", RESEARCHERS, as_lines(numbered(1))),
     ("api:export", "GET", RESEARCHERS, None),
+    ("api:export_report", "GET", RESEARCHERS, None),
+    ("api:snapshots", "GET", RESEARCHERS, None),
+    ("api:snapshots", "POST", RESEARCHERS, {"name": "other", "format": "csv"}),
+    ("api:snapshot", "GET", RESEARCHERS, None),
+    ("api:traces", "GET", REVIEWERS, None),
+    ("api:trace", "GET", REVIEWERS, None),
+    ("api:resplit", "POST", REVIEWERS, {"steps": [" ".join(SLIP["steps"])]}),
+    ("api:act_on_traces", "POST", RESEARCHERS, {"action": "archive", "where": {}}),
+    ("api:generate", "POST", RESEARCHERS, {"server": "local"}),
     ("api:prelabel", "POST", RESEARCHERS, {"method": "arithmetic"}),
     ("api:sources", "GET", RESEARCHERS, None),
     ("api:source", "PATCH", RESEARCHERS, {"shown": False}),
@@ -166,7 +188,14 @@ def address_of(cast, colleague):
     server = ModelServer.objects.create(**SERVER)
     source, version = project.suggestion_runs.get(), a_version_in_use(project)
 
+    # The snapshot has the server's name, and both files are empty.
+    path = default_storage.save("empty", ContentFile(b""))
+    project.imports.update(rejects_path=path)
+    project.snapshots.create(name=server.name, format="csv", options={}, path=path, sha256="0")
+
     def address(name):
+        if name == "preview":
+            return cast["researcher"].preview([SLIP])
         if name == "api:revise":
             annotator.submit(assignment, [1, -1])
         link = links.sign_in if name == "sign_in_link" else links.password_reset
@@ -176,6 +205,8 @@ def address_of(cast, colleague):
             "assignment_id": assignment,
             "format_name": "traces",
             "invitation_id": Invitation.objects.get().pk,
+            "import_id": project.imports.get().pk,
+            "trace_id": project.traces.get().digest,
             "job_id": job,
             "name": server.name,
             "number": version.number,
@@ -243,6 +274,9 @@ def test_an_id_from_one_project_opens_nothing_in_another(cast, address_of):
     outsider.send_form(f"invitations/{invitation.pk}/withdraw/")
 
     assert Invitation.objects.exists()
+    for name in ("preview", "rejected", "trace", "api:trace", "api:snapshot"):
+        theirs = address_of(name).replace("/maths/", "/elsewhere/")
+        assert outsider.browser.get(theirs).status_code == 404, name
     assert outsider.send_form(f"people/{cast['reviewer'].user.pk}/", remove="").status_code == 404
     assert (
         annotator.browser.get(f"/projects/elsewhere/label/{annotator.next()}/").status_code == 404

@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
@@ -70,6 +71,32 @@ class Person:
         reply = self.api.post(self._url(f"imports/?{query}"), content, "application/x-ndjson")
         assert reply.status_code == 200, reply.content
         return reply.json()
+
+    def preview(self, content, name="a.jsonl"):
+        """Send a file on the import page, and return the address of its preview."""
+        content = as_lines(content) if isinstance(content, list) else content
+        file = SimpleUploadedFile(name, content.encode() if isinstance(content, str) else content)
+        return self.send_form("import/", file=file).url
+
+    def import_on_page(self, content, name="a.jsonl", **choices):
+        address = self.preview(content, name)
+        shown = self.browser.post(address, choices).context["fingerprint"]
+        assert self.browser.post(address, choices | {"import": shown}).status_code == 302
+
+    def get(self, path, **query):
+        return self.api.get(self._url(path), query)
+
+    def post(self, path, **body):
+        return self.api.post(self._url(path), body, "application/json")
+
+    def find(self, **filters):
+        """Return every trace that the browser lists for these filters."""
+        found, after = [], 0
+        while after is not None:
+            reply = self.get("traces/", **filters, after=after)
+            assert reply.status_code == 200, reply.content
+            found, after = found + reply.json()["traces"], reply.json()["after"]
+        return found
 
     def export_text(self, format_name, query=""):
         reply = self.api.get(self._url(f"exports/{format_name}/?{query}"))

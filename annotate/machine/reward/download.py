@@ -1,34 +1,17 @@
-"""A version as a zip file, made as it is sent, for a model can be larger than memory."""
+"""A version as a zip file."""
 
-import io
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from annotate.errors import ConflictError
+from annotate.formats import zipping
 from annotate.machine.reward import folders
 from annotate.models import ModelVersion
 
 _CHUNK_BYTES = 1 << 20
-
-
-class _Spout(io.RawIOBase):
-    """Holds what was written until it is taken. It cannot seek, so zipfile never goes back."""
-
-    def __init__(self) -> None:
-        self._held = bytearray()
-
-    def write(self, data: Any) -> int:
-        self._held += data
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self._held = bytes(self._held), bytearray()
-        return taken
 
 
 def response_for(version: ModelVersion) -> StreamingHttpResponse:
@@ -46,20 +29,16 @@ def zipped(version: ModelVersion) -> Iterator[bytes]:
     files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
     if snapshot.exists():
         files[Path("snapshot.jsonl.gz")] = snapshot
-    return _chunks({_name_of(version) / name: path for name, path in files.items()})
+    return zipping.zipped(
+        (f"{_name_of(version)}/{name.as_posix()}", _chunks(path)) for name, path in files.items()
+    )
 
 
 def _name_of(version: ModelVersion) -> str:
     return f"{version.project.slug}-{version.name}"
 
 
-def _chunks(files: dict[Path, Path]) -> Iterator[bytes]:
-    spout = _Spout()
-    with zipfile.ZipFile(spout, "w") as archive:
-        for name, path in files.items():
-            entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
-            with path.open("rb") as file, archive.open(entry, "w") as packed:
-                while chunk := file.read(_CHUNK_BYTES):
-                    packed.write(chunk)
-                    yield spout.take()
-    yield spout.take()
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk

@@ -85,7 +85,7 @@ def _lacking(version: ModelVersion) -> QuerySet[Trace]:
 
 
 def _unscored(version: ModelVersion, scope: Scope) -> list[list[int]]:
-    return planning.by_problem(_lacking(version), scope)
+    return planning.by_problem(version.project, _lacking(version), scope)
 
 
 def _add(

@@ -11,8 +11,8 @@ from annotate.errors import InvalidError
 from annotate.machine.evaluation import evaluate, examples_in
 from annotate.machine.reward.examples import example_of
 from annotate.management import labelling_flags, reward_models
-from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, progress_bar
-from annotate.management.trace_files import TraceFiles
+from annotate.management.base import SteplabelCommand, UsageError, progress_bar
+from annotate.management.trace_files import TraceFiles, add_reading_flags
 from annotate.models.suggestions import REWARD_MODEL
 from annotate.words import counted
 from inference.comparison import Comparison, Share

@@ -1,75 +1,69 @@
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any, get_args
+from collections.abc import Iterable
+from typing import Any
 
+import msgspec
 from django.core.management.base import CommandParser
 from rich.progress import FileSizeColumn
 
-from annotate.corpus.exporting import EXPORTERS, ExportOptions, export
-from annotate.errors import InvalidError
-from annotate.formats.records import Split
+from annotate.corpus import snapshots
+from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
 from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
+from annotate.management.destinations import destination, unzipped_into
+from annotate.management.struct_flags import add_flags, from_flags
 from annotate.projects import settings
-from annotate.words import counted
 
 
 class Command(SteplabelCommand):
-    help = "Write a project's labels as JSON Lines."
+    help = "Write a project's traces and labels as a data set."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        add = parser.add_argument
+        add, what = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
         add("--project", metavar="SLUG", type=text, required=True)
-        add("--format", choices=EXPORTERS, required=True)
-        add("--output", metavar="FILE", type=text, default="-", help="default: stdout")
-        add("--split", choices=get_args(Split), help="only this split")
+        what.add_argument("--format", choices=EXPORTERS)
+        what.add_argument("--snapshot", metavar="NAME", type=text, help="a stored export")
         add(
-            "--neutral",
-            choices=("true", "false"),
-            default="true",
-            help="in stepwise, the label of a neutral step (default: true)",
+            "--output",
+            metavar="FILE",
+            type=text,
+            default="-",
+            help="default: stdout; for huggingface, a folder or a .zip file",
         )
-        add("--for-training", action="store_true", help="in stepwise, add `split` and `outcome`")
+        add_flags(parser.add_argument_group("which traces, and which labels"), ExportOptions)
 
     def run(self, **options: Any) -> None:
-        output = options["output"]
+        output, how = options["output"], from_flags(options, ExportOptions)
         if self.wants_json and output == "-":
             raise UsageError("--json needs --output, or the two would mix on stdout.")
-        how = ExportOptions(options["split"], options["neutral"] == "true", options["for_training"])
-        chunks = export(settings.find(options["project"]), options["format"], how)
-        lines = 0
-        with destination(output) as file, progress_bar(FileSizeColumn()) as bar:
+        if options["snapshot"] and how:
+            raise UsageError("A snapshot never changes, so it takes no filters or options.")
+        project = settings.find(options["project"])
+        if options["snapshot"]:
+            snapshot = snapshots.find(project, options["snapshot"])
+            self.write(snapshots.chunks_of(snapshot), snapshot.format, output)
+            report = msgspec.convert(snapshot.report, ExportReport)
+        else:
+            export = Export(project, options["format"], how)
+            self.write(export.chunks, options["format"], output)
+            report = export.report
+        for line in report.details() if report.rows else [_nothing(how), *report.details()]:
+            self.note(line)
+        if output != "-":
+            told = msgspec.to_builtins(report) | {"lines": report.rows, "output": output}
+            self.result(told, f"Wrote {output}: {report.summary()}")
+
+    def write(self, chunks: Iterable[bytes], format_name: str, output: str) -> None:
+        is_zip = EXPORTERS[format_name].suffix == ".zip"
+        if is_zip and output == "-" and self.stdout.isatty():
+            raise UsageError("That export is a folder. Name it with --output.")
+        is_folder = is_zip and output != "-" and not output.lower().endswith(".zip")
+        opened = unzipped_into(output) if is_folder else destination(output)
+        with opened as file, progress_bar(FileSizeColumn()) as bar:
             task = bar.add_task("Exporting", total=None)
             for chunk in chunks:
                 file.write(chunk)
-                lines += chunk.count(b"\n")
                 bar.advance(task, len(chunk))
-        if not lines:
-            self.note("There is nothing to export yet in this format.")
-        if output != "-":
-            written = f"Wrote {counted(lines, 'line')} to {output}."
-            self.result({"lines": lines, "output": output}, written)
 
 
-@contextmanager
-def destination(name: str) -> Iterator[IO[bytes]]:
-    """A file takes its name only when whole, so a failed export never replaces a good one."""
-    if name == "-":
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    path = Path(name)
-    is_special = path.exists() and not path.is_file()
-    path = path if is_special else path.resolve()
-    draft = path if is_special else path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        if not is_special:
-            draft.replace(path)
-    except OSError as error:
-        raise InvalidError(f"Cannot write {name}: {error.strerror}.") from None
-    finally:
-        if not is_special and draft.exists():
-            draft.unlink()
+def _nothing(how: ExportOptions) -> str:
+    hint = "" if how.machine_labels else " A machine's labels need --machine-labels SOURCE."
+    return f"There is nothing to export yet in this format.{hint}"

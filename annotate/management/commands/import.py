@@ -1,20 +1,28 @@
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from django.core.management.base import CommandParser
 
-from annotate.corpus.importing import ImportOptions, dry_run, import_file
+from annotate.corpus.choices import ImportChoices, ImportOptions
+from annotate.corpus.importing import dry_run, import_file
 from annotate.corpus.report import ImportReport
-from annotate.corpus.uploads import queue_import
+from annotate.corpus.uploads import queue_import, stage
 from annotate.errors import InvalidError
-from annotate.formats.reading import parse_mapping
-from annotate.formats.records import Split
-from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, opened, text
+from annotate.formats.folders import files_in, split_of
+from annotate.formats.rejects import RejectedRows
+from annotate.management.base import SteplabelCommand, UsageError, opened, text
+from annotate.management.destinations import destination
+from annotate.management.struct_flags import add_flags, from_flags
 from annotate.models import Project
 from annotate.projects import settings
+from annotate.words import counted
 
 SHOWN_FAULTS = 20
+Files = dict[str, ImportOptions]
 
 
 class Command(SteplabelCommand):
@@ -22,57 +30,64 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("files", metavar="FILE", nargs="+", help="JSON Lines or a JSON list; - for stdin")
+        add(
+            "files",
+            metavar="FILE",
+            nargs="+",
+            help="JSON Lines, JSON, CSV, xlsx, Parquet, gzip or a folder of them; - for stdin",
+        )
         add("--project", metavar="SLUG", type=text, required=True, help="created if it is new")
-        add_reading_flags(parser)
-        add("--split", choices=get_args(Split), help="default: 80/10/10 by problem")
-        add("--without-labels", action="store_true", help="leave out the file's labels")
+        add_flags(parser, ImportChoices)
+        add("--rejected", metavar="FILE", type=text, help="write the rejected records there")
         add("--dry-run", action="store_true", help="report what would happen; store nothing")
         add("--background", action="store_true", help="queue it for a worker")
 
     def run(self, **options: Any) -> None:
         slug = options["project"]
+        project = Project.objects.filter(slug=slug).first()
         try:
             settings.check_slug(slug)
-            how = ImportOptions(
-                format=options["format"],
-                encoding=options["encoding"],
-                mapping=parse_mapping(options["map"]),
-                split=options["split"],
-                without_labels=options["without_labels"],
-            )
+            how = from_flags(options, ImportChoices).options(project)
         except InvalidError as error:
             raise UsageError(str(error)) from None
-        for name in options["files"]:
-            if name != "-" and (not Path(name).exists() or Path(name).is_dir()):
-                raise InvalidError(f"There is no file {name}.")
-
-        if options["background"] and not options["dry_run"]:
-            self.queue(options["files"], settings.find_or_create(slug), how)
+        files = _files(options["files"], how)
+        is_queued = options["background"] and not options["dry_run"]
+        if options["rejected"] and (len(files) > 1 or is_queued):
+            raise UsageError("--rejected takes one file at a time, and no --background.")
+        if is_queued:
+            self.queue(files, settings.find_or_create(slug))
             return
 
         total = ImportReport(dry_run=options["dry_run"])
         seen: set[str] = set()
-        for name in options["files"]:
-            with opened(name) as stream:
+        for name, how in files.items():
+            with self.rejects_to(options["rejected"]) as rejects, opened(name) as stream:
                 if options["dry_run"]:
-                    report = dry_run(Project.objects.filter(slug=slug).first(), stream, how, seen)
+                    report = dry_run(project, stream, how, seen, rejects)
                 else:
-                    report = import_file(
-                        settings.find_or_create(slug), stream, Path(name).name, how
-                    )
-            self.show_faults(name, report)
+                    project = settings.find_or_create(slug)
+                    report = import_file(project, stream, Path(name).name, how, rejects=rejects)
+                self.show_faults(name, report)
             total.include(report, name.encode(errors="replace").decode())
         self.result(total, total.summary())
         if total.rejected:
             sys.exit(1)
 
-    def queue(self, names: list[str], project: Project, how: ImportOptions) -> None:
+    def queue(self, files: Files, project: Project) -> None:
         jobs = []
-        for name in names:
+        for name, how in files.items():
             with opened(name) as stream:
-                jobs.append(queue_import(project, stream, Path(name).name, how).pk)
+                jobs.append(queue_import(project, stage(stream, Path(name).name), how).pk)
         self.result({"jobs": jobs}, f"Queued as job {', '.join(map(str, jobs))}.")
+
+    @contextmanager
+    def rejects_to(self, name: str | None) -> Iterator[RejectedRows | None]:
+        if name is None:
+            yield None
+            return
+        with destination(name) as file:
+            yield (rejects := RejectedRows(file))
+        self.note(f"Wrote {counted(rejects.count, 'rejected record')} to {name}.")
 
     def show_faults(self, name: str, report: ImportReport) -> None:
         faults = report.faults()
@@ -82,3 +97,18 @@ class Command(SteplabelCommand):
             self.note(f"{name}: there are more faults; --json lists them.")
         for warning, count in report.warnings.items():
             self.note(f"{name}: {warning} ({count:,} of the records)")
+
+
+def _files(names: list[str], how: ImportOptions) -> Files:
+    """In a folder, a file's name may give its split."""
+    files: Files = {}
+    for name in names:
+        if name != "-" and Path(name).is_dir():
+            if not (inside := files_in(Path(name))):
+                raise InvalidError(f"The folder {name} holds no data files.")
+            files |= {str(each): replace(how, split=how.split or split_of(each)) for each in inside}
+        elif name == "-" or Path(name).exists():
+            files[name] = how
+        else:
+            raise InvalidError(f"There is no file {name}.")
+    return files

@@ -6,7 +6,7 @@ from annotate.errors import NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, statuses_of
 from annotate.management.base import SteplabelCommand, printable, text
-from annotate.management.labelling_flags import positive
+from annotate.management.model_flags import positive
 from annotate.models import Job
 from annotate.projects import settings
 

@@ -8,7 +8,7 @@ from annotate.machine.reward import download, registry, retraining
 from annotate.machine.reward.registry import Version
 from annotate.management import reward_models
 from annotate.management.base import SteplabelCommand, UsageError, printable, text
-from annotate.management.labelling_flags import positive
+from annotate.management.model_flags import positive
 from annotate.models import ModelVersion
 from annotate.projects import settings
 from training.report import written

@@ -1,18 +1,18 @@
-import sys
 from typing import Any
 
 import msgspec
 from django.core.management.base import CommandParser
 
+from annotate.corpus.filters import Filter
 from annotate.errors import InvalidError
-from annotate.jobs.status import status_of
 from annotate.machine import outcomes
 from annotate.machine.planning import Plan, Scope
 from annotate.machine.reward import rescoring, retraining
 from annotate.machine.tally import ScoringTally, Tally
 from annotate.management import labelling_flags, reward_models
 from annotate.management.base import SteplabelCommand, UsageError, text
-from annotate.management.foreground import run_here
+from annotate.management.foreground import report_on, run_here
+from annotate.management.struct_flags import add_flags, from_flags
 from annotate.models import Job, Project
 from annotate.models.suggestions import REWARD_MODEL
 from annotate.projects import settings
@@ -30,9 +30,11 @@ class Command(SteplabelCommand):
         add("--automatic", action="store_true", help="also do the traces of later imports")
         add("--dry-run", action="store_true", help="show the likely cost, and stop")
         add("--background", action="store_true", help="queue it for a worker")
+        add_flags(parser.add_argument_group("which traces"), Filter)
 
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])
+        options["where"] = from_flags(options, Filter)
         scope = Scope(**{name: options[name] for name in Scope.__struct_fields__})
         in_foreground = not options["background"]
         if options["method"] == REWARD_MODEL:
@@ -51,7 +53,7 @@ class Command(SteplabelCommand):
         job = plan.start()
         if in_foreground:
             run_here(job)
-        self.report_on(job, Tally)
+        self.report(job, Tally)
 
     def score(self, project: Project, scope: Scope, options: dict[str, Any]) -> None:
         if options["model"] or options["server"]:
@@ -63,7 +65,7 @@ class Command(SteplabelCommand):
         job = rescoring.start(project, scope, in_foreground=not options["background"])
         if job.is_foreground:
             run_here(job)
-        self.report_on(job, ScoringTally)
+        self.report(job, ScoringTally)
 
     def adopt(self, project: Project, options: dict[str, Any]) -> None:
         """Only the version in use scores, so a named model must first become that."""
@@ -83,22 +85,6 @@ class Command(SteplabelCommand):
                 "That model is not in use. `steplabel models --promote` overrules this."
             )
 
-    def report_on(self, job: Job, shape: type[Tally]) -> None:
-        tally, status = msgspec.convert(job.result, shape), status_of(job)
-        report = msgspec.to_builtins(tally) | {
-            "job": job.pk,
-            "state": status.state,
-            "tokens": job.tokens,
-        }
-        if status.is_active:
-            self.result(report, f"Queued as job {job.pk}.")
-            return
-        for line in tally.details():
-            self.note(line)
-        if job.state != Job.State.DONE:
-            report["detail"] = job.cause or "The job was cancelled."
-            self.note(f"Error: {report['detail']}\nWhat is finished stays, and is not done again.")
-        spent = f" {job.tokens:,} tokens." if job.tokens else ""
-        self.result(report, f"{tally.source}: {tally.summary()}{spent}")
-        if tally.failed or job.state != Job.State.DONE:
-            sys.exit(1)
+    def report(self, job: Job, shape: type[Tally]) -> None:
+        tally = msgspec.convert(job.result, shape)
+        report_on(self, job, tally, f"{tally.source}: {tally.summary()}")

@@ -8,8 +8,8 @@ from django.core.management.base import CommandParser
 from annotate.errors import InvalidError
 from annotate.machine.reward.examples import as_reward_trace
 from annotate.management import reward_models
-from annotate.management.base import SteplabelCommand, add_reading_flags, text
-from annotate.management.trace_files import TraceFiles
+from annotate.management.base import SteplabelCommand, text
+from annotate.management.trace_files import TraceFiles, add_reading_flags
 from annotate.words import counted
 
 _BATCH = 256

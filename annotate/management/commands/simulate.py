@@ -9,9 +9,9 @@ from django.template.loader import render_to_string
 
 from annotate.errors import InvalidError
 from annotate.management import reward_models
-from annotate.management.base import SteplabelCommand, add_reading_flags
-from annotate.management.labelling_flags import positive
-from annotate.management.trace_files import TraceFiles, add_outcome_flag
+from annotate.management.base import SteplabelCommand
+from annotate.management.model_flags import positive
+from annotate.management.trace_files import TraceFiles, add_outcome_flag, add_reading_flags
 from annotate.plots import Point, Series, line_plot
 from annotate.words import counted
 from training.report import written

@@ -7,8 +7,8 @@ from django.core.management.base import CommandParser
 
 from annotate.machine.reward import folders, registry, retraining
 from annotate.management import reward_models
-from annotate.management.base import SteplabelCommand, UsageError, add_reading_flags, text
-from annotate.management.trace_files import TraceFiles, add_outcome_flag
+from annotate.management.base import SteplabelCommand, UsageError, text
+from annotate.management.trace_files import TraceFiles, add_outcome_flag, add_reading_flags
 from annotate.models import Project
 from annotate.projects import settings
 from training import flags, run

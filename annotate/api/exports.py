@@ -1,0 +1,107 @@
+"""Exports and snapshots."""
+
+from collections.abc import Iterator
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from msgspec import Struct, field
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.corpus import snapshots
+from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
+from annotate.corpus.snapshots import SnapshotSummary
+from annotate.jobs.status import JobStatus, status_of
+from annotate.models import Role
+from annotate.people.access import access_for
+
+TAGS = ["data"]
+_FILES = {(200, each.content_type): OpenApiTypes.BINARY for each in EXPORTERS.values()}
+_PARAMETERS = [
+    OpenApiParameter("format_name", location="path", enum=list(EXPORTERS)),
+    *parameters_of(ExportOptions),
+]
+
+
+class NewSnapshot(Struct, forbid_unknown_fields=True):
+    name: str
+    format: str
+    options: ExportOptions = field(default_factory=ExportOptions)
+
+
+class SnapshotList(Struct):
+    snapshots: list[SnapshotSummary]
+
+
+@extend_schema(
+    tags=TAGS, parameters=_PARAMETERS, responses={**_FILES, 400: Error, 403: Error, 404: Error}
+)
+@api_view(["GET"])
+def export(request: Request, slug: str, format_name: str) -> StreamingHttpResponse:
+    """Stream the traces that pass the filters, with people's labels unless you ask for more."""
+    made = _export(request, slug, format_name)
+    return _download(made.chunks, made.file_name, made.exporter.content_type)
+
+
+@extend_schema(
+    tags=TAGS,
+    parameters=_PARAMETERS,
+    responses={200: ExportReport, 400: Error, 403: Error, 404: Error},
+)
+@api_view(["GET"])
+def export_report(request: Request, slug: str, format_name: str) -> Response:
+    """Count what that export would hold, and what its format would lose."""
+    return Response(_export(request, slug, format_name).count())
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    operation_id="projects_snapshots_list",
+    description="List the snapshots, latest first.",
+    responses={200: SnapshotList, 403: Error, 404: Error},
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["POST"],
+    description="Queue an export that is kept for good under a name.",
+    request=NewSnapshot,
+    responses={202: JobStatus, 400: Error, 403: Error, 404: Error, 409: Error},
+)
+@api_view(["GET", "POST"])
+def snapshot_list(request: Request, slug: str) -> Response:
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    if request.method == "POST":
+        asked = body_of(request, NewSnapshot)
+        job = snapshots.start(project, asked.name, asked.format, asked.options, user_of(request))
+        return Response(status_of(job), 202)
+    stored = project.snapshots.order_by("-pk")
+    return Response(SnapshotList(list(map(snapshots.summary_of, stored))))
+
+
+@extend_schema(tags=TAGS, responses={**_FILES, 403: Error, 404: Error, 409: Error})
+@api_view(["GET"])
+def snapshot(request: Request, slug: str, name: str) -> StreamingHttpResponse:
+    """Stream a snapshot: the same bytes every time. The `ETag` is their SHA-256."""
+    found = snapshots.find(access_for(user_of(request), slug, Role.RESEARCHER).project, name)
+    content_type = EXPORTERS[found.format].content_type
+    response = _download(snapshots.chunks_of(found), snapshots.file_name_of(found), content_type)
+    response["Content-Length"], response["ETag"] = found.size or 0, f'"{found.sha256}"'
+    return response
+
+
+def _export(request: Request, slug: str, format_name: str) -> Export:
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Export(project, format_name, query_of(request, ExportOptions))
+
+
+def _download(chunks: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
+    headers = {
+        "Content-Disposition": content_disposition_header(True, name),
+        "X-Accel-Buffering": "no",
+    }
+    return StreamingHttpResponse(chunks, content_type=content_type, headers=headers)

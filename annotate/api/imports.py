@@ -1,0 +1,77 @@
+"""Imports."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+from typing import IO, Annotated, cast
+
+from drf_spectacular.utils import extend_schema
+from msgspec import Meta
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, parameters_of, query_of, user_of
+from annotate.corpus.choices import ImportChoices
+from annotate.corpus.importing import dry_run, import_file
+from annotate.corpus.report import ImportReport
+from annotate.corpus.uploads import queue_import, stage
+from annotate.errors import InvalidError
+from annotate.jobs.status import JobStatus, status_of
+from annotate.models import Role
+from annotate.people.access import access_for
+
+_FILE = {"type": "string", "format": "binary"}
+
+
+class ImportQuery(ImportChoices, kw_only=True):
+    dry_run: Annotated[bool, Meta(description="report what would happen; store nothing")] = False
+    background: Annotated[bool, Meta(description="queue it, and answer with the job")] = False
+
+
+@extend_schema(
+    tags=["data"],
+    request={
+        "multipart/form-data": {"type": "object", "properties": {"file": _FILE}},
+        "application/octet-stream": _FILE,
+    },
+    parameters=parameters_of(ImportQuery),
+    responses={200: ImportReport, 202: JobStatus, 400: Error, 403: Error, 404: Error},
+)
+@api_view(["POST"])
+def import_traces(request: Request, slug: str) -> Response:
+    """Import a file, sent as the body or as the form field `file`.
+
+    Good records are kept when others are rejected, so read `rejected` in the reply.
+    """
+    user = user_of(request)
+    project = access_for(user, slug, Role.RESEARCHER).project
+    query = query_of(request, ImportQuery)
+    options = query.options(project)
+    with _upload(request) as (stream, name):
+        if query.dry_run:
+            return Response(dry_run(project, stream, options))
+        if query.background:
+            return Response(
+                status_of(queue_import(project, stage(stream, name), options, user)), 202
+            )
+        return Response(import_file(project, stream, name, options, user))
+
+
+@contextmanager
+def _upload(request: Request) -> Iterator[tuple[IO[bytes], str]]:
+    if request.content_type.startswith("multipart/"):
+        files = request.FILES.getlist("file")
+        if len(files) != 1:
+            raise InvalidError("Send one file, in a form field called `file`.")
+        if request.POST:
+            raise InvalidError(f"Send `{next(iter(request.POST))}` in the query string.")
+        yield cast(IO[bytes], files[0].file), str(files[0].name)
+    elif request.stream is None:
+        raise InvalidError("The body is empty. Send the file, with its Content-Length.")
+    else:
+        with TemporaryFile() as file:
+            shutil.copyfileobj(request.stream, file)
+            file.seek(0)
+            yield file, "API upload"

@@ -1,0 +1,84 @@
+"""Find traces, open one, act on many, and split one again."""
+
+from typing import Annotated
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from msgspec import Meta, Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.corpus import actions, browsing
+from annotate.corpus.actions import ActionName
+from annotate.corpus.browsing import Listing, PageQuery
+from annotate.corpus.filters import Filter
+from annotate.corpus.loading import Corpus
+from annotate.corpus.resplitting import resplit
+from annotate.corpus.selecting import Selection
+from annotate.formats import traces
+from annotate.models import Role
+from annotate.people.access import access_for
+
+TAGS = ["traces"]
+_ERRORS = {400: Error, 403: Error, 404: Error}
+
+
+class Act(Struct, forbid_unknown_fields=True):
+    """An empty `where` means every trace."""
+
+    action: ActionName
+    where: Filter
+
+
+class Acted(Struct):
+    traces: int
+
+
+class NewSteps(Struct, forbid_unknown_fields=True):
+    steps: Annotated[list[str], Meta(description="The same text, cut in other places.")]
+
+
+class NewTrace(Struct):
+    trace_id: str
+
+
+@extend_schema(
+    tags=TAGS,
+    operation_id="projects_traces_list",
+    parameters=parameters_of(PageQuery),
+    responses={200: Listing, **_ERRORS},
+)
+@api_view(["GET"])
+def collection(request: Request, slug: str) -> Response:
+    """List the traces that pass the filters, 50 at a time. For reviewers."""
+    project = access_for(user_of(request), slug, Role.REVIEWER).project
+    query = query_of(request, PageQuery)
+    return Response(browsing.listing(Selection(project, query), query.after))
+
+
+@extend_schema(tags=TAGS, responses={200: OpenApiTypes.OBJECT, **_ERRORS})
+@api_view(["GET"])
+def detail(request: Request, slug: str, trace_id: str) -> Response:
+    """Return a trace with its whole history, as a record of the format `traces`."""
+    project = access_for(user_of(request), slug, Role.REVIEWER).project
+    pk = browsing.find(project, trace_id).pk
+    return Response(traces.write(Corpus(project).some_traces([pk], with_suggestions=True)[pk]))
+
+
+@extend_schema(tags=TAGS, request=Act, responses={200: Acted, **_ERRORS})
+@api_view(["POST"])
+def act(request: Request, slug: str) -> Response:
+    """Queue first, archive or restore the traces that pass a filter."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    asked = body_of(request, Act)
+    return Response(Acted(actions.act(project, asked.action, asked.where)))
+
+
+@extend_schema(tags=TAGS, request=NewSteps, responses={201: NewTrace, 409: Error, **_ERRORS})
+@api_view(["POST"])
+def split_again(request: Request, slug: str, trace_id: str) -> Response:
+    """Make a trace with these steps. The old one is archived, and keeps its labels."""
+    old = browsing.find(access_for(user_of(request), slug, Role.REVIEWER).project, trace_id)
+    return Response(NewTrace(resplit(old, body_of(request, NewSteps).steps).digest), 201)

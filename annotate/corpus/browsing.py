@@ -1,0 +1,118 @@
+"""A page of the trace browser. It reads no steps, so long traces list as fast as short ones."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from django.db.models import F
+from django.db.models.functions import Left
+from msgspec import Meta, Struct
+
+from annotate import labels
+from annotate.corpus import matching
+from annotate.corpus.filters import Filter
+from annotate.corpus.loading import standing_annotations
+from annotate.corpus.selecting import Selection
+from annotate.errors import NotFoundError
+from annotate.formats.ratings import lasting_error
+from annotate.formats.records import AnnotationRecord, Label
+from annotate.labelling.history import OPENING_CHARACTERS
+from annotate.models import Project, Sighting, Suggestion, Trace
+from annotate.projects.progress import progress_of
+
+PAGE_SIZE = 50
+_SEARCH_SECONDS, _COUNT_SECONDS = 2.0, 3.0
+
+
+class PageQuery(Filter, kw_only=True):
+    after: Annotated[int, Meta(ge=0, le=2**62, description="from the page before")] = 0
+
+
+class Listed(Struct):
+    """`problem` is only its start, and `steps` counts those that take a rating."""
+
+    trace_id: str
+    id: str | int | None
+    problem: str
+    split: str
+    steps: int
+    outcome: str | None
+    status: str
+    label: Label | None
+    first_error: int | None
+    is_sound: bool
+    annotations: int
+    suggestions: int
+
+
+class Listing(Struct):
+    """Ask again with `after` until it is null. A slow search may end a page early, even empty."""
+
+    traces: list[Listed]
+    after: int | None
+
+
+def listing(selection: Selection, after: int = 0) -> Listing:
+    ids, resume_after = selection.first(PAGE_SIZE, _SEARCH_SECONDS, after)
+    annotations = standing_annotations(ids)
+    seen = Sighting.objects.filter(trace__in=ids).order_by("-pk")
+    own_ids = dict(seen.values_list("trace", "record_id"))
+    made = Suggestion.objects.filter(trace__in=ids, abstention="")
+    suggestions = Counter(made.values_list("trace", flat=True))
+    traces = Trace.objects.filter(pk__in=ids).order_by("pk")
+    described = traces.annotate(
+        opening=Left("problem__text", OPENING_CHARACTERS), split=F("problem__split")
+    )
+    rows = [
+        _listed(each, own_ids.get(each.pk), annotations[each.pk], suggestions[each.pk])
+        for each in described
+    ]
+    return Listing(rows, resume_after)
+
+
+def count(selection: Selection) -> tuple[int, bool]:
+    """Return how many traces pass, and whether there was time to look at them all."""
+    if not selection.conditions:
+        return progress_of(selection.project).traces, True
+    found = selection.first(sys.maxsize, _COUNT_SECONDS)
+    return len(found.ids), found.resume_after is None
+
+
+def find(project: Project, trace_id: str) -> Trace:
+    trace = project.traces.filter(digest=trace_id).first()
+    if trace is None:
+        raise NotFoundError(f"This project has no trace {trace_id[:40]}.")
+    return trace
+
+
+def status_of(trace: Trace, annotations: Sequence[AnnotationRecord]) -> str:
+    if trace.is_archived:
+        return "archived"
+    if any(note.bad_split for each in annotations for note in each.notes):
+        return "bad_split"
+    if any(each.finish == "bad_problem" for each in annotations):
+        return "bad_problem"
+    if trace.wanted:
+        return "begun" if annotations else "unlabelled"
+    return "labelled" if trace.rateable_steps else "empty"
+
+
+def _listed(
+    trace: Any, own_id: str | int | None, annotations: list[AnnotationRecord], suggestions: int
+) -> Listed:
+    label = labels.resolve(annotations)
+    return Listed(
+        trace_id=trace.digest,
+        id=own_id,
+        problem=trace.opening,
+        split=trace.split,
+        steps=trace.rateable_steps,
+        outcome=trace.outcome or None,
+        status=status_of(trace, annotations),
+        label=label,
+        first_error=lasting_error(label.ratings, label.marks) if label else None,
+        is_sound=label is not None and matching.is_sound(label, annotations),
+        annotations=len(annotations),
+        suggestions=suggestions,
+    )

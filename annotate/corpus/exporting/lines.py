@@ -1,0 +1,98 @@
+"""The exports that are one file of lines."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import msgspec
+from msgspec.structs import replace
+
+from annotate.corpus.exporting.material import Material
+from annotate.corpus.filters import Filter
+from annotate.formats import step_rows, traces
+from annotate.formats.flattening import SOURCE_FIELD
+from annotate.formats.prm800k import writer as prm800k
+from annotate.formats.protocol import Writing
+from annotate.formats.ratings import first_unrated
+from annotate.formats.records import AnnotationRecord, Finish, Json, TraceRecord
+
+_CHUNK_BYTES = 1 << 16
+# Sorted keys inside `meta` and the like, because the two databases return them in other orders.
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+def labelled_lines(
+    write: Callable[[TraceRecord, Writing], Json | None], material: Material
+) -> Iterator[bytes]:
+    def rows() -> Iterator[Json]:
+        for trace in material.traces():
+            if trace.label and (row := write(trace, material.writing)):
+                material.count(trace.label.source)
+                yield row
+
+    return _json_lines(rows())
+
+
+def prm800k_lines(material: Material) -> Iterator[bytes]:
+    return _json_lines(chain(_by_people(material), _by_machine(material)))
+
+
+def native_lines(material: Material) -> Iterator[bytes]:
+    def rows() -> Iterator[Json]:
+        asked = material.selection.conditions
+        # A problem alone has nothing that any other condition could be met by.
+        is_whole = replace(asked, split=None) == Filter(status="any")
+        problems = material.corpus.problems_without_trace(asked.split) if is_whole else ()
+        for trace in chain(material.traces(with_suggestions=True), problems):
+            material.count(trace.label.source if trace.label else None, is_named=True)
+            yield {key: msgspec.Raw(_encode_sorted(v)) for key, v in traces.write(trace).items()}
+
+    return _json_lines(rows())
+
+
+def csv_lines(material: Material) -> Iterator[bytes]:
+    def rows() -> Iterator[Json]:
+        for trace in material.traces():
+            steps = step_rows.write(trace, material.writing)
+            material.count(trace.label.source if trace.label else None, len(steps), is_named=True)
+            yield from steps
+
+    return step_rows.lines(rows())
+
+
+def _by_people(material: Material) -> Iterator[Json]:
+    for trace, annotation in material.corpus.annotations(material.selection.among):
+        material.count("assisted" if annotation.suggested_by else "human")
+        yield prm800k.write(trace, annotation, material.writing)
+
+
+def _by_machine(material: Material) -> Iterator[Json]:
+    source = material.options.machine_labels
+    for trace in material.traces() if source else ():
+        if trace.label and trace.label.source == "machine":
+            ratings = trace.label.ratings
+            is_whole = first_unrated(ratings, trace.steps or (), "first_error") is None
+            finish: Finish = "complete" if is_whole else "partial"
+            annotation = AnnotationRecord(f"machine:{source}", ratings, finish)
+            material.count("machine")
+            yield prm800k.write(trace, annotation, material.writing) | {SOURCE_FIELD: "machine"}
+
+
+def _json_lines(rows: Iterable[Json]) -> Iterator[bytes]:
+    encoder, buffer = msgspec.json.Encoder(), bytearray()
+    for row in rows:
+        encoder.encode_into(row, buffer, -1)
+        buffer += b"\n"
+        if len(buffer) >= _CHUNK_BYTES:
+            yield _safe_lines(buffer)
+            buffer.clear()
+    if buffer:
+        yield _safe_lines(buffer)
+
+
+def _safe_lines(buffer: bytearray) -> bytes:
+    """Escape the characters that JSON allows but at which `str.splitlines` would cut a record."""
+    chunk = bytes(buffer)
+    if not chunk.isascii():
+        for character in "\x85\u2028\u2029":
+            chunk = chunk.replace(character.encode(), b"\\u%04x" % ord(character))
+    return chunk

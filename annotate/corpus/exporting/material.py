@@ -1,0 +1,93 @@
+"""What goes into an export: the chosen traces with the chosen labels, and a count of it all."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from annotate import labels
+from annotate.corpus.filters import Filter
+from annotate.corpus.loading import Corpus
+from annotate.corpus.selecting import Selection, run_named
+from annotate.formats.protocol import Writing
+from annotate.formats.records import LabelSource, Split, TraceRecord
+from annotate.models import Project
+from annotate.words import counted
+
+_UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
+
+
+class ExportOptions(Filter, kw_only=True):
+    blind_only: Annotated[
+        bool, Meta(description="use only annotations that were made with no hint")
+    ] = False
+    machine_labels: Annotated[
+        str, Meta(description="where people have given no label, use this source's")
+    ] = ""
+    label_source: Annotated[
+        bool, Meta(description="add `label_source` to each row, as machine labels always do")
+    ] = False
+    neutral: Annotated[
+        bool, Meta(description="the label of a neutral step, where there are only two")
+    ] = True
+    forgive_corrected: Annotated[
+        bool, Meta(description="count a step that is corrected later as neutral")
+    ] = False
+    for_training: Annotated[bool, Meta(description="in stepwise, add `split` and `outcome`")] = (
+        False
+    )
+
+
+class ExportReport(Struct):
+    """`labels` counts those written, by source. `losses` counts what the format could not hold."""
+
+    rows: int = 0
+    labels: dict[str, int] = field(default_factory=Counter)
+    losses: dict[str, int] = field(default_factory=Counter)
+
+    def summary(self) -> str:
+        sources = ", ".join(f"{count:,} {source}" for source, count in self.labels.items())
+        return f"{counted(self.rows, 'row')}." + (f" Labels: {sources}." if sources else "")
+
+    def details(self) -> list[str]:
+        return [f"Not held: {what}: {count:,}." for what, count in self.losses.items()]
+
+
+class Material:
+    def __init__(self, project: Project, options: ExportOptions, *, holds_archived: bool) -> None:
+        if options.machine_labels:
+            run_named(project, options.machine_labels)
+        if options.status is None and (holds_archived or options.trace):
+            options = replace(options, status="any")
+        self.project, self.options = project, options
+        self.selection = Selection(project, options)
+        self.corpus = Corpus(project, blind_only=options.blind_only)
+        self.writing = Writing(
+            neutral=options.neutral,
+            forgive_corrected=options.forgive_corrected,
+            for_training=options.for_training,
+            names_source=options.label_source or bool(options.machine_labels),
+        )
+        self.report = ExportReport(losses=self.writing.losses)
+
+    def traces(
+        self, *, split: Split | None = None, with_suggestions: bool = False
+    ) -> Iterator[TraceRecord]:
+        selection, source = self.selection, self.options.machine_labels
+        if split:
+            selection = Selection(self.project, replace(selection.conditions, split=split))
+        for ids in selection.pages():
+            page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
+            for trace in page.values():
+                if source and trace.label is None:
+                    trace.label = labels.resolve_or_suggested(trace, source)
+                yield trace
+
+    def count(self, source: LabelSource | None, rows: int = 1, *, is_named: bool = False) -> None:
+        self.report.rows += rows
+        if source:
+            self.report.labels[source] += 1
+        if source == "assisted" and not (is_named or self.writing.names_source):
+            self.writing.lose(_UNMARKED)

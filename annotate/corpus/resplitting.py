@@ -1,0 +1,41 @@
+"""Split a stored trace again. That makes a new trace; the old one is archived with its labels."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from annotate.corpus import identity
+from annotate.corpus.actions import set_archived
+from annotate.corpus.loading import load_traces
+from annotate.corpus.report import ImportReport
+from annotate.corpus.sightings import store_sightings
+from annotate.corpus.storing import store_traces
+from annotate.db import writing
+from annotate.errors import ConflictError, InvalidError
+from annotate.formats.limits import MAX_STEPS
+from annotate.formats.recutting import recut
+from annotate.labelling import ranking
+from annotate.models import Trace
+
+
+def resplit(old: Trace, texts: Sequence[str]) -> Trace:
+    if len(texts) > MAX_STEPS:
+        raise InvalidError(f"A trace has at most {MAX_STEPS:,} steps.")
+    project, record = old.project, load_traces([old.pk])[old.pk]
+    steps, separators = recut(record.steps or [], record.separators, texts)
+    record = replace(record, steps=steps, separators=separators, is_archived=False)
+    if (digest := identity.trace_digest(record)) == old.digest:
+        raise InvalidError("Those are the steps that the trace already has.")
+    with writing():
+        project.lock()
+        if (other := old.recuts.filter(is_archived=False).first()) and other.digest != digest:
+            raise ConflictError(f"It has been split again already, as {other.digest}. Edit that.")
+        (stored,) = store_traces(project, [record], ImportReport())
+        if stored.trace_is_new:
+            store_sightings(old.sightings.earliest("pk").last_import, [stored])
+            Trace.objects.filter(pk=stored.trace_id).update(cut_from=old, rank=old.rank)
+        # The new steps may be those of an earlier trace, as when a split is taken back.
+        set_archived(project, [stored.trace_id], False)
+        set_archived(project, [old.pk], True)
+        ranking.announce_traces(project)
+    return Trace.objects.get(pk=stored.trace_id)

@@ -1,0 +1,65 @@
+"""A Struct of choices as a query string, and as a list of fields to offer."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Struct, inspect
+
+from annotate.formats.decoding import convert
+
+T = TypeVar("T")
+
+
+class Choice(NamedTuple):
+    name: str
+    description: str
+    default: Any
+    # The values that it can take, if they are few.
+    values: tuple[str, ...]
+
+
+def choices_of(shape: type) -> list[Choice]:
+    described = inspect.type_info(shape)
+    fields = described.fields if isinstance(described, inspect.StructType) else ()
+    return [
+        Choice(
+            each.name,
+            (getattr(each.type, "extra_json_schema", None) or {}).get("description", ""),
+            [] if each.default_factory is list else each.default,
+            tuple(_values(each.type)),
+        )
+        for each in fields
+    ]
+
+
+def from_query(query: Iterable[tuple[str, list[str]]], shape: type[T]) -> T:
+    """An empty value, as a form sends it, is no value."""
+    lists = {each.name for each in choices_of(shape) if each.default == []}
+    given = ((name, list(filter(None, values))) for name, values in query)
+    return convert(
+        {n: values if n in lists else values[-1] for n, values in given if values}, shape
+    )
+
+
+def pairs_of(choices: Struct) -> list[tuple[str, str]]:
+    return [
+        (name, str(each).lower() if isinstance(each, bool) else str(each))
+        for name, value in msgspec.to_builtins(choices).items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
+
+
+def as_query(choices: Struct) -> str:
+    return urlencode(pairs_of(choices))
+
+
+def _values(kind: inspect.Type) -> Iterator[str]:
+    if isinstance(kind, inspect.LiteralType):
+        yield from map(str, kind.values)
+    elif isinstance(kind, inspect.Metadata):
+        yield from _values(kind.type)
+    elif isinstance(kind, inspect.UnionType):
+        for each in kind.types:
+            yield from _values(each)

@@ -1,0 +1,150 @@
+"""The job that samples solutions. Each is paid for once, so a retry or a rerun costs nothing."""
+
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from annotate.corpus.importing import Importer
+from annotate.errors import InvalidError
+from annotate.formats import limits
+from annotate.formats.records import SightingRecord, TraceRecord
+from annotate.formats.splitting import SplitRule, split_response
+from annotate.jobs.shift import Shift, until_over
+from annotate.machine.ledger import Ledger, set_turn
+from annotate.machine.recipes import current_spec
+from annotate.machine.tally import note_failure
+from annotate.models import Batch, Import, Job, Problem
+from annotate.words import counted
+from inference import generation
+from inference.backends.protocol import ModelSpec, RequestError
+from inference.feeding import feed
+from inference.generation import Solution
+from inference.labellers.protocol import Tools
+from inference.labellers.running import tools_for
+
+KIND = "generate"
+
+
+class Task(Struct):
+    settings: generation.Sampling
+    spec: ModelSpec
+    server_id: int | None
+    splitting: SplitRule
+    import_id: int
+
+
+class Yield(Struct):
+    """`failed` counts problems, and the rest solutions. `cut_off` and `empty` were left out."""
+
+    added: int = 0
+    duplicates: int = 0
+    outcomes: dict[str, int] = {}
+    cut_off: int = 0
+    empty: int = 0
+    failed: int = 0
+    failures: dict[str, int] = {}
+
+    def summary(self) -> str:
+        sentences = [f"Added {counted(self.added, 'trace')}."]
+        if self.duplicates:
+            sentences.append(f"{self.duplicates:,} seen before.")
+        if graded := [f"{count:,} {name}" for name, count in sorted(self.outcomes.items())]:
+            sentences.append(f"Answers: {', '.join(graded)}.")
+        if left_out := self.cut_off + self.empty:
+            sentences.append(f"{left_out:,} left out.")
+        if self.failed:
+            sentences.append(f"{counted(self.failed, 'problem')} failed.")
+        return " ".join(sentences)
+
+    def details(self) -> list[str]:
+        causes = {
+            "reached the token limit. Raise it, or keep such solutions.": self.cut_off,
+            "had no text.": self.empty,
+        } | {f"failed: {cause}": count for cause, count in self.failures.items()}
+        return [f"{count:,} {cause}" for cause, count in causes.items() if count]
+
+
+class _Solved(Struct):
+    traces: list[TraceRecord] = []
+    cut_off: int = 0
+    empty: int = 0
+
+
+def work(shift: Shift, first: Batch) -> None:
+    task = msgspec.convert(shift.job.arguments, Task)
+    importer = Importer(Import.objects.select_related("project").get(pk=task.import_id))
+    spec = current_spec(task.spec, task.server_id)
+    set_turn(shift, spec)
+    try:
+        until_over(shift, _generate(shift, first, task, spec, importer))
+    finally:
+        importer.announce()
+
+
+async def _generate(
+    shift: Shift, first: Batch, task: Task, spec: ModelSpec, importer: Importer
+) -> None:
+    ledger = Ledger(shift, partial(_store, importer))
+    async with ledger.opened(), tools_for(spec, ledger, ledger.budget) as tools:
+        await feed(
+            tools.model,
+            ledger.claimed(first, lambda batch: Problem.objects.in_bulk(batch.items)),
+            lambda problem: _solve(problem, task, tools),
+            lambda problem: generation.cost(problem.text, task.settings).likely_tokens,
+            ledger.deliver,
+            "problem",
+        )
+
+
+async def _solve(problem: Problem, task: Task, tools: Tools) -> _Solved:
+    solved = _Solved()
+    for each in await generation.solutions_to(problem.text, problem.answer, task.settings, tools):
+        if each.is_cut_off and not task.settings.keep_cut_off:
+            solved.cut_off += 1
+        elif (trace := _trace(problem, each, task)).steps:
+            solved.traces.append(trace)
+        else:
+            solved.empty += 1
+    return solved
+
+
+def _trace(problem: Problem, solution: Solution, task: Task) -> TraceRecord:
+    try:
+        steps, separators = split_response(solution.text, task.splitting)
+    except InvalidError as error:
+        raise RequestError(str(error)) from None
+    if len(steps) > limits.MAX_STEPS:
+        raise RequestError(limits.TOO_MANY_STEPS)
+    settings = task.settings
+    meta = {
+        "generator": task.spec.model,
+        "temperature": settings.temperature,
+        "seed": settings.seed,
+    }
+    return TraceRecord(
+        problem.text,
+        steps,
+        separators=separators,
+        seen=[SightingRecord(meta=meta | ({"cut_off": True} if solution.is_cut_off else {}))],
+        outcome=solution.outcome,
+    )
+
+
+def _store(importer: Importer, job: Job, outcomes: dict[int, _Solved | RequestError]) -> None:
+    result, traces = msgspec.convert(job.result, Yield), []
+    for outcome in outcomes.values():
+        if isinstance(outcome, RequestError):
+            result.failed += 1
+            note_failure(result.failures, outcome)
+        else:
+            traces += outcome.traces
+            result.cut_off += outcome.cut_off
+            result.empty += outcome.empty
+    for verdict in filter(None, (each.outcome for each in traces)):
+        result.outcomes[verdict] = result.outcomes.get(verdict, 0) + 1
+    before = importer.report.added
+    importer.store(traces)
+    result.added += importer.report.added - before
+    result.duplicates += len(traces) - (importer.report.added - before)
+    job.result = msgspec.to_builtins(result)

@@ -1,0 +1,53 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.corpus import snapshots
+from annotate.corpus.exporting import EXPORTERS, ExportOptions
+from annotate.corpus.snapshots import SnapshotSummary
+from annotate.errors import InvalidError
+from annotate.management.base import SteplabelCommand, UsageError, text
+from annotate.management.foreground import run_here
+from annotate.management.struct_flags import add_flags, from_flags
+from annotate.models import Job
+from annotate.projects import settings
+
+
+class Command(SteplabelCommand):
+    help = "Keep an export for good under a name, or list those that are kept."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("name", metavar="NAME", nargs="?", type=text, help="`export --snapshot` gets it back")
+        add("--project", metavar="SLUG", type=text, required=True)
+        add("--format", choices=EXPORTERS)
+        add("--background", action="store_true", help="queue it for a worker")
+        add_flags(parser.add_argument_group("which traces, and which labels"), ExportOptions)
+
+    def run(self, **options: Any) -> None:
+        name, how = options["name"], from_flags(options, ExportOptions)
+        if bool(name) != bool(options["format"]):
+            raise UsageError("A new snapshot needs both a NAME and --format.")
+        project = settings.find(options["project"])
+        if not name:
+            kept = list(map(snapshots.summary_of, project.snapshots.order_by("pk")))
+            self.result({"snapshots": kept}, "\n".join(map(_line, kept)) or "No snapshots yet.")
+            return
+        job = snapshots.start(
+            project, name, options["format"], how, in_foreground=not options["background"]
+        )
+        if job.is_foreground:
+            run_here(job)
+            if job.state != Job.State.DONE:
+                raise InvalidError(job.cause or "The job was cancelled.")
+        made = snapshots.summary_of(snapshots.find(project, name))
+        for line in made.report.details() if made.report else ():
+            self.note(line)
+        self.result(made, _line(made))
+
+
+def _line(snapshot: SnapshotSummary) -> str:
+    start = f"{snapshot.name}  {snapshot.format}  {snapshot.created_at:%Y-%m-%d}"
+    if snapshot.report is None:
+        return f"{start}  not made yet: see job {snapshot.job}"
+    return f"{start}  sha256 {snapshot.sha256}  {snapshot.report.summary()}"

@@ -1,0 +1,73 @@
+"""The flags by which a command chooses a language model, and bounds what it spends."""
+
+import asyncio
+from argparse import ArgumentTypeError
+from typing import Any
+
+from django.core.management.base import CommandParser
+from msgspec.structs import replace
+
+from annotate.machine import servers
+from annotate.machine.planning import MAX_COUNT
+from annotate.management.base import UsageError, model_for_workers, text
+from annotate.models import ModelServer
+from inference.backends.protocol import ModelSpec
+from inference.backends.table import faults_of
+
+_FLAGS = {"url": "--server", "key_variable": "--key-variable"}
+
+
+def positive(argument: str) -> int:
+    number = int(argument.replace(",", ""))
+    if not 1 <= number <= MAX_COUNT:
+        raise ArgumentTypeError("give a whole number above 0")
+    return number
+
+
+def add_model_flags(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add(
+        "--model", metavar="NAME", type=text, help="a name or folder; without --server, loaded here"
+    )
+    add("--server", metavar="URL", type=text, help="an address ending in /v1, or a server's name")
+    add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+    add("--vllm", action="store_true", help="start vLLM for the run, and stop it afterwards")
+    add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    add("--concurrency", metavar="N", type=positive, default=64, help="default: %(default)s")
+    add("--max-tokens", metavar="N", type=positive, help="the longest reply")
+    add("--token-budget", metavar="N", type=positive, help="stop before more is spent")
+
+
+def model_from(options: dict[str, Any], needed_by: str) -> ModelServer | ModelSpec:
+    server, model = options["server"], options["model"] or ""
+    if not (server or model):
+        raise UsageError(f"{needed_by} needs a model. Give --server, --model or both.")
+    if server and options["vllm"]:
+        raise UsageError("--vllm starts a server of its own, so leave out --server.")
+    if server and not any(mark in server for mark in ":/."):
+        return servers.named(server)
+    spec = ModelSpec(
+        kind="server" if server else "vllm" if options["vllm"] else "transformers",
+        model=model_for_workers(model, server),
+        url=server or "",
+        key_variable=options["key_variable"] or "",
+        concurrency=options["concurrency"],
+        trust_remote_code=options["trust_remote_code"],
+    )
+    for field, fault in faults_of(spec).items():
+        raise UsageError(f"{_FLAGS.get(field, f'--{field}')}: {fault}")
+    return spec
+
+
+def named_spec(model: ModelServer | ModelSpec, options: dict[str, Any]) -> ModelSpec:
+    """`--model` overrules a stored server's. A bare address is asked what it serves."""
+    if isinstance(model, ModelServer):
+        model = replace(model.spec, model=options["model"] or model.model)
+    return model if model.model else replace(model, model=asyncio.run(_served_model(model)))
+
+
+async def _served_model(spec: ModelSpec) -> str:
+    from inference.backends import server  # httpx is slow to import
+
+    async with server.opened(spec) as backend:
+        return backend.model

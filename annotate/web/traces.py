@@ -1,0 +1,120 @@
+"""The trace browser, a trace's own page, and the page that splits one again."""
+
+import msgspec
+from django.contrib import messages
+from django.http import HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.csrf import ensure_csrf_cookie
+from django.views.decorators.http import require_GET, require_POST
+
+from annotate.corpus import actions, browsing
+from annotate.corpus.actions import ACTIONS
+from annotate.corpus.browsing import PageQuery
+from annotate.corpus.filters import Filter
+from annotate.corpus.history import history_of, usernames_in
+from annotate.corpus.loading import Corpus
+from annotate.corpus.selecting import Selection
+from annotate.errors import InvalidError
+from annotate.formats.queries import as_query, from_query
+from annotate.formats.recutting import CUTTABLE_KINDS
+from annotate.models import Role
+from annotate.people.access import access_for
+from annotate.web.filter_form import STATUS_NAMES, FilterForm
+from annotate.web.request import SignedInRequest, filter_in
+from annotate.web.trace_tables import table_of
+
+# These actions have choices of their own to make.
+_PAGES = {"prelabel": "prelabels", "export": "export"}
+
+
+@require_GET
+def browse(request: SignedInRequest, slug: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    query = from_query(request.GET.lists(), PageQuery)
+    selection = Selection(access.project, query)
+    page = browsing.listing(selection, query.after)
+    context = {
+        "access": access,
+        "form": FilterForm(access.project, query),
+        "chosen": query,
+        "where": as_query(selection.conditions),
+        "page": page,
+        "rows": [(each, STATUS_NAMES[each.status]) for each in page.traces],
+        "is_all": not query.after and page.after is None,
+    }
+    return render(request, "traces/list.html", context)
+
+
+@require_GET
+def count(request: SignedInRequest, slug: str) -> HttpResponse:
+    """Fetched apart, so that the list need not wait for a search of the whole project."""
+    project = access_for(request.user, slug, Role.REVIEWER).project
+    found, is_exact = browsing.count(Selection(project, filter_in(request.GET)))
+    return render(request, "traces/count.html", {"count": found, "is_exact": is_exact})
+
+
+@require_POST
+def act(request: SignedInRequest, slug: str) -> HttpResponse:
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    name, shown = request.POST.get("action", ""), filter_in(request.GET)
+    chosen = shown if "all" in request.POST else _ticked(request.POST)
+    if name in _PAGES:
+        return redirect(f"{reverse(_PAGES[name], args=[slug])}?{as_query(chosen)}")
+    if name not in ACTIONS:
+        raise InvalidError(f"“{name}” is not an action.")
+    messages.success(request, actions.told(name, actions.act(project, name, chosen)))
+    if "stay" in request.POST and chosen.trace:
+        return redirect("trace", slug, browsing.find(project, chosen.trace[0]).digest)
+    return redirect(f"{reverse('traces', args=[slug])}?{as_query(shown)}")
+
+
+@require_GET
+def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    trace = browsing.find(access.project, trace_id)
+    record = Corpus(access.project).some_traces([trace.pk], with_suggestions=True)[trace.pk]
+    context = {
+        "access": access,
+        "trace": trace,
+        "record": record,
+        "status": STATUS_NAMES[browsing.status_of(trace, record.annotations)],
+        "table": table_of(record, usernames_in(trace)),
+        "history": history_of(trace),
+        "seen": [(each, _indented(each.meta)) for each in record.seen],
+        "recuts": trace.recuts.all(),
+        "can_cut": any(step.kind in CUTTABLE_KINDS for step in record.steps or ()),
+    }
+    return render(request, "traces/trace.html", context)
+
+
+@require_GET
+@ensure_csrf_cookie
+def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    trace = browsing.find(access.project, trace_id)
+    reported = trace.annotations.filter(reports_split=True, superseded_at=None)
+    numbers = {n["step"] for each in reported for n in each.notes if n.get("bad_split")}
+    steps, separators = trace.text.steps, trace.text.separators
+    pieces = [
+        {
+            "text": step.text,
+            "kind": step.kind,
+            "before": separators[at] if separators else "\n\n",
+            "isFixed": step.kind not in CUTTABLE_KINDS,
+            "isReported": at + 1 in numbers,
+        }
+        for at, step in enumerate(steps)
+    ]
+    context = {"access": access, "trace": trace, "pieces": pieces}
+    return render(request, "traces/split.html", context)
+
+
+def _ticked(posted: QueryDict) -> Filter:
+    if not posted.getlist("trace"):
+        raise InvalidError("No trace is selected. Go back, and tick some.")
+    return from_query([("trace", posted.getlist("trace")), ("status", ["any"])], Filter)
+
+
+def _indented(meta: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(meta), indent=2).decode() if meta else ""

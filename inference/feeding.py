@@ -1,0 +1,80 @@
+"""Work through a stream of items, with enough of them under way to keep a model busy."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+from inference.backends.protocol import RequestError, TooLongError
+from inference.errors import ModelError
+from inference.sampling import Budget, Sampler
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AT_ONCE_WITHOUT_MODEL = 500
+_MAX_REFUSALS = 20
+
+
+class _Room:
+    """Lets in as many items as keep the model busy, and as the budget is likely to finish."""
+
+    def __init__(self, model: Sampler | None) -> None:
+        # Twice what the model takes, because an item also spends time being graded and stored.
+        self.size = 2 * model.backend.concurrency if model else _AT_ONCE_WITHOUT_MODEL
+        self._budget = model.budget if model else Budget()
+        self._items = self._tokens = 0
+        self._one_left = asyncio.Event()
+
+    async def enter(self, tokens: int) -> None:
+        while self._items and not (
+            self._items < self.size and self._budget.covers(self._tokens + tokens)
+        ):
+            self._one_left.clear()
+            await self._one_left.wait()
+        self._items, self._tokens = self._items + 1, self._tokens + tokens
+
+    def leave(self, tokens: int) -> None:
+        self._items, self._tokens = self._items - 1, self._tokens - tokens
+        self._one_left.set()
+
+
+async def feed(
+    model: Sampler | None,
+    items: AsyncIterator[tuple[Key, Item]],
+    do: Callable[[Item], Awaitable[Result]],
+    likely_tokens: Callable[[Item], int],
+    deliver: Callable[[Key, Result | RequestError], Awaitable[None]],
+    noun: str,
+) -> None:
+    """A request that cannot be served fails its own item. Any other error ends the run."""
+    room, refusals_in_a_row = _Room(model), 0
+
+    async def do_one(key: Key, item: Item, tokens: int) -> None:
+        nonlocal refusals_in_a_row
+        outcome: Result | RequestError
+        try:
+            outcome = await do(item)
+            refusals_in_a_row = 0
+        except Exception as error:
+            if not isinstance(cause := _first_of(error), RequestError):
+                raise
+            outcome = cause
+            refusals_in_a_row += not isinstance(cause, TooLongError)
+        # Refusals come back at once, so the items under way beside them may all be sound.
+        if refusals_in_a_row >= room.size + _MAX_REFUSALS:
+            raise ModelError(f"{refusals_in_a_row} {noun}s in a row failed. {outcome}")
+        await deliver(key, outcome)
+        room.leave(tokens)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            async for key, item in items:
+                await room.enter(tokens := likely_tokens(item))
+                group.create_task(do_one(key, item, tokens))
+    except ExceptionGroup as errors:
+        raise _first_of(errors) from None
+
+
+def _first_of(error: Exception) -> Exception:
+    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

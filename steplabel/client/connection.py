@@ -1,0 +1,51 @@
+"""Requests to a site, with its refusals as exceptions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+
+class SteplabelError(Exception):
+    """The site refused, or could not be reached. `status` is its HTTP status, if it answered."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Connection:
+    def __init__(self, url: str, token: str, timeout: float | None) -> None:
+        self.url = url.rstrip("/")
+        self.http = httpx.Client(
+            base_url=f"{self.url}/api/v1/",
+            headers={"Authorization": f"Bearer {token.strip()}"},
+            timeout=timeout,
+        )
+
+    def call(self, method: str, path: str, **request: Any) -> Any:
+        with self.stream(method, path, **request) as reply:
+            if not reply.headers.get("Content-Type", "").startswith("application/json"):
+                raise SteplabelError(f"{self.url} does not answer as Steplabel does.")
+            reply.read()
+            return reply.json()
+
+    @contextmanager
+    def stream(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        try:
+            with self.http.stream(method, path, **request) as reply:
+                if not reply.is_success:
+                    reply.read()
+                    raise SteplabelError(_cause(reply), reply.status_code)
+                yield reply
+        except httpx.HTTPError as error:
+            raise SteplabelError(f"The connection to {self.url} failed: {error}") from error
+
+
+def _cause(reply: httpx.Response) -> str:
+    try:
+        return str(reply.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        moved = f" It points to {reply.headers['Location']}." if reply.has_redirect_location else ""
+        return f"{reply.url} answered {reply.status_code} {reply.reason_phrase}.{moved}"

@@ -1,0 +1,175 @@
+"""Which labels an export takes, what it says it lost, and the Hugging Face folder."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from annotate.corpus.exporting import EXPORTERS
+from annotate.corpus.loading import Corpus
+from annotate.machine.reward.examples import example_of
+from annotate.models import Project
+from tests.support.records import SLIP, numbered, rated, suggested
+
+LOAD = """
+import json, sys, datasets
+print(json.dumps({k: v.to_list() for k, v in datasets.load_dataset(sys.argv[1]).items()}))
+"""
+
+
+@pytest.fixture
+def mixed(researcher):
+    """One trace each: labelled blind, with help, by a machine alone, and called a bad problem."""
+    blind, helped, guessed, bad = (suggested([1, 1, -1], record=each) for each in numbered(4))
+    by = {"annotator": "ann-1", "ratings": [0, -1]}
+    blind["annotations"] = [by | {"blind": True}]
+    helped["annotations"] = [by | {"suggested_by": ["machine-1"]}]
+    bad["annotations"] = [by | {"finish": "bad_problem"}]
+    researcher.upload([each | {"split": "train"} for each in (blind, helped, bad)])
+    researcher.upload([guessed | {"split": "test"}])
+
+
+def test_machine_labels_are_opt_in_and_marked_and_never_replace_peoples(researcher, mixed):
+    def sources(query):
+        return [(r["prompt"], r.get("label_source")) for r in researcher.export("stepwise", query)]
+
+    assert sources("") == [("Problem 1", None), ("Problem 2", None)]
+    assert sources("blind_only=true") == [("Problem 1", None)]
+    assert sources("machine_labels=machine-1") == [
+        ("Problem 1", "human"),
+        ("Problem 2", "assisted"),
+        ("Problem 3", "machine"),
+    ]
+    assert researcher.get("exports/stepwise/", machine_labels="judge").status_code == 400
+
+
+@pytest.mark.parametrize("name", EXPORTERS)
+def test_a_machines_label_never_comes_back_as_a_persons(admin, mixed, name):
+    reply = admin.get(
+        f"exports/{name}/", machine_labels="machine-1", search="Problem 3", split="test"
+    )
+    copy = admin.in_new_project("copy")
+
+    report = copy.upload(b"".join(reply.streaming_content), "labelled_by=people")
+
+    assert (report["added"], report["annotations"], report["rejected"]) == (1, 0, [])
+    assert [each["ratings"] for each in copy.export("traces")[0]["suggestions"]] == [[1, 1, -1]]
+
+
+_TEXTS = st.text("ab =+-'\",\n\t🚀é$\\", min_size=1, max_size=8).map(lambda text: f"x{text}x")
+_RATED = st.lists(st.tuples(_TEXTS, st.sampled_from([1, -1])), min_size=1, max_size=4)
+
+
+@settings(max_examples=6)
+@given(st.dictionaries(_TEXTS, _RATED, min_size=1, max_size=4))
+def test_export_then_import_gives_the_same_steps_and_ratings(admin, traces):
+    source = admin.in_new_project(f"p{Project.objects.count()}")
+    source.upload(
+        [
+            rated([r for _, r in steps], record={"problem": p, "steps": [t for t, _ in steps]})
+            for p, steps in traces.items()
+        ]
+    )
+    for name in EXPORTERS:
+        copy = admin.in_new_project(f"p{Project.objects.count()}")
+        copy.upload(b"".join(source.get(f"exports/{name}/", label_source="true").streaming_content))
+
+        for back in (stored := copy.export("traces")):
+            texts, ratings = map(list, zip(*traces[back["problem"]], strict=True))
+            if name == "processbench" and -1 in ratings:
+                ratings[ratings.index(-1) + 1 :] = [None] * (len(ratings) - ratings.index(-1) - 1)
+            assert [step["text"] for step in back["steps"]] == texts, name
+            assert back["label"]["ratings"] == ratings, name
+        assert len(stored) == len(traces), name
+
+
+def test_what_a_format_cannot_hold_is_reported_by_every_doorway(
+    researcher, mixed, steplabel, tmp_path
+):
+    losses = {"unrated steps left out": 2, "neutral ratings written as correct": 2}
+
+    report = researcher.get("exports/stepwise/report/", label_source="true").json()
+    page = researcher.send_form("export/", format="stepwise", neutral="true", count="")
+    command = steplabel("export", "--project", "maths", "--format", "stepwise")
+
+    assert report == {"rows": 2, "labels": {"human": 1, "assisted": 1}, "losses": losses}
+    for told in (page.text, command.err):
+        assert "neutral ratings written as correct: 2" in told
+        assert "suggestion in sight" in told
+
+
+def test_marks_reach_the_label_the_exports_and_training(researcher):
+    def by(name, *marks):
+        notes = [{"step": n, "mark": mark} for n, mark in enumerate(marks, 1) if mark]
+        return {"annotator": name, "ratings": [-1, -1, 1], "notes": notes}
+
+    opinions = [by("a", "exploration", "corrected_later", "exploration"), by("b")]
+    researcher.upload(
+        [SLIP | {"annotations": [*opinions, by("c", "exploration", "corrected_later")]}]
+    )
+
+    assert researcher.export("traces")[0]["label"]["marks"] == [
+        "exploration",
+        "corrected_later",
+        None,
+    ]
+    assert researcher.export("stepwise")[0]["labels"] == [True, False, True]
+    assert researcher.export("stepwise", "forgive_corrected=true")[0]["labels"] == [True] * 3
+    assert researcher.export("processbench")[0]["label"] == -1
+    (record,) = (
+        Corpus(researcher.project).some_traces([researcher.project.traces.get().pk]).values()
+    )
+    assert example_of(record).ratings == (0, -1, 1)
+
+
+def test_a_spreadsheet_shows_a_step_that_looks_like_a_formula_as_text(researcher):
+    researcher.upload([rated([1, 1, 1, -1], record=SLIP | {"steps": ["=1+1", "+2", "-3x", "@a"]})])
+
+    rows = list(csv.DictReader(io.StringIO(researcher.export_text("csv"))))
+
+    assert [row["text"] for row in rows] == ["'=1+1", "'+2", "'-3x", "'@a"]
+    assert [row["rating"] for row in rows] == ["1", "1", "1", "-1"]
+
+
+def test_an_export_sends_bytes_before_it_has_read_the_project(
+    researcher, django_assert_max_num_queries
+):
+    researcher.upload([rated([-1], record=each) for each in numbered(1500, steps=8)])
+
+    for name in EXPORTERS.keys() - {"huggingface"}:
+        with django_assert_max_num_queries(40):
+            assert next(iter(researcher.get(f"exports/{name}/").streaming_content)), name
+
+
+def test_the_hugging_face_folder_loads_and_its_card_says_where_labels_came_from(
+    admin, mixed, steplabel, tmp_path
+):
+    admin.configure(name='"A": *b*', guidelines="Be ```strict```.\n\n\n---\nlicense: mit")
+    folder = tmp_path / "set"
+    export = ("export", "--project", "maths", "--format", "huggingface", "--output", folder)
+
+    assert steplabel(*export, "--machine-labels", "machine-1").status == 0
+    offline = {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "1"}
+    loaded = subprocess.run(
+        [sys.executable, "-c", LOAD, folder], env=os.environ | offline, capture_output=True
+    )
+
+    assert loaded.returncode == 0, loaded.stderr
+    splits = json.loads(loaded.stdout)
+    assert {name: [row["ratings"] for row in rows] for name, rows in splits.items()} == {
+        "train": [[0, -1, None], [0, -1, None]],
+        "test": [[1, 1, -1]],
+    }
+    assert splits["train"][0]["labels"] == [True, False]
+    card = (folder / "README.md").read_text()
+    for told in ("| train | 2 | 0 | 2 | 2 | 2 |", "| `machine` | 1 |", "ann-1", "machine-1"):
+        assert told in card
+    assert "````text\nBe ```strict```.\n\n\n---\nlicense: mit\n````" in card
+    assert "there already" in steplabel(*export).err
+    assert steplabel("import", folder, "--project", "copy", "--json").json["added"] == 3
