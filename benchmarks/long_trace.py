@@ -22,12 +22,13 @@ BETWEEN_KEYS_MS = 50
 def main() -> None:
     steps = [step for trace in make_traces(STEPS) for step in trace.steps]
     # Three sentences to a step make about 160 characters and four formulas.
-    long = Trace("Add each series.", [" ".join(steps[at * 3 : at * 3 + 3]) for at in range(STEPS)])
+    joined = [" ".join(steps[at * 3 : at * 3 + 3]) for at in range(STEPS)]
+    traces = [Trace(f"Add the series of set {number}.", joined) for number in range(OPENINGS + 1)]
     with TemporaryDirectory() as home, sync_playwright() as playwright:
         site = Steplabel(Path(home))
         with site.serve():
             project = site.create_project("long")
-            site.import_traces(project, [long], labelled=False)
+            site.import_traces(project, traces, labelled=False)
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = signed_in_page(browser, site)
             page.add_init_script(path=Path(__file__).with_name("long_trace_timer.js"))
@@ -39,12 +40,20 @@ def main() -> None:
                 times = _press(page, keys)
                 middle, p95 = median(times), quantiles(times, n=20)[-1]
                 print(f"{len(times)} {name} to paint: median {middle:.0f} ms, p95 {p95:.0f} ms")
+            times = [_skip(page) for _ in range(OPENINGS)]
+            print(f"next trace: median {median(times):.0f} ms, slowest {max(times):.0f} ms")
+
+
+def _skip(page: Page) -> float:
+    """Go on to the next trace, which the screen has had time to fetch."""
+    page.wait_for_timeout(1000)
+    return _press(page, ["s"])[0]
 
 
 def _open(page: Page, address: str) -> float:
     """Go to the screen from the project's overview, as a person does."""
     page.goto(address)
-    page.wait_for_timeout(500)
+    page.wait_for_timeout(1000)
     page.goto(f"{address}label/", wait_until="commit")
     return float(page.evaluate("opened"))
 

@@ -39,6 +39,12 @@ class StepRow(NamedTuple):
     confidence: float | None
     remarks: list[Remark]
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is prose alone. Every suggestion comes with a remark."""
+        has_more = self.opens or self.is_pointed_at or self.alternatives or self.remarks
+        return self.kind in ("reasoning", "thinking") and not has_more
+
 
 def step_groups(trace: ShownTrace, hints: Hints) -> list[list[StepRow]]:
     groups: list[list[StepRow]] = [[]]
@@ -86,11 +92,11 @@ def _part_titles(kinds: list[StepKind]) -> Iterator[str]:
 def _calls_answered(trace: ShownTrace) -> Iterator[str]:
     """Results follow their calls in order. Runs reuse call ids, so those could not pair them."""
     waiting: deque[str] = deque()
-    previous = None
+    previous: StepKind | None = None
     for text, kind in zip(trace.steps, trace.kinds, strict=True):
         yield waiting.popleft() if waiting and kind == "observation" else ""
         # Calls that got no result before the agent went on will never get one.
-        if kind not in ("observation", "other") and (kind, previous) != ("tool_call", "tool_call"):
+        if kind not in ("observation", "other") and not kind == previous == "tool_call":
             waiting.clear()
         if kind == "tool_call":
             waiting.extend(call.name for call in calls_in(text)[1])

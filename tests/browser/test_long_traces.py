@@ -113,7 +113,7 @@ def test_a_step_taller_than_the_screen_is_read_and_noted_by_keyboard(open_screen
 
 def test_a_thousand_steps_are_typeset_where_the_person_goes(open_screen):
     steps = [
-        f"Term {number} is $x^{{{number}}}$." + "\nMore." * (number % 5)
+        f"Term {number} is $x^{{{number}}}$." + "\nMore." * (number % 7) ** 2
         for number in range(1, 1001)
     ]
     screen = open_screen([{"problem": "p", "steps": steps}], mode="every_step")
