@@ -15,10 +15,10 @@ class Trace:
 
 def make_traces(count: int) -> list[Trace]:
     rng = Random(0)
-    return [_series(number, rng) for number in range(count)]
+    return [series(number, rng) for number in range(count)]
 
 
-def _series(number: int, rng: Random) -> Trace:
+def series(number: int, rng: Random) -> Trace:
     first, gap, terms = rng.randint(2, 90), rng.randint(2, 30), 2 * rng.randint(5, 40)
     rise = (terms - 1) * gap
     last = first + rise + 10

@@ -100,7 +100,7 @@ def test_what_a_format_cannot_hold_is_reported_by_every_doorway(
 
     assert report == {"rows": 2, "labels": {"human": 1, "assisted": 1}, "losses": losses}
     for told in (page.text, command.err):
-        assert "neutral ratings written as correct: 2" in told
+        assert "Neutral ratings written as correct: 2" in told
         assert "suggestion in sight" in told
 
 

@@ -70,7 +70,8 @@ def card_of(material: Material, census: Census) -> str:
 
 def _code(text: str) -> str:
     ticks = _ticks(text, 1)
-    return f"{ticks} {' '.join(text.split())} {ticks}"
+    edge = " " if "`" in text else ""
+    return f"{ticks}{edge}{' '.join(text.split())}{edge}{ticks}"
 
 
 def _fenced(text: str) -> str:

@@ -11,6 +11,8 @@ from annotate.formats import parquet_rows
 from annotate.formats.records import Json, Split
 from annotate.formats.zipping import zipped
 
+_NO_COMPLETIONS = "rows with empty `completions`, as their first step is unrated"
+
 
 def zipped_folder(material: Material) -> Iterator[bytes]:
     parquet_rows.require_pyarrow()
@@ -34,4 +36,6 @@ def _rows(material: Material, split: Split, census: Census) -> Iterator[Json]:
         if trace.label:
             material.count(trace.label.source, is_named=True)
             census.add(trace, trace.label)
-            yield parquet_rows.write(trace, trace.label, writing)
+            row = parquet_rows.write(trace, trace.label, writing)
+            material.writing.lose(_NO_COMPLETIONS, not row["completions"])
+            yield row

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
+from django.utils.text import capfirst
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
@@ -52,7 +53,7 @@ class ExportReport(Struct):
         return f"{counted(self.rows, 'row')}." + (f" Labels: {sources}." if sources else "")
 
     def details(self) -> list[str]:
-        return [f"Not held: {what}: {count:,}." for what, count in self.losses.items()]
+        return [f"{capfirst(what)}: {count:,}." for what, count in self.losses.items()]
 
 
 class Material:

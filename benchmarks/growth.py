@@ -1,0 +1,143 @@
+"""How import, export and the trace browser grow with the number of traces, and with their length.
+
+python -m benchmarks.growth [--sizes 10000 100000] [--long 10000]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import httpx
+
+from benchmarks.processes import HOST, free_port, serving
+from benchmarks.workload import RATINGS, series
+
+FORMATS = ("prm800k", "stepwise", "traces", "csv", "huggingface")
+PAGES = ("", "traces/", "traces/?rating=incorrect", "traces/?search=nowhere")
+LONG_CHARACTERS = 100_000
+_PROGRAM = (sys.executable, "-m", "steplabel")
+_PASSWORD = "only for this benchmark"
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+class Site:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.env = dict(os.environ, STEPLABEL_HOME=str(folder / "home"))
+        self.run("user", "lead", "--admin", "--password-stdin", stdin=_PASSWORD)
+
+    def run(self, *arguments: object, stdin: str = "") -> Run:
+        """Time a command from launch to exit, with the peak memory of its largest process."""
+        (given := self.folder / "stdin").write_text(stdin)
+        began = time.perf_counter()
+        with given.open() as file:
+            process = subprocess.Popen(
+                [*_PROGRAM, *map(str, arguments)],
+                env=self.env,
+                stdin=file,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"{arguments} failed: {output}")
+        return Run(time.perf_counter() - began, usage.ru_maxrss / 1000, output)
+
+    def imported(self, path: Path, slug: str, count: int) -> Run:
+        run = self.run("import", path, "--project", slug, "--json")
+        assert json.loads(run.output)["added"] == count, run.output
+        return run
+
+    def page_times(self) -> dict[str, float]:
+        port = free_port()
+        command = [*_PROGRAM, "serve", "--port", str(port), "--without-worker"]
+        with (
+            serving(command, self.env, port, "/healthz", self.folder / "serve.log"),
+            httpx.Client(base_url=f"http://{HOST}:{port}", timeout=60, trust_env=False) as client,
+        ):
+            form = {"username": "lead", "password": _PASSWORD}
+            token = client.get("/login/").cookies["csrftoken"]
+            client.post("/login/", data=form | {"csrfmiddlewaretoken": token})
+            replies = {p: [client.get(f"/projects/p/{p}") for _ in range(5)] for p in PAGES}
+        return {
+            page: median(each.raise_for_status().elapsed.total_seconds() for each in five)
+            for page, five in replies.items()
+        }
+
+
+@contextmanager
+def site_with_file(count: int, characters: int = 0) -> Iterator[tuple[Site, Path]]:
+    """The file's traces each have an annotation, and are padded to `characters`."""
+    rng, padding = Random(0), " And so on." * (characters // len(RATINGS) // 11)
+    with TemporaryDirectory() as folder:
+        with (path := Path(folder, "traces.jsonl")).open("w") as file:
+            for number in range(count):
+                trace = series(number, rng)
+                record = {
+                    "problem": trace.problem,
+                    "steps": [step + padding for step in trace.steps],
+                    "annotations": [{"annotator": "ann-1", "ratings": RATINGS}],
+                }
+                file.write(json.dumps(record) + "\n")
+        yield Site(Path(folder)), path
+
+
+def moves(site: Site, path: Path, count: int) -> dict[str, Run]:
+    runs = {"import JSON Lines": site.imported(path, "p", count)}
+    for name in FORMATS:
+        output = site.folder / f"{name}.zip"
+        run = site.run("export", "--project", "p", "--format", name, "--output", output, "--json")
+        assert json.loads(run.output)["labels"] == {"human": count}, run.output
+        runs[f"export {name}"] = run
+    runs["import CSV"] = site.imported(site.folder / "csv.zip", "from-csv", count)
+    runs["import Parquet"] = site.imported(site.folder / "huggingface.zip", "from-parquet", count)
+    return runs
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs=2, default=[10_000, 100_000])
+    parser.add_argument("--long", type=int, default=10_000, help="how many traces of 100 kB")
+    arguments = parser.parse_args()
+    measured, pages = [], {}
+    for count in arguments.sizes:
+        with site_with_file(count) as (site, path):
+            start_up = median(site.run("project", "empty").seconds for _ in range(3))
+            measured.append((moves(site, path, count), start_up))
+            pages[f"{count:,} traces"] = site.page_times()
+    (small, small_start), (large, large_start) = measured
+    for name in small:
+        few, many = small[name].seconds, large[name].seconds
+        print(
+            f"{name:20}{few:7.1f} s{many:7.1f} s  {many / few:4.1f} times, or "
+            f"{(many - large_start) / (few - small_start):4.1f} without start-up"
+            f"{large[name].megabytes:6.0f} MB",
+            flush=True,
+        )
+    if arguments.long:
+        with site_with_file(arguments.long, LONG_CHARACTERS) as (site, path):
+            print(f"long traces import in {site.imported(path, 'p', arguments.long).megabytes:.0f} MB")
+            pages[f"{arguments.long:,} of 100 kB"] = site.page_times()
+    for title, times in pages.items():
+        print(title, *(f"/{page} {1000 * each:.0f} ms" for page, each in times.items()), sep="  ")
+
+
+if __name__ == "__main__":
+    main()
