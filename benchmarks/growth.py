@@ -133,7 +133,8 @@ def main() -> None:
         )
     if arguments.long:
         with site_with_file(arguments.long, LONG_CHARACTERS) as (site, path):
-            print(f"long traces import in {site.imported(path, 'p', arguments.long).megabytes:.0f} MB")
+            run = site.imported(path, "p", arguments.long)
+            print(f"Long traces import in {run.megabytes:.0f} MB.")
             pages[f"{arguments.long:,} of 100 kB"] = site.page_times()
     for title, times in pages.items():
         print(title, *(f"/{page} {1000 * each:.0f} ms" for page, each in times.items()), sep="  ")

@@ -20,10 +20,12 @@ from annotate.corpus.filters import Filter
 from annotate.corpus.loading import PAGE, standing_annotations
 from annotate.errors import InvalidError
 from annotate.jobs.lifecycle import in_batches
-from annotate.models import Annotation, Annotator, Project, Sighting, Suggestion, Trace
+from annotate.models import Project, Sighting, Suggestion, Trace
+from annotate.projects.progress import standing_of
 
 WINDOW = 2000
 PEOPLE = ("human", "assisted")
+_STANDING = standing_of(OuterRef("pk"))
 
 
 class Found(NamedTuple):
@@ -89,7 +91,7 @@ class Selection:
     def _of_labels(self) -> Iterator[Q | Exists]:
         asked = self.conditions
         if asked.annotator:
-            yield Exists(_STANDING.filter(annotator__in=self._annotators()))
+            yield Exists(_STANDING.filter(by__in=self._annotators()))
         if asked.rating or asked.disagrees or asked.source in PEOPLE:
             yield Exists(_STANDING)
         if asked.disagrees or asked.source not in ("", *PEOPLE):
@@ -113,12 +115,12 @@ class Selection:
                 | Q(Exists(ids.filter(trace=OuterRef("pk"), as_text__icontains=clue)))
             )
 
-    def _annotators(self) -> list[Annotator]:
+    def _annotators(self) -> list[int]:
         name = self.conditions.annotator
         named = self.project.annotators.filter(Q(name=name) | Q(user__username__iexact=name))
         if not named:
             raise InvalidError(f"No one called “{name}” has labelled in this project.")
-        return list(named)
+        return [each.pk for each in named]
 
     @cached_property
     def _suggestions(self) -> QuerySet[Suggestion]:
@@ -159,9 +161,6 @@ class Selection:
                 continue
             if not asked.disagrees or any(matching.differ(label, each) for each in suggested[pk]):
                 yield pk
-
-
-_STANDING = Annotation.objects.filter(trace=OuterRef("pk"), superseded_at=None)
 
 
 def run_named(project: Project, name: str) -> int:

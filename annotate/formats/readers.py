@@ -1,6 +1,8 @@
 """The formats that can be imported. A record goes to the first reader that claims it."""
 
-from annotate.formats import (
+from annotate.formats import traces
+from annotate.formats.chats import reader as chats
+from annotate.formats.data_sets import (
     bigbench_mistake,
     code_problems,
     deltabench,
@@ -15,13 +17,11 @@ from annotate.formats import (
     rlhflow,
     samples,
     stepwise,
-    table,
-    traces,
 )
-from annotate.formats.chats import reader as chats
 from annotate.formats.prm800k import flat as prm800k_flat
 from annotate.formats.prm800k import reader as prm800k
 from annotate.formats.protocol import Reader
+from annotate.formats.tables import table
 
 READERS = {
     "prm800k": Reader("PRM800K", prm800k.claims, prm800k.read),

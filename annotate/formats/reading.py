@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats import limits, step_rows, table, traces
-from annotate.formats.cells import open_lists, typed, unguarded_cells
-from annotate.formats.columns import plain_name
+from annotate.formats import limits, traces
 from annotate.formats.containers import pieces_of
 from annotate.formats.containers.delimited import delimiter_named
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.text import not_in_encoding
 from annotate.formats.decoding import parse_json, storable
-from annotate.formats.mapping import mapped, respellings
-from annotate.formats.mapping import parse_mapping as parse_mapping
 from annotate.formats.protocol import Context
 from annotate.formats.readers import READERS
 from annotate.formats.records import Json, Rejection, TraceRecord
 from annotate.formats.rejects import RejectedRows
+from annotate.formats.tables import step_rows, table
+from annotate.formats.tables.cells import open_lists, typed, unguarded_cells
+from annotate.formats.tables.columns import plain_name
+from annotate.formats.tables.mapping import mapped, respellings
+from annotate.formats.tables.mapping import parse_mapping as parse_mapping
 
 # The title of each format that an import can name or report.
 IMPORT_FORMATS = {name: reader.title for name, reader in READERS.items()} | {step_rows.NAME: "CSV"}

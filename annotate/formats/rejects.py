@@ -4,9 +4,9 @@ import json
 import re
 from typing import IO
 
-from annotate.formats.cells import REASON_COLUMN, unguarded_cells
 from annotate.formats.containers.pieces import Piece
-from annotate.formats.spreadsheets import BYTE_ORDER_MARK, csv_line
+from annotate.formats.tables.cells import REASON_COLUMN, unguarded_cells
+from annotate.formats.tables.spreadsheets import BYTE_ORDER_MARK, csv_line
 
 # Those from \udc80 stand for bytes that were not in the encoding, and go back as those bytes.
 _HALF_A_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")

@@ -5,7 +5,6 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from annotate.errors import InvalidError
-from annotate.formats.columns import KNOWN_NAMES, leaves_a_guess
 from annotate.formats.decoding import convert
 from annotate.formats.limits import MAX_LINES_TO_SPLIT, MAX_STEPS, TOO_MANY_STEPS
 from annotate.formats.protocol import Context
@@ -19,6 +18,7 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.formats.splitting import SplitRule, split_response
+from annotate.formats.tables.columns import KNOWN_NAMES, leaves_a_guess
 from annotate.formats.trace_entries import annotation_from, read_each, suggestion_from
 from inference.grading import Verdict
 from training.examples import SPLIT_NAMES

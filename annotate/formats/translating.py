@@ -6,9 +6,9 @@ from typing import Any
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.flattening import SOURCE_FIELD
-from annotate.formats.literals import written_in
 from annotate.formats.protocol import Context, LabelledBy
 from annotate.formats.records import Json, Ratings, TraceRecord
+from annotate.formats.tables.literals import written_in
 
 FIRST_ERROR_ONLY = {"mode": "first_error"}
 # Traces that share text each store it, so a small record could fill a disk.

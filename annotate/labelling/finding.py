@@ -92,7 +92,8 @@ def shortage(annotator: Annotator) -> Shortage:
     traces = annotator.project.traces
     if traces.filter(wanted__gt=0).exists():
         return "done_for_you"
-    return "finished" if traces.filter(rateable_steps__gt=0, is_archived=False).exists() else "empty"
+    rateable = traces.filter(rateable_steps__gt=0, is_archived=False)
+    return "finished" if rateable.exists() else "empty"
 
 
 def _first(query: str, annotator: Annotator, order: str, **conditions: Any) -> Found | None:

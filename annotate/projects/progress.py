@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
 from annotate.models import Annotation, Annotator, Project, User
@@ -83,6 +84,11 @@ def standing_annotations(project: Project, only: User | None = None) -> QuerySet
     return standing.filter(annotator__user=only) if only else standing
 
 
+def standing_of(trace: OuterRef) -> QuerySet[Any]:
+    """For a subquery. Filter it on `by`, or SQLite may walk all of that annotator's work."""
+    return Annotation.objects.filter(trace=trace, superseded_at=None).alias(by=F("annotator") + 0)
+
+
 def labelled_today(annotator: Annotator) -> int:
     midnight = timezone.localtime().replace(hour=0, minute=0, second=0, microsecond=0)
     made_here = annotator.annotations.filter(assignment__isnull=False)
@@ -122,8 +128,7 @@ def findings_of(project: Project, only: User | None = None) -> Findings:
     outcomes: Counter[str] = Counter()
     positions: Counter[int] = Counter()
     # A file may hold two annotations of a trace by one person, who counts once.
-    same = {name: OuterRef(name) for name in ("trace", "annotator")}
-    later = Annotation.objects.filter(**same, pk__gt=OuterRef("pk"), superseded_at=None)
+    later = standing_of(OuterRef("trace")).filter(by=OuterRef("annotator"), pk__gt=OuterRef("pk"))
     latest = standing_annotations(project, only).exclude(Exists(later))
     groups = latest.values_list("finish", "first_error")
     for finish, error, count in groups.annotate(count=Count("pk")):

@@ -46,7 +46,7 @@ class ExportForm(forms.Form):
         self.where = where
         runs = [(run.name, run.title) for run in project.suggestion_runs.defer("settings")]
         self.fields["machine_labels"] = forms.ChoiceField(
-            label="Where people gave no label", choices=[("", "none"), *runs], required=False
+            label="Add machine labels by", choices=[("", "none"), *runs], required=False
         )
 
     def options(self) -> ExportOptions:

@@ -20,11 +20,11 @@ STATUS_NAMES = {
     "archived": "Archived",
 }
 _RATINGS = {
-    "incorrect": "has an incorrect step",
-    "sound": "has no error",
-    "neutral": "has a neutral step",
-    "flagged": "has a flagged step",
-    "marked": "explores or corrects itself",
+    "incorrect": "incorrect step",
+    "sound": "no error",
+    "neutral": "neutral step",
+    "flagged": "flagged step",
+    "marked": "marked step",
 }
 _MOST_OFFERED = 500
 

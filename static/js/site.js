@@ -2,6 +2,8 @@ import { writeCookie } from "./cookies.js";
 import { typeset } from "./maths.js";
 import { switchTheme } from "./theme.js";
 
+let isPointing = false;
+
 writeCookie("steplabel_zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 
 addEventListener("DOMContentLoaded", () => {
@@ -20,10 +22,21 @@ addEventListener("click", (event) => {
 });
 
 addEventListener("keydown", (event) => {
+  isPointing = false;
   const { enter } = event.target.dataset ?? {};
   if (!enter || event.key !== "Enter") return;
   event.preventDefault();
   document.getElementById(enter).click();
+});
+
+// A form that shows what its choices do. Arrow keys change a closed select, so they don't count.
+addEventListener("pointerdown", () => {
+  isPointing = true;
+});
+addEventListener("change", ({ target }) => {
+  if (isPointing && target.matches("[data-live] :is(select, [type=checkbox])")) {
+    target.form.requestSubmit();
+  }
 });
 
 addEventListener("submit", ({ submitter }) => {

@@ -170,3 +170,17 @@ def test_the_page_acts_on_the_ticked_traces_or_on_all_that_match(researcher, ann
     assert [job["total"] for job in researcher.jobs() if job["kind"] == "prelabel"] == [1]
     assert researcher.send_form("traces/actions/", action="archive").status_code == 400
     assert researcher.summary()["traces"] == 13
+
+
+@pytest.mark.parametrize("page", ["", "traces/?annotator=ann-1"])
+def test_one_annotators_work_is_not_walked_again_for_each_trace(researcher, page):
+    if connection.vendor != "sqlite":
+        pytest.skip("only SQLite plans without statistics")
+    researcher.upload([rated([-1], record=each) for each in numbered(400)])
+    thousands_of_instructions = []
+
+    connection.connection.set_progress_handler(lambda: thousands_of_instructions.append(1), 1000)
+    researcher.page(page)
+    connection.connection.set_progress_handler(None, 0)
+
+    assert len(thousands_of_instructions) < 150

@@ -4,7 +4,6 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annotate.formats import step_rows
 from annotate.formats.protocol import Writing
 from annotate.formats.records import (
     AnnotationRecord,
@@ -16,6 +15,7 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.formats.rejects import RejectedRows
+from annotate.formats.tables import step_rows
 from tests.support.saved import read, traces_in
 
 TEXTS = st.text("'=+-@\t\r\n\",; 1[]é\ufeff\x1a`", max_size=6)

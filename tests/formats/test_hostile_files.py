@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from annotate.errors import InvalidError
 from annotate.formats import limits
-from annotate.formats.columns import FIRST_ERROR_BASES, KNOWN_NAMES
 from annotate.formats.records import Rejection
 from annotate.formats.rejects import RejectedRows
+from annotate.formats.tables.columns import FIRST_ERROR_BASES, KNOWN_NAMES
 from tests.support.saved import (
     as_csv,
     as_gzip,

@@ -10,7 +10,7 @@ import pytest
 from annotate.errors import InvalidError
 from annotate.formats.containers import converted
 from annotate.formats.folders import files_in, split_of
-from annotate.formats.literals import written_in
+from annotate.formats.tables.literals import written_in
 from tests.support.saved import (
     as_csv,
     as_gzip,

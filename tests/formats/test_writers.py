@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from annotate.formats import math_shepherd, processbench, rlhflow, stepwise
+from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
 from annotate.formats.prm800k import writer as prm800k
 from annotate.formats.protocol import Writing
 from annotate.formats.records import AnnotationRecord, Label, Step, StepNote, TraceRecord

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from annotate.corpus.exporting import hugging_face, lines
 from annotate.corpus.exporting.material import ExportOptions, ExportReport, Material
 from annotate.errors import NotFoundError
-from annotate.formats import math_shepherd, processbench, rlhflow, stepwise
+from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
 from annotate.models import Project
 
 __all__ = ["EXPORTERS", "Export", "ExportOptions", "ExportReport"]

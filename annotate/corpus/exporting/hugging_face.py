@@ -7,7 +7,7 @@ from typing import get_args
 
 from annotate.corpus.exporting.card import Census, card_of, file_of
 from annotate.corpus.exporting.material import Material
-from annotate.formats import parquet_rows
+from annotate.formats.data_sets import parquet_rows
 from annotate.formats.records import Json, Split
 from annotate.formats.zipping import zipped
 

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.filters import Filter
-from annotate.formats import step_rows, traces
+from annotate.formats import traces
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.prm800k import writer as prm800k
 from annotate.formats.protocol import Writing
 from annotate.formats.ratings import first_unrated
 from annotate.formats.records import AnnotationRecord, Finish, Json, TraceRecord
+from annotate.formats.tables import step_rows
 
 _CHUNK_BYTES = 1 << 16
 # Sorted keys inside `meta` and the like, because the two databases return them in other orders.

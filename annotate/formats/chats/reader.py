@@ -4,10 +4,10 @@ from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.chats.parts import LEFT_OUT, Part, is_message, parts_of
 from annotate.formats.chats.steps import steps_by_message, steps_of_run
-from annotate.formats.columns import CHAT_NAMES, GOLD_NAMES, NAMES
 from annotate.formats.decoding import convert
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, Step, TraceRecord
+from annotate.formats.tables.columns import CHAT_NAMES, GOLD_NAMES, NAMES
 from annotate.formats.translating import renamed, unpacked, with_labels
 
 # Trainers keep a chat's opening in `prompt`, and the reply apart.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from annotate.errors import InvalidError
 from annotate.formats import limits
-from annotate.formats.columns import KNOWN_NAMES, plain_name, trimmed
 from annotate.formats.containers.pieces import Hints, Piece
+from annotate.formats.tables.columns import KNOWN_NAMES, plain_name, trimmed
 
 TOP_ROWS = 20
 _TOP_CHARACTERS = 1_000_000

@@ -8,9 +8,9 @@ from typing import IO
 
 from annotate.errors import InvalidError
 from annotate.formats import limits
-from annotate.formats.columns import RECORD_NAMES, plain_name
 from annotate.formats.containers import streams
 from annotate.formats.containers.pieces import Hints, Piece
+from annotate.formats.tables.columns import RECORD_NAMES, plain_name
 
 _WRAPPING_KEYS = frozenset(
     {"data", "results", "records", "rows", "items", "entries", "examples", "instances", "dataset"}

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats import stepwise
+from annotate.formats.data_sets import stepwise
 from annotate.formats.protocol import Writing
 from annotate.formats.records import IS_RIGHT, Json, Label, TraceRecord
 from annotate.formats.zipping import Spout

@@ -4,8 +4,8 @@ from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats import traces
-from annotate.formats.columns import NUMBERED_STEP
 from annotate.formats.records import Json
+from annotate.formats.tables.columns import NUMBERED_STEP
 
 _TEXT_KEYS = ("text", "content", "step_text", "step", "explanation", "reasoning", "description")
 _RATING_KEYS = ("rating", "label", "correct", "is_correct")

@@ -2,9 +2,9 @@
 
 import re
 
-from annotate.formats import table
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.tables import table
 from annotate.formats.translating import renamed
 
 # Files that are made from GSM8K end its solutions in other ways.

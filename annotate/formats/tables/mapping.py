@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats import columns, traces
-from annotate.formats.columns import plain_name
-from annotate.formats.literals import written_in
+from annotate.formats import traces
 from annotate.formats.records import Json
-from annotate.formats.table import names_in
+from annotate.formats.tables import columns
+from annotate.formats.tables.columns import plain_name
+from annotate.formats.tables.literals import written_in
+from annotate.formats.tables.table import names_in
 
 # What the named formats read, beyond the usual names.
 _OF_FORMATS = (

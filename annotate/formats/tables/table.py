@@ -5,11 +5,11 @@ from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats import traces
-from annotate.formats.columns import NAMES, USUAL
 from annotate.formats.protocol import Context, LabelledBy
 from annotate.formats.records import Json, TraceRecord
-from annotate.formats.table_labels import take_labels
-from annotate.formats.table_steps import as_our_steps, take_numbered_steps
+from annotate.formats.tables.columns import NAMES, USUAL
+from annotate.formats.tables.table_labels import take_labels
+from annotate.formats.tables.table_steps import as_our_steps, take_numbered_steps
 from annotate.formats.translating import FIRST_ERROR_ONLY, with_labels
 
 SOURCE = "table"

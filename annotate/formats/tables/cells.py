@@ -6,10 +6,10 @@ import unicodedata
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.columns import LIST_NAMES, NAMES, NUMBERED_STEP
-from annotate.formats.literals import written_in
 from annotate.formats.records import Json
-from annotate.formats.spreadsheets import unguarded
+from annotate.formats.tables.columns import LIST_NAMES, NAMES, NUMBERED_STEP
+from annotate.formats.tables.literals import written_in
+from annotate.formats.tables.spreadsheets import unguarded
 
 # In a file of rejected rows. It also says that we wrote the file, and guarded its cells.
 REASON_COLUMN = "rejected_because"

@@ -1,8 +1,8 @@
 """MATH and MATH-500: a `problem` with its `level`, and a `solution` that is the reference."""
 
-from annotate.formats import table
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.tables import table
 from annotate.formats.translating import renamed
 from inference.final_answer import final_answer
 

@@ -5,8 +5,8 @@ import re
 from typing import Any, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats.columns import FIRST_ERROR_BASES, FIRST_ERROR_NAME, TWO_VALUED, USUAL
 from annotate.formats.records import Json, Rating, Ratings, Step
+from annotate.formats.tables.columns import FIRST_ERROR_BASES, FIRST_ERROR_NAME, TWO_VALUED, USUAL
 
 _SPELLINGS: dict[Rating | None, str] = {
     1: "1 +1 + correct good right positive true yes",

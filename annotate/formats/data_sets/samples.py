@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats import table
 from annotate.formats.chats import reader as chats
-from annotate.formats.columns import NAMES
-from annotate.formats.gsm8k import with_references
+from annotate.formats.data_sets.gsm8k import with_references
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.tables import table
+from annotate.formats.tables.columns import NAMES
 from annotate.formats.translating import check_unfolded_size, renamed, unpacked
 
 _LISTS = ("samples", "responses", "outputs", "generations", "solutions", "completions")

@@ -1,8 +1,8 @@
 """HumanEval and MBPP: a task, the code that solves it, and tests, which are kept in meta."""
 
-from annotate.formats import table
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.tables import table
 from annotate.formats.translating import renamed
 
 _OURS = {

@@ -5,14 +5,14 @@ from typing import Any, get_args
 
 from annotate.errors import InvalidError
 from annotate.formats import limits, traces
-from annotate.formats.cells import unguarded_cells, whole_number_or_text
-from annotate.formats.columns import plain_name
 from annotate.formats.containers.pieces import Piece
 from annotate.formats.decoding import convert
 from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import Json, StepNote, TraceRecord
-from annotate.formats.spreadsheets import BYTE_ORDER_MARK, csv_line, unguarded
-from annotate.formats.table_labels import rating_of
+from annotate.formats.tables.cells import unguarded_cells, whole_number_or_text
+from annotate.formats.tables.columns import plain_name
+from annotate.formats.tables.spreadsheets import BYTE_ORDER_MARK, csv_line, unguarded
+from annotate.formats.tables.table_labels import rating_of
 from annotate.formats.trace_entries import check_marks
 from annotate.formats.translating import with_labels
 from inference.grading import Verdict
