@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 from django.db.models.functions import Left
 from msgspec import Meta, Struct
 
@@ -19,7 +19,7 @@ from annotate.formats.ratings import lasting_error
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.labelling.history import OPENING_CHARACTERS
 from annotate.models import Project, Sighting, Suggestion, Trace
-from annotate.projects.progress import progress_of
+from annotate.projects.progress import progress_of, standing_of
 
 PAGE_SIZE = 50
 _SEARCH_SECONDS, _COUNT_SECONDS = 2.0, 3.0
@@ -62,7 +62,9 @@ def listing(selection: Selection, after: int = 0) -> Listing:
     suggestions = Counter(made.values_list("trace", flat=True))
     traces = Trace.objects.filter(pk__in=ids).order_by("pk")
     described = traces.annotate(
-        opening=Left("problem__text", OPENING_CHARACTERS), split=F("problem__split")
+        opening=Left("problem__text", OPENING_CHARACTERS),
+        split=F("problem__split"),
+        is_reported=Exists(standing_of(OuterRef("pk")).filter(reports_split=True)),
     )
     rows = [
         _listed(each, own_ids.get(each.pk), annotations[each.pk], suggestions[each.pk])
@@ -86,10 +88,10 @@ def find(project: Project, trace_id: str) -> Trace:
     return trace
 
 
-def status_of(trace: Trace, annotations: Sequence[AnnotationRecord]) -> str:
+def status_of(trace: Trace, annotations: Sequence[AnnotationRecord], is_reported: bool) -> str:
     if trace.is_archived:
         return "archived"
-    if any(note.bad_split for each in annotations for note in each.notes):
+    if is_reported:
         return "bad_split"
     if any(each.finish == "bad_problem" for each in annotations):
         return "bad_problem"
@@ -109,7 +111,7 @@ def _listed(
         split=trace.split,
         steps=trace.rateable_steps,
         outcome=trace.outcome or None,
-        status=status_of(trace, annotations),
+        status=status_of(trace, annotations, trace.is_reported),
         label=label,
         first_error=lasting_error(label.ratings, label.marks) if label else None,
         is_sound=label is not None and matching.is_sound(label, annotations),

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from annotate.corpus import identity
-from annotate.corpus.actions import set_archived
+from annotate.corpus import archiving, identity
 from annotate.corpus.loading import load_traces
 from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
@@ -28,14 +27,28 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         raise InvalidError("Those are the steps that the trace already has.")
     with writing():
         project.lock()
-        if (other := old.recuts.filter(is_archived=False).first()) and other.digest != digest:
+        other = archiving.other_splits(old.pk).filter(is_archived=False).first()
+        if other and other.digest != digest:
             raise ConflictError(f"It has been split again already, as {other.digest}. Edit that.")
         (stored,) = store_traces(project, [record], ImportReport())
         if stored.trace_is_new:
             store_sightings(old.sightings.earliest("pk").last_import, [stored])
             Trace.objects.filter(pk=stored.trace_id).update(cut_from=old, rank=old.rank)
         # The new steps may be those of an earlier trace, as when a split is taken back.
-        set_archived(project, [stored.trace_id], False)
-        set_archived(project, [old.pk], True)
+        archiving.archive(project, [old.pk])
+        archiving.restore(project, [stored.trace_id], may_replace=False)
         ranking.announce_traces(project)
     return Trace.objects.get(pk=stored.trace_id)
+
+
+def keep_steps(trace: Trace) -> None:
+    """Dismiss the reports of a bad split. The annotators' notes stay."""
+    with writing():
+        trace.annotations.filter(reports_split=True).update(reports_split=False)
+
+
+def reported_steps(trace: Trace) -> list[int]:
+    reports = trace.annotations.filter(reports_split=True, superseded_at=None)
+    return sorted(
+        {note["step"] for each in reports for note in each.notes if note.get("bad_split")}
+    )

@@ -19,6 +19,7 @@ _OTHER_REFERENCES = (
     "The trace is already stored with another reference answer or solution, which stays in use. "
     "This record's is kept in its meta."
 )
+_ARCHIVED = "The trace is already stored, and archived. It stays so, with any labels that came now."
 _REFERENCE_FIELDS = References.__struct_fields__
 
 
@@ -137,6 +138,8 @@ def _merge_repeats(repeated: list[Stored], report: ImportReport) -> None:
     )
     for each in repeated:
         record, trace = each.record, traces[each.trace_id]
+        if trace.is_archived and not record.is_archived:
+            report.warn(_ARCHIVED)
         if _contradict(record.references, trace.references):
             _keep_references_in_meta(record, report)
             for annotation in (*record.annotations, *record.history):

@@ -67,7 +67,7 @@ class Assignment(models.Model):
 
 
 class Annotation(models.Model):
-    """One person's pass over a trace. Rows are added; only `superseded_at` is ever set later."""
+    """One person's pass over a trace. Rows are added; what they say never changes."""
 
     project = models.ForeignKey("Project", models.CASCADE, related_name="annotations")
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="annotations", db_index=False)
@@ -88,7 +88,7 @@ class Annotation(models.Model):
     mode = models.CharField(max_length=20, blank=True)
     guidelines_version = models.PositiveIntegerField(null=True)
     blind = models.BooleanField(default=False)
-    # One of its notes says that a step is badly split.
+    # A note says that a step is badly split, and no reviewer has dismissed that.
     reports_split = models.BooleanField(default=False, db_default=False)
     # When the person made it, which an imported file may not say.
     made_at = models.DateTimeField(null=True)
@@ -110,4 +110,7 @@ class Annotation(models.Model):
         indexes = [
             models.Index(fields=["annotator", "made_at"], name="annotation_by_person"),
             models.Index(fields=["project", "id"], condition=models.Q(blind=True), name="blind"),
+            models.Index(
+                fields=["project"], condition=models.Q(reports_split=True), name="split_reports"
+            ),
         ]

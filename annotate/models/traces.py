@@ -58,6 +58,9 @@ class Trace(models.Model):
             models.Index(
                 fields=["cut_from"], condition=models.Q(cut_from__isnull=False), name="trace_recut"
             ),
+            models.Index(
+                fields=["project"], condition=models.Q(is_archived=True), name="trace_archived"
+            ),
         ]
 
     @property

@@ -8,7 +8,7 @@ from django.core.cache import cache
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
-from annotate.models import Annotation, Annotator, Project, User
+from annotate.models import Annotation, Annotator, Project, Trace, User
 
 # From this size a count is slow enough to be kept for a moment.
 _LARGE_PROJECT = 50_000
@@ -79,8 +79,19 @@ def _key(project: Project) -> str:
     return f"progress:{project.pk}"
 
 
+def archived(project: Project) -> QuerySet[Trace]:
+    return project.traces.filter(is_archived=True)
+
+
+def bad_splits(project: Project) -> int:
+    """Count the traces with a report that awaits a reviewer."""
+    return (
+        standing_annotations(project).filter(reports_split=True).values("trace").distinct().count()
+    )
+
+
 def standing_annotations(project: Project, only: User | None = None) -> QuerySet[Annotation]:
-    standing = project.annotations.filter(superseded_at=None)
+    standing = project.annotations.filter(superseded_at=None).exclude(trace__in=archived(project))
     return standing.filter(annotator__user=only) if only else standing
 
 

@@ -43,11 +43,13 @@ def overview(request: SignedInRequest, slug: str) -> HttpResponse:
         "access": access,
         "progress": progress.progress_of(project),
         "annotations": progress.standing_annotations(project, only).count(),
+        "archived": progress.archived(project).count(),
         "findings": findings,
         "chart": bar_chart(findings.first_errors),
         "people": progress.people_of(project, only),
     }
     if access.can_review:
+        context["bad_splits"] = progress.bad_splits(project)
         context["comparisons"] = sources.against_blind(project)
     if access.can_manage:
         context["annotations_to_go"] = triggers.annotations_to_go(project)

@@ -6,9 +6,9 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.csrf import ensure_csrf_cookie
-from django.views.decorators.http import require_GET, require_POST
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from annotate.corpus import actions, browsing
+from annotate.corpus import actions, archiving, browsing, resplitting
 from annotate.corpus.actions import ACTIONS
 from annotate.corpus.browsing import PageQuery
 from annotate.corpus.filters import Filter
@@ -20,6 +20,7 @@ from annotate.formats.queries import as_query, from_query
 from annotate.formats.recutting import CUTTABLE_KINDS
 from annotate.models import Role
 from annotate.people.access import access_for
+from annotate.projects import progress
 from annotate.web.filter_form import STATUS_NAMES, FilterForm
 from annotate.web.request import SignedInRequest, filter_in
 from annotate.web.trace_tables import table_of
@@ -41,6 +42,7 @@ def browse(request: SignedInRequest, slug: str) -> HttpResponse:
         "where": as_query(selection.conditions),
         "page": page,
         "rows": [(each, STATUS_NAMES[each.status]) for each in page.traces],
+        "archived": 0 if page.traces else progress.archived(access.project).count(),
         "is_all": not query.after and page.after is None,
     }
     return render(request, "traces/list.html", context)
@@ -57,8 +59,8 @@ def count(request: SignedInRequest, slug: str) -> HttpResponse:
 @require_POST
 def act(request: SignedInRequest, slug: str) -> HttpResponse:
     project = access_for(request.user, slug, Role.RESEARCHER).project
-    name, shown = request.POST.get("action", ""), filter_in(request.GET)
-    chosen = shown if "all" in request.POST else _ticked(request.POST)
+    name, shown = request.POST.get("action", ""), from_query(request.GET.lists(), PageQuery)
+    chosen = Filter.within(shown) if "all" in request.POST else _ticked(request.POST)
     if name in _PAGES:
         return redirect(f"{reverse(_PAGES[name], args=[slug])}?{as_query(chosen)}")
     if name not in ACTIONS:
@@ -74,27 +76,32 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
     record = Corpus(access.project).some_traces([trace.pk], with_suggestions=True)[trace.pk]
+    reported = resplitting.reported_steps(trace)
     context = {
         "access": access,
         "trace": trace,
+        "reported": reported,
         "record": record,
-        "status": STATUS_NAMES[browsing.status_of(trace, record.annotations)],
+        "status": STATUS_NAMES[browsing.status_of(trace, record.annotations, bool(reported))],
         "table": table_of(record, usernames_in(trace)),
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],
-        "recuts": trace.recuts.all(),
+        "in_use": archiving.other_splits(trace.pk).filter(is_archived=False).first(),
         "can_cut": any(step.kind in CUTTABLE_KINDS for step in record.steps or ()),
     }
     return render(request, "traces/trace.html", context)
 
 
-@require_GET
+@require_http_methods(["GET", "POST"])
 @ensure_csrf_cookie
 def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
-    reported = trace.annotations.filter(reports_split=True, superseded_at=None)
-    numbers = {n["step"] for each in reported for n in each.notes if n.get("bad_split")}
+    if request.method == "POST":
+        resplitting.keep_steps(trace)
+        messages.success(request, "The report is dismissed, and the steps stay as they are.")
+        return redirect("trace", slug, trace_id)
+    numbers = resplitting.reported_steps(trace)
     steps, separators = trace.text.steps, trace.text.separators
     pieces = [
         {
@@ -106,7 +113,8 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         }
         for at, step in enumerate(steps)
     ]
-    context = {"access": access, "trace": trace, "pieces": pieces}
+    context: dict[str, object] = {"access": access, "trace": trace, "pieces": pieces}
+    context["annotations"] = trace.annotations.filter(superseded_at=None).count()
     return render(request, "traces/split.html", context)
 
 

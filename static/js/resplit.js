@@ -3,6 +3,8 @@ import { readCookie } from "./cookies.js";
 const byId = (id) => document.getElementById(id);
 const [list, save, undo, said] = ["pieces", "save", "undo", "said"].map(byId);
 const earlier = [];
+const rows = new Map();
+const boxAt = (at) => rows.get(pieces[at]).firstChild;
 // A text area turns CR LF into LF, which would shift every place after it.
 const plain = (text) => text.replaceAll(/\r\n?/g, "\n");
 let pieces = JSON.parse(byId("steps").textContent).map((piece) => ({
@@ -15,7 +17,7 @@ function change(at, count, replacements, caret) {
   earlier.push(pieces);
   pieces = pieces.toSpliced(at, count, ...replacements);
   paint();
-  const box = list.children[at + replacements.length - 1].querySelector("textarea");
+  const box = boxAt(at + replacements.length - 1);
   box.focus();
   box.setSelectionRange(caret, caret);
 }
@@ -49,17 +51,18 @@ function tell(text) {
   said.textContent = text;
 }
 
-function rowFor(piece, at) {
+function newRow(piece) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-  const box = make("textarea", { value: piece.text, ariaLabel: `Step ${at + 1}`, rows: 1 });
-  Object.assign(box, { disabled: piece.isFixed, spellcheck: false });
+  const place = () => pieces.indexOf(piece);
+  const box = make("textarea", { value: piece.text, rows: 1, spellcheck: false });
+  box.disabled = piece.isFixed;
   box.addEventListener("beforeinput", (event) => {
     event.preventDefault();
     const { selectionStart, selectionEnd, value } = box;
-    if (event.inputType === "insertLineBreak") split(at, selectionStart);
-    else if (event.inputType === "deleteContentBackward" && selectionEnd === 0) join(at);
+    if (event.inputType === "insertLineBreak") split(place(), selectionStart);
+    else if (event.inputType === "deleteContentBackward" && selectionEnd === 0) join(place());
     else if (event.inputType === "deleteContentForward" && selectionStart === value.length) {
-      if (at + 1 < pieces.length) join(at + 1);
+      if (place() + 1 < pieces.length) join(place() + 1);
     } else tell("The text cannot change: only where it is cut.");
   });
   // An input method's text cannot be refused beforehand.
@@ -70,23 +73,33 @@ function rowFor(piece, at) {
   const tools = make("div", { className: "row" });
   if (piece.kind !== "reasoning") tools.append(tag(piece.kind.replace("_", " ")));
   if (piece.isReported) tools.append(tag("reported as badly split"));
-  if (canJoin(at)) tools.append(button("Join to the step above", () => join(at)));
-  if (!piece.isFixed)
-    tools.append(button("Split at the cursor", () => split(at, box.selectionStart)));
+  if (canJoin(place())) tools.append(button("Join to the step above", () => join(place())));
+  if (!piece.isFixed) {
+    tools.append(button("Split at the cursor", () => split(place(), box.selectionStart)));
+  }
   const row = make("li");
   row.append(box, tools);
   return row;
 }
 
+/** Only rows that have changed are made anew. */
 function paint() {
-  const { scrollY } = window;
-  list.replaceChildren(...pieces.map(rowFor));
-  const boxes = [...list.querySelectorAll("textarea")];
-  const heights = boxes.map((box) => box.scrollHeight + 2);
-  boxes.forEach((box, at) => {
+  const kept = new Set(pieces);
+  for (const [piece, row] of rows) {
+    if (!kept.has(piece) && rows.delete(piece)) row.remove();
+  }
+  const made = [];
+  pieces.forEach((piece, at) => {
+    if (!rows.has(piece)) {
+      rows.set(piece, list.insertBefore(newRow(piece), list.children[at] ?? null));
+      made.push(boxAt(at));
+    }
+    boxAt(at).ariaLabel = `Step ${at + 1}`;
+  });
+  const heights = made.map((box) => box.scrollHeight + 2);
+  made.forEach((box, at) => {
     box.style.height = `${heights[at]}px`;
   });
-  scrollTo(0, scrollY);
   save.disabled = undo.disabled = !earlier.length;
   tell(`${pieces.length} ${pieces.length === 1 ? "step" : "steps"}`);
 }
@@ -94,6 +107,16 @@ function paint() {
 undo.addEventListener("click", () => {
   pieces = earlier.pop();
   paint();
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "z" || !(event.ctrlKey || event.metaKey)) return;
+  event.preventDefault();
+  undo.click();
+});
+
+addEventListener("beforeunload", (event) => {
+  if (earlier.length) event.preventDefault();
 });
 
 save.addEventListener("click", async () => {
@@ -105,8 +128,10 @@ save.addEventListener("click", async () => {
       body: JSON.stringify({ steps: pieces.map(({ text }) => text) }),
     });
     const { trace_id: id, detail } = await reply.json();
-    if (reply.ok) location.assign(`${save.dataset.traces}${id}/`);
-    else tell(detail);
+    if (reply.ok) {
+      earlier.length = 0;
+      location.assign(`${save.dataset.traces}${id}/`);
+    } else tell(detail);
   } catch {
     tell("The server did not answer. Your cuts are still here: try again.");
   }
@@ -114,3 +139,8 @@ save.addEventListener("click", async () => {
 });
 
 paint();
+const reported = pieces.findIndex((piece) => piece.isReported);
+if (reported >= 0) {
+  boxAt(reported).scrollIntoView({ block: "center" });
+  boxAt(reported).focus({ preventScroll: true });
+}

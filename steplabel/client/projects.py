@@ -13,6 +13,7 @@ from steplabel.client.jobs import Job
 
 Json = dict[str, Any]
 AnyPath = str | PathLike[str]
+_CHOOSING_PROBLEMS = ("limit", "split", "without_traces", "token_budget")
 
 
 class Project:
@@ -81,13 +82,19 @@ class Project:
     def trace(self, trace_id: str) -> Json:
         return self._call("GET", f"traces/{quote(trace_id, safe='')}/")
 
+    def act(self, action: str, *, where: Mapping[str, Any]) -> int:
+        """Apply `queue_first`, `archive` or `restore`, and return to how many traces."""
+        body = {"action": action, "where": _given(where)}
+        return int(self._call("POST", "traces/actions/", json=body)["traces"])
+
     def prelabel(self, method: str, **options: Any) -> Job:
         where = _given(options.pop("where", {}))
         return self._start("prelabel/", method=method, where=where, **options)
 
     def generate(self, server: str, samples: int = 4, **options: Any) -> Job:
-        settings = {"samples": samples} | options.pop("settings", {})
-        return self._start("generate/", server=server, settings=settings, **options)
+        chosen = {name: options.pop(name) for name in _CHOOSING_PROBLEMS if name in options}
+        settings = {"samples": samples} | options
+        return self._start("generate/", server=server, settings=settings, **chosen)
 
     def train(self, **settings: Any) -> Job:
         return self._start("train/", **settings)

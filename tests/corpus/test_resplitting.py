@@ -79,3 +79,45 @@ def test_any_new_steps_rebuild_the_text_and_are_cut_where_asked(texts, data):
     assert [s.text.strip() for s in steps if s.text.strip()] == [
         text.strip() for text in asked if text.strip()
     ]
+
+
+def test_only_one_split_of_a_text_is_ever_in_use(researcher, trace):
+    text = " ".join(SLIP["steps"])
+    second = split(researcher, trace.digest, [text]).json()["trace_id"]
+    third = split(researcher, second, [text[:2], text[2:]]).json()["trace_id"]
+
+    def in_use_after_restoring(**where):
+        researcher.post("traces/actions/", action="restore", where=where)
+        return [each["trace_id"] for each in researcher.find()]
+
+    assert split(researcher, trace.digest, [text[:6], text[6:]]).status_code == 409
+    assert in_use_after_restoring() == [third]
+    assert in_use_after_restoring(trace=[trace.digest]) == [trace.digest]
+    researcher.post("traces/actions/", action="archive", where={})
+    assert in_use_after_restoring() == [third]
+
+
+def test_labels_that_leave_with_the_old_trace_are_counted_and_told(researcher):
+    researcher.upload([rated([1, -1])])
+    old = researcher.find()[0]["trace_id"]
+    assert "1 annotation will stay with it" in researcher.page(f"traces/{old}/split/").text
+
+    split(researcher, old, [" ".join(SLIP["steps"])])
+
+    losses = researcher.get("exports/stepwise/report/").json()["losses"]
+    assert losses == {"labelled traces in the archive, left out": 1}
+    assert (researcher.summary()["annotations"], researcher.page().context["people"]) == (0, [])
+    assert "archived" in next(iter(researcher.upload([rated([-1])])["warnings"]))
+    assert "empty folder" in researcher.get("exports/huggingface/").json()["detail"]
+
+
+def test_a_report_shows_on_the_overview_until_it_is_dismissed(researcher, annotator, trace):
+    annotator.label([1, -1], notes=[{"step": 2, "bad_split": True}])
+    assert "is reported as badly split" in researcher.page().text
+    assert 'href="#step-2"' in researcher.page(f"traces/{trace.digest}/").text
+
+    researcher.send_form(f"traces/{trace.digest}/split/")
+
+    assert "badly split" not in researcher.page().text
+    assert [each["status"] for each in researcher.find()] == ["labelled"]
+    assert researcher.export("traces")[0]["annotations"][0]["notes"][0]["bad_split"]

@@ -3,7 +3,9 @@ import pytest
 from annotate.models import ModelServer
 from tests.support.model_server import RIGHT, WRONG, CutOff, Refusal
 
-PROBLEMS = [{"problem": f"What is number {n}?", "answer": "42"} for n in range(2)]
+PROBLEMS = [
+    {"problem": f"What is number {n}?", "answer": "42", "id": n, "level": 3} for n in range(2)
+]
 SAMPLES = [
     f"First this.\n\n{RIGHT}",
     {"reasoning_content": "Maybe \\boxed{42}?", "content": WRONG},
@@ -32,7 +34,7 @@ def test_solutions_are_split_graded_and_queued(generate, researcher, annotator):
         1,
     )
     assert (sound["outcome"], sound["seen"][0]["count"]) == ("right", 2)
-    assert sound["meta"]["generator"] == "scripted"
+    assert sound["meta"].items() >= {"generator": "scripted", "problem_id": 0, "level": 3}.items()
     assert (thought["outcome"], [step["kind"] for step in thought["steps"]]) == (
         "wrong",
         ["thinking", "reasoning"],

@@ -70,6 +70,7 @@ TABLE = [
     ("count_traces", "GET", REVIEWERS, None),
     ("trace", "GET", REVIEWERS, None),
     ("resplit", "GET", REVIEWERS, None),
+    ("resplit", "POST", REVIEWERS, {}),
     ("act_on_traces", "POST", RESEARCHERS, {"action": "archive", "all": "on"}),
     ("evidence", "GET", ITS_OWNER, None),
     ("prelabels", "GET", RESEARCHERS, None),

@@ -129,3 +129,12 @@ def test_the_migrations_match_the_models(db, capsys):
     call_command("makemigrations", check=True, dry_run=True)
 
     assert "No changes" in capsys.readouterr().out
+
+
+def test_a_browser_keeps_a_static_file_only_under_the_current_versions_address(db, client):
+    current = re.search(r"/static/v-\w+/css/site.css", client.get("/login/").text)[0]
+
+    assert "immutable" in client.get(current)["Cache-Control"]
+    for other in ("/static/v-00000000/css/site.css", "/static/css/site.css"):
+        assert "max-age=0" in client.get(other)["Cache-Control"]
+    assert "immutable" not in client.get(current + "x").get("Cache-Control", "")

@@ -36,9 +36,11 @@ def test_a_notebook_imports_follows_jobs_and_exports(site, model, tmp_path, writ
             project.download("xml", tmp_path / "steps.csv")
         assert (tmp_path / "steps.csv").exists()
 
+        assert project.act("archive", where={"split": "test", "search": "problem"}) == 60
+
         model.refuse = lambda asked: Refusal(401, "Wrong key.")
         with pytest.raises(JobError, match="ended as failed") as failed:
-            project.generate(server, settings={"seed": 1}, limit=1).wait()
+            project.generate(server, seed=1, limit=1).wait()
         model.refuse = lambda asked: None
         assert failed.value.job.resume().wait()["duplicates"] == 4
 

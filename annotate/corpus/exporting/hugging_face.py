@@ -7,6 +7,7 @@ from typing import get_args
 
 from annotate.corpus.exporting.card import Census, card_of, file_of
 from annotate.corpus.exporting.material import Material
+from annotate.errors import InvalidError
 from annotate.formats.data_sets import parquet_rows
 from annotate.formats.records import Json, Split
 from annotate.formats.zipping import zipped
@@ -16,6 +17,8 @@ _NO_COMPLETIONS = "rows with empty `completions`, as their first step is unrated
 
 def zipped_folder(material: Material) -> Iterator[bytes]:
     parquet_rows.require_pyarrow()
+    if not any(trace.label for trace in material.traces()):
+        raise InvalidError("None of these traces has a label, and an empty folder would not load.")
     return zipped(_files(material))
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
+from django.db.models import Exists, OuterRef
 from django.utils.text import capfirst
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from annotate.corpus.selecting import Selection, run_named
 from annotate.formats.protocol import Writing
 from annotate.formats.records import LabelSource, Split, TraceRecord
 from annotate.models import Project
+from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
 
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
@@ -72,6 +74,9 @@ class Material:
             names_source=options.label_source or bool(options.machine_labels),
         )
         self.report = ExportReport(losses=self.writing.losses)
+        if options.status is None:
+            labelled = archived(project).filter(Exists(standing_of(OuterRef("pk"))))
+            self.writing.lose("labelled traces in the archive, left out", labelled.count())
 
     def traces(
         self, *, split: Split | None = None, with_suggestions: bool = False

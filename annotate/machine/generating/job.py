@@ -8,13 +8,13 @@ from msgspec import Struct
 from annotate.corpus.importing import Importer
 from annotate.errors import InvalidError
 from annotate.formats import limits
-from annotate.formats.records import SightingRecord, TraceRecord
+from annotate.formats.records import Json, SightingRecord, TraceRecord
 from annotate.formats.splitting import SplitRule, split_response
 from annotate.jobs.shift import Shift, until_over
 from annotate.machine.ledger import Ledger, set_turn
 from annotate.machine.recipes import current_spec
 from annotate.machine.tally import note_failure
-from annotate.models import Batch, Import, Job, Problem
+from annotate.models import Batch, Import, Job, Problem, Sighting
 from annotate.words import counted
 from inference import generation
 from inference.backends.protocol import ModelSpec, RequestError
@@ -65,6 +65,11 @@ class Yield(Struct):
         return [f"{count:,} {cause}" for cause, count in causes.items() if count]
 
 
+class _Posed(Struct):
+    problem: Problem
+    meta: Json
+
+
 class _Solved(Struct):
     traces: list[TraceRecord] = []
     cut_off: int = 0
@@ -89,27 +94,39 @@ async def _generate(
     async with ledger.opened(), tools_for(spec, ledger, ledger.budget) as tools:
         await feed(
             tools.model,
-            ledger.claimed(first, lambda batch: Problem.objects.in_bulk(batch.items)),
-            lambda problem: _solve(problem, task, tools),
-            lambda problem: generation.cost(problem.text, task.settings).likely_tokens,
+            ledger.claimed(first, _posed),
+            lambda posed: _solve(posed, task, tools),
+            lambda posed: generation.cost(posed.problem.text, task.settings).likely_tokens,
             ledger.deliver,
             "problem",
         )
 
 
-async def _solve(problem: Problem, task: Task, tools: Tools) -> _Solved:
-    solved = _Solved()
+def _posed(batch: Batch) -> dict[int, _Posed]:
+    """A trace's own fields may describe that trace, so only a bare problem's are handed down."""
+    alone = Sighting.objects.filter(problem__in=batch.items, trace=None).order_by("-pk")
+    meta = {
+        each.problem_id: each.meta
+        | ({} if each.record_id is None else {"problem_id": each.record_id})
+        for each in alone
+    }
+    problems = Problem.objects.filter(pk__in=batch.items).order_by("pk")
+    return {each.pk: _Posed(each, meta.get(each.pk, {})) for each in problems}
+
+
+async def _solve(posed: _Posed, task: Task, tools: Tools) -> _Solved:
+    solved, problem = _Solved(), posed.problem
     for each in await generation.solutions_to(problem.text, problem.answer, task.settings, tools):
         if each.is_cut_off and not task.settings.keep_cut_off:
             solved.cut_off += 1
-        elif (trace := _trace(problem, each, task)).steps:
+        elif (trace := _trace(posed, each, task)).steps:
             solved.traces.append(trace)
         else:
             solved.empty += 1
     return solved
 
 
-def _trace(problem: Problem, solution: Solution, task: Task) -> TraceRecord:
+def _trace(posed: _Posed, solution: Solution, task: Task) -> TraceRecord:
     try:
         steps, separators = split_response(solution.text, task.splitting)
     except InvalidError as error:
@@ -123,10 +140,14 @@ def _trace(problem: Problem, solution: Solution, task: Task) -> TraceRecord:
         "seed": settings.seed,
     }
     return TraceRecord(
-        problem.text,
+        posed.problem.text,
         steps,
         separators=separators,
-        seen=[SightingRecord(meta=meta | ({"cut_off": True} if solution.is_cut_off else {}))],
+        seen=[
+            SightingRecord(
+                meta=posed.meta | meta | ({"cut_off": True} if solution.is_cut_off else {})
+            )
+        ],
         outcome=solution.outcome,
     )
 

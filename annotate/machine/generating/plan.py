@@ -57,11 +57,13 @@ class Generation:
 
     @cached_property
     def problem_ids(self) -> list[int]:
-        problems = self.project.problems.order_by("pk")
+        traces = Trace.objects.filter(problem=OuterRef("pk"))
+        is_wanted = ~Exists(traces) | Exists(traces.filter(is_archived=False))
+        problems = self.project.problems.filter(is_wanted).order_by("pk")
         if self.chosen.split:
             problems = problems.filter(split=self.chosen.split)
         if self.chosen.without_traces:
-            problems = problems.exclude(Exists(Trace.objects.filter(problem=OuterRef("pk"))))
+            problems = problems.exclude(Exists(traces))
         if ids := list(problems.values_list("pk", flat=True)[: self.chosen.limit]):
             return ids
         if self.project.problems.exists():

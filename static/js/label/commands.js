@@ -110,7 +110,8 @@ const ON_A_TRACE = {
     if (!folds.length) return hint("Nothing is folded next to this step.");
     const open = folds.some((fold) => !fold.open);
     for (const fold of folds) fold.open = open;
-    sheet.view.reveal(open ? folds[0] : undefined);
+    if (open) sheet.view.revealWithCurrent(folds[0]);
+    else sheet.view.reveal();
   },
 
   outline(desk) {

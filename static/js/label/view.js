@@ -56,6 +56,14 @@ export class View {
     this.#offerMore();
   }
 
+  /** Show as much of `target` as leaves the step being rated in sight. */
+  revealWithCurrent(target) {
+    const { currentStep } = this.sheet;
+    const isBelow = target.getBoundingClientRect().top > currentStep.getBoundingClientRect().top;
+    cancelAnimationFrame(this.#frame);
+    this.#scrollTo(target, isBelow ? currentStep : target);
+  }
+
   turnPage(direction) {
     cancelAnimationFrame(this.#frame);
     this.list.scrollTop += direction * PAGE * this.list.clientHeight;
