@@ -4,10 +4,14 @@ from typing import Any
 
 from django.utils import timezone
 
+from annotate import labels
 from annotate.corpus import identity
+from annotate.corpus.loading import standing_annotations
+from annotate.corpus.matching import differ
 from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
 from annotate.db import insert
+from annotate.formats.data_sets import processbench
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import AnnotationRecord, SuggestionRecord
 from annotate.labelling import slots
@@ -21,6 +25,13 @@ _OTHER_SUGGESTION = (
     "A suggestion was left out: its source already has a different one for that trace. "
     "Give the new run a name of its own."
 )
+_ECHO = "A label that names no annotator was left out: the trace has that label already."
+_ONE_MORE_VOTE = (
+    "A label that names no annotator counts as one more person's, beside those that the trace has. "
+    "Import a project's own export only in the format `traces`, or with --without-labels."
+)
+# The names that readers give to labels whose annotators a format does not name.
+_NO_ONE = frozenset({"csv", "stepwise", "RLHFlow", "Math-Shepherd", processbench.ANNOTATOR})
 
 
 def store_annotations(project: Project, batch: list[Stored], report: ImportReport) -> None:
@@ -30,6 +41,7 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
     names = {a.annotator for e in labelled for a in (*e.record.history, *e.record.annotations)}
     annotators = _annotator_ids(project, names)
     known = _known_annotations([each.trace_id for each in labelled if not each.trace_is_new])
+    earlier = _earlier_opinions(labelled)
     now = timezone.now()
     rows: list[dict[str, Any]] = []
     for each in labelled:
@@ -42,6 +54,8 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
             annotator = annotators[annotation.annotator]
             by_content = (each.trace_id, digest)
             if by_content in known or (each.trace_id, annotator, annotation.timestamp) in known:
+                continue
+            if _is_echo(annotation, earlier.get(each.trace_id, []), report):
                 continue
             known.add(by_content)
             keys = {"project_id": project.pk, "trace_id": each.trace_id, "annotator_id": annotator}
@@ -90,6 +104,26 @@ def store_suggestions(project: Project, batch: list[Stored], report: ImportRepor
             report.warn(_OTHER_SUGGESTION)
     insert(Suggestion, rows)
     report.suggestions += len(rows)
+
+
+def _earlier_opinions(batch: list[Stored]) -> dict[int, list[AnnotationRecord]]:
+    ids = [
+        each.trace_id
+        for each in batch
+        if not each.trace_is_new and any(a.annotator in _NO_ONE for a in each.record.annotations)
+    ]
+    return standing_annotations(ids) if ids else {}
+
+
+def _is_echo(new: AnnotationRecord, earlier: list[AnnotationRecord], report: ImportReport) -> bool:
+    """A project's own labels, back from a format that names no one, must not vote again."""
+    label = labels.resolve(earlier) if new.annotator in _NO_ONE else None
+    if label is None:
+        return False
+    # ProcessBench's name may be the benchmark's own, and to drop only its agreements would bias it.
+    is_echo = new.annotator != processbench.ANNOTATOR and not differ(label, new.ratings)
+    report.warn(_ECHO if is_echo else _ONE_MORE_VOTE)
+    return is_echo
 
 
 def _is_of(suggestion: SuggestionRecord, run: SuggestionRun) -> bool:

@@ -3,7 +3,8 @@
 import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from gzip import GzipFile
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
@@ -50,3 +51,9 @@ def unzipped_into(name: str) -> Iterator[IO[bytes]]:
             Path(draft, "whole").replace(folder)
     except OSError as error:
         raise InvalidError(f"Cannot write {name}: {error.strerror}.") from None
+
+
+def packed(file: IO[bytes], name: str) -> AbstractContextManager[IO[bytes] | GzipFile]:
+    """With no name or time inside, so that the same content gives the same bytes."""
+    is_gzip = name.lower().endswith(".gz")
+    return GzipFile("", "wb", 6, file, mtime=0) if is_gzip else nullcontext(file)

@@ -1,6 +1,7 @@
 """Which labels an export takes, what it says it lost, and the Hugging Face folder."""
 
 import csv
+import gzip
 import io
 import json
 import os
@@ -44,6 +45,10 @@ def test_machine_labels_are_opt_in_and_marked_and_never_replace_peoples(research
     assert sources("machine_labels=machine-1") == [
         ("Problem 1", "human"),
         ("Problem 2", "assisted"),
+        ("Problem 3", "machine"),
+    ]
+    assert sources("machine_labels=machine-1&blind_only=true") == [
+        ("Problem 1", "human"),
         ("Problem 3", "machine"),
     ]
     assert researcher.get("exports/stepwise/", machine_labels="judge").status_code == 400
@@ -102,6 +107,25 @@ def test_what_a_format_cannot_hold_is_reported_by_every_doorway(
     for told in (page.text, command.err):
         assert "Neutral ratings written as correct: 2" in told
         assert "suggestion in sight" in told
+
+
+def test_a_projects_own_labels_do_not_vote_again_unannounced(researcher, mixed):
+    for name in ("csv", "huggingface", "stepwise", "rlhflow", "math_shepherd"):
+        reply = researcher.get(f"exports/{name}/", label_source="true")
+        researcher.upload(b"".join(reply.streaming_content))
+    assert researcher.find(search='"problem 1"')[0]["annotations"] == 1
+
+    report = researcher.upload(researcher.export_text("processbench"))
+
+    assert any("one more person's" in warning for warning in report["warnings"])
+
+
+def test_the_outputs_name_never_belies_its_content(mixed, steplabel, tmp_path):
+    export = ("export", "--project", "maths", "--format", "csv", "--output")
+
+    assert steplabel(*export, tmp_path / "a.xlsx").status == 2
+    assert steplabel(*export, tmp_path / "a.csv.gz").status == 0
+    assert b"Problem 1" in gzip.decompress((tmp_path / "a.csv.gz").read_bytes())
 
 
 def test_marks_reach_the_label_the_exports_and_training(researcher):

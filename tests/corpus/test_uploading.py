@@ -89,6 +89,7 @@ def test_the_command_reads_a_folder_and_writes_rejected_records(researcher, step
     whole = steplabel("import", folder, "--project", "maths", "--json").json
     steplabel("import", bad, "--project", "maths", "--dry-run", "--rejected", folder / "out")
 
+    assert steplabel("import", bad, "--project", "maths", "--rejected", bad).status == 2
     assert (whole["added"], [each["file"] for each in whole["rejected"]]) == (2, [str(bad)])
     assert [each["problem"] for each in researcher.find(split="test")] == ["Problem 1"]
     assert [each["problem"] for each in from_lines((folder / "out").read_text())] == [" "]

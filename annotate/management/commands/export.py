@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from rich.progress import FileSizeColumn
 from annotate.corpus import snapshots
 from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
 from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
-from annotate.management.destinations import destination, unzipped_into
+from annotate.management.destinations import destination, packed, unzipped_into
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.projects import settings
 
@@ -26,7 +27,7 @@ class Command(SteplabelCommand):
             metavar="FILE",
             type=text,
             default="-",
-            help="default: stdout; for huggingface, a folder or a .zip file",
+            help="default: stdout; .gz packs it; for huggingface, a folder or a .zip file",
         )
         add_flags(parser.add_argument_group("which traces, and which labels"), ExportOptions)
 
@@ -55,9 +56,14 @@ class Command(SteplabelCommand):
         is_zip = EXPORTERS[format_name].suffix == ".zip"
         if is_zip and output == "-" and self.stdout.isatty():
             raise UsageError("That export is a folder. Name it with --output.")
-        is_folder = is_zip and output != "-" and not output.lower().endswith(".zip")
+        if output.lower().endswith((".xlsx", ".parquet")):
+            raise UsageError(
+                f"No format is one {Path(output).suffix} file. Excel opens csv, "
+                "and huggingface is a folder of Parquet files."
+            )
+        is_folder = is_zip and output != "-" and not output.lower().endswith((".zip", ".gz"))
         opened = unzipped_into(output) if is_folder else destination(output)
-        with opened as file, progress_bar(FileSizeColumn()) as bar:
+        with opened as raw, packed(raw, output) as file, progress_bar(FileSizeColumn()) as bar:
             task = bar.add_task("Exporting", total=None)
             for chunk in chunks:
                 file.write(chunk)
@@ -65,5 +71,9 @@ class Command(SteplabelCommand):
 
 
 def _nothing(how: ExportOptions) -> str:
-    hint = "" if how.machine_labels else " A machine's labels need --machine-labels SOURCE."
-    return f"There is nothing to export yet in this format.{hint}"
+    if how:
+        return "There is nothing to export in this format with those options."
+    return (
+        "There is nothing to export yet in this format. "
+        "A machine's labels need --machine-labels SOURCE."
+    )

@@ -54,6 +54,8 @@ class Command(SteplabelCommand):
         is_queued = options["background"] and not options["dry_run"]
         if options["rejected"] and (len(files) > 1 or is_queued):
             raise UsageError("--rejected takes one file at a time, and no --background.")
+        if options["rejected"] and _is_among(Path(options["rejected"]), files):
+            raise UsageError("--rejected would overwrite the file to import. Name another.")
         if is_queued:
             self.queue(files, settings.find_or_create(slug))
             return
@@ -97,6 +99,10 @@ class Command(SteplabelCommand):
             self.note(f"{name}: there are more faults; --json lists them.")
         for warning, count in report.warnings.items():
             self.note(f"{name}: {warning} ({count:,} of the records)")
+
+
+def _is_among(path: Path, files: Files) -> bool:
+    return path.exists() and any(name != "-" and path.samefile(name) for name in files)
 
 
 def _files(names: list[str], how: ImportOptions) -> Files:
