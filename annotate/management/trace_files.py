@@ -1,5 +1,6 @@
 """Read files of traces for the commands that need no project."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -51,13 +52,16 @@ class TraceFiles:
 
     def readings(self) -> Iterator[Reading]:
         for name in self._names:
-            first, count = None, 0
+            first, count, warnings = None, 0, Counter[str]()
             with opened(name) as stream:
                 for each in read_file(stream, self._how):
                     if isinstance(each, Reading):
+                        warnings.update(each.trace.warnings)
                         yield each
                     else:
                         first, count = first or each, count + 1
+            for warning, times in warnings.items():
+                self._command.note(f"{name}: {warning} ({times:,} of the records)")
             if first:
                 where = f"on line {first.line}" + (f" of {name}" if len(self._names) > 1 else "")
                 self._command.note(

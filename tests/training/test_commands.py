@@ -54,7 +54,7 @@ def test_a_folder_with_other_files_is_not_written_to(steplabel, write, tmp_path)
 
 
 def test_score_keeps_ids_and_order_and_reports_what_it_could_not_read(steplabel, write, scripted):
-    path = write([scored(0.9, 0.1, id="a"), {"question": "?"}, scored(0.9, 0.8, 0.7, 0.1, id=7)])
+    path = write([scored(0.9, 0.1, id="a"), {"text": "?"}, scored(0.9, 0.8, 0.7, 0.1, id=7)])
 
     result = steplabel("score", path, "--model", "short-sighted")
 
@@ -65,6 +65,15 @@ def test_score_keeps_ids_and_order_and_reports_what_it_could_not_read(steplabel,
     assert result.status == 1
     assert "on line 2" in result.err
     assert "1 trace ran past the model's length limit" in result.err
+
+
+def test_score_says_which_columns_it_guessed(steplabel, write, scripted):
+    path = write("Question,Output\np,This step scores 0.9\n", "a.csv")
+
+    result = steplabel("score", path, "--model", "literal")
+
+    assert result.json["scores"] == [0.9]
+    assert "problem=question, response=output" in result.err
 
 
 def test_evaluate_reports_an_error_beyond_the_length_limit(steplabel, write, scripted):
