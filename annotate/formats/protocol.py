@@ -1,7 +1,7 @@
 """What a format's module is given, and what it offers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,8 @@ class Context:
 
     splitting: SplitRule = field(default_factory=SplitRule)
     labelled_by: LabelledBy | None = None
+    # Our name for a field, and the file's. What is named here is no longer guessed at.
+    mapping: Mapping[str, str] = field(default_factory=dict)
 
 
 class Reader(NamedTuple):

@@ -1,8 +1,7 @@
 """Read a file of any known format as a stream of trace records."""
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import IO, NamedTuple
 
 from annotate.errors import InvalidError
@@ -12,11 +11,13 @@ from annotate.formats.containers.delimited import delimiter_named
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.text import not_in_encoding
 from annotate.formats.decoding import parse_json, storable
+from annotate.formats.final_answers import settle_final_answer
+from annotate.formats.leftovers import suspects, warn_of_leftovers
 from annotate.formats.protocol import Context
 from annotate.formats.readers import READERS
 from annotate.formats.records import Json, Rejection, TraceRecord
-from annotate.formats.rejects import RejectedRows
-from annotate.formats.tables import step_rows, table
+from annotate.formats.rejects import UNDECODED_BYTE, RejectedRows
+from annotate.formats.tables import frames, step_rows, table
 from annotate.formats.tables.cells import open_lists, typed, unguarded_cells
 from annotate.formats.tables.columns import plain_name
 from annotate.formats.tables.mapping import mapped, respellings
@@ -24,7 +25,6 @@ from annotate.formats.tables.mapping import parse_mapping as parse_mapping
 
 # The title of each format that an import can name or report.
 IMPORT_FORMATS = {name: reader.title for name, reader in READERS.items()} | {step_rows.NAME: "CSV"}
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _GIVEN_UP = (
     f"{limits.MAX_REJECTIONS_IN_A_ROW:,} records in a row were rejected, "
     "so nothing from here on was read."
@@ -38,8 +38,6 @@ class ReadOptions(Context):
     delimiter: str | None = None
     # Its name, or its number from 1.
     sheet: str | None = None
-    # Our name for a field, and the file's.
-    mapping: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in IMPORT_FORMATS:
@@ -116,14 +114,17 @@ def _read(
             raise InvalidError("The problem is empty.")
         if len(trace.steps or ()) > limits.MAX_STEPS:
             raise InvalidError(limits.TOO_MANY_STEPS)
+        if pieces[0].split:
+            trace.split = pieces[0].split
         if pieces[0].warnings:
             trace.warnings += map(storable, pieces[0].warnings)
     return [Reading(pieces[0].line, name, trace) for trace in found]
 
 
 def _check(piece: Piece, options: ReadOptions) -> None:
-    text = piece.text if piece.cells is None else "".join([*piece.cells, *piece.cells.values()])
-    if not text.isascii() and _UNDECODED_BYTE.search(text):
+    cells = piece.cells and unguarded_cells(piece.cells)
+    text = piece.text if cells is None else "".join([*cells, *cells.values()])
+    if not text.isascii() and UNDECODED_BYTE.search(text):
         raise not_in_encoding(options.encoding)
     if piece.fault:
         raise InvalidError(piece.fault)
@@ -142,11 +143,29 @@ def _traces_in(piece: Piece, options: ReadOptions) -> tuple[str, list[TraceRecor
         fields, ousted, warnings = mapped(fields, options.mapping)
     fields = typed(fields) if is_row else fields
     open_lists(fields)
-    name = options.format if options.format in READERS else _detect(fields)
-    found = list(READERS[name].read(fields, options))
+    name, found = _by_its_reader(fields, options)
     for trace in found if is_row or spelt or options.mapping else ():
         trace.warnings += map(storable, warnings)
         _mend_meta(trace, typed(ousted) if is_row else ousted, spelt, drop_nulls=is_row)
+    return name, found
+
+
+def _by_its_reader(fields: Json, options: ReadOptions) -> tuple[str, list[TraceRecord]]:
+    try:
+        name = options.format if options.format in READERS else _detect(fields)
+        found = list(READERS[name].read(fields, options))
+    except InvalidError:
+        if frames.is_a_frame(fields):
+            raise InvalidError(frames.NOT_BY_RECORD) from None
+        raise
+    if traces.is_export(fields):
+        return name, found
+    if fields.get("final_answer") is not None and name not in ("samples", "prm800k"):
+        is_own = name == "traces" or "final_answer" in options.mapping
+        for trace in found:
+            settle_final_answer(trace, is_own=is_own)
+    if found and suspects(tuple(fields)):
+        warn_of_leftovers(found[0], fields, options.mapping)
     return name, found
 
 

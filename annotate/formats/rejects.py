@@ -8,6 +8,7 @@ from annotate.formats.containers.pieces import Piece
 from annotate.formats.tables.cells import REASON_COLUMN, unguarded_cells
 from annotate.formats.tables.spreadsheets import BYTE_ORDER_MARK, csv_line
 
+UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 # Those from \udc80 stand for bytes that were not in the encoding, and go back as those bytes.
 _HALF_A_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -34,7 +35,10 @@ class RejectedRows:
                 ".csv",
                 [name for name in piece.header if name != REASON_COLUMN],
             )
-            self.file.write(BYTE_ORDER_MARK + _csv_line([*self._header, REASON_COLUMN]))
+            # The mark would tell a spreadsheet that bytes of another encoding are UTF-8.
+            is_utf8 = not UNDECODED_BYTE.search("".join([*cells, *cells.values()]))
+            mark = BYTE_ORDER_MARK if is_utf8 else b""
+            self.file.write(mark + _csv_line([*self._header, REASON_COLUMN]))
         if self._header:
             row = [cells.get(name, "") for name in self._header]
             self.file.write(_csv_line([*row, f"Line {piece.line}: {reason}"]))

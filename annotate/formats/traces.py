@@ -61,7 +61,7 @@ def claims(fields: Json) -> bool:
     """Leave to the reader `table` whatever needs a guess."""
     if "problem" not in fields:
         return False
-    if _is_export(fields):
+    if is_export(fields):
         return True
     if leaves_a_guess(tuple(fields)) or isinstance(fields.get("answer"), list | dict | bool):
         return False
@@ -75,7 +75,7 @@ def claims(fields: Json) -> bool:
 def is_surely_ours(fields: Json) -> bool:
     """A short cut past the other readers' `claims`, which would slow an import by a third."""
     if not fields.keys() <= FIELDS:
-        return _is_export(fields) and "problem" in fields
+        return is_export(fields) and "problem" in fields
     steps, answer, passes = fields.get("steps"), fields.get("answer", ""), fields.get("annotations")
     if not (isinstance(steps, list) and are_our_steps(steps) and "problem" in fields):
         return False
@@ -132,7 +132,7 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
         history=read_each("history", record.history, steps, annotation_from),
         suggestions=read_each("suggestions", record.suggestions, steps, suggestion_from),
         outcome=_outcome(fields),
-        is_archived=fields.get("archived") is True and _is_export(fields),
+        is_archived=fields.get("archived") is True and is_export(fields),
         warnings=_warnings(record, fields),
     )
 
@@ -166,14 +166,14 @@ def write(trace: TraceRecord) -> Json:
     return fields
 
 
-def _is_export(fields: Json) -> bool:
+def is_export(fields: Json) -> bool:
     return "trace_id" in fields and isinstance(fields.get("version"), int)
 
 
 def _outcome(fields: Json) -> str | None:
     """In anyone else's file, `outcome` may mean anything."""
     outcome = fields.get("outcome")
-    return outcome if outcome in _OUTCOMES and _is_export(fields) else None
+    return outcome if outcome in _OUTCOMES and is_export(fields) else None
 
 
 def _split(record: _Record) -> Split | None:
@@ -213,10 +213,10 @@ def _meta(record: _Record, fields: Json) -> Json:
     """Keep whatever the record holds that has no other place."""
     if fields.keys() <= FIELDS and record.response is None and record.split is None:
         return dict(record.meta or {})
-    version, is_export = fields.get("version"), _is_export(fields)
-    if is_export and fields["version"] > VERSION:
+    version, is_ours = fields.get("version"), is_export(fields)
+    if is_ours and fields["version"] > VERSION:
         raise InvalidError(f"A newer Steplabel wrote this (version {version}). Upgrade to read it.")
-    placed = FIELDS | _DERIVED_FIELDS if is_export else FIELDS
+    placed = FIELDS | _DERIVED_FIELDS if is_ours else FIELDS
     unplaced = {name: value for name, value in fields.items() if name not in placed}
     if record.steps and record.response is not None:
         unplaced["response"] = record.response

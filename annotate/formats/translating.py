@@ -18,6 +18,10 @@ _UNKNOWN_MAKER = (
     "The file does not say who made its labels, so they came in as suggestions. "
     "If people made them, import with --labelled-by people."
 )
+UNKNOWN_SOURCE = (
+    f"`{SOURCE_FIELD}` is not human, assisted or machine, so the labels came in as suggestions. "
+    "If people made them, import with --labelled-by people."
+)
 
 
 def renamed(fields: Json, ours: Mapping[str, str], without: Sequence[str] = ()) -> Json:
@@ -52,7 +56,18 @@ def up_to_error(error: int | None, length: int, field: str, *, first: int) -> Ra
 
 def maker_of(fields: Json, context: Context) -> LabelledBy | None:
     """The record's own word on who made its labels comes first, then the importer's."""
-    return _MAKERS.get(str(fields.get(SOURCE_FIELD))) or context.labelled_by
+    if has_unknown_source(fields, context):
+        return "machine"
+    return _MAKERS.get(_source(fields)) or context.labelled_by
+
+
+def has_unknown_source(fields: Json, context: Context) -> bool:
+    """Say whether a source such as `gpt-4o` is all that is known of who made the labels."""
+    return context.labelled_by is None and _source(fields) not in ("", *_MAKERS)
+
+
+def _source(fields: Json) -> str:
+    return str(fields.get(SOURCE_FIELD) or "").strip().lower()
 
 
 def with_labels(
@@ -71,7 +86,7 @@ def with_labels(
     a machine's label never passes as a person's.
     `annotation` holds the fields that only a person's labels have.
     """
-    said = str(native.get(SOURCE_FIELD))
+    said = _source(native)
     maker = maker_of(native, context) or usual
     if said in _MAKERS:
         native = renamed(native, {}, without=[SOURCE_FIELD])
@@ -87,6 +102,8 @@ def with_labels(
     trace = traces.trace_from(with_entries(native, field, [entry]), context)
     if maker is None:
         trace.warnings.append(_UNKNOWN_MAKER)
+    elif has_unknown_source(native, context):
+        trace.warnings.append(UNKNOWN_SOURCE)
     return trace
 
 

@@ -3,16 +3,17 @@ from typing import Any
 from annotate.errors import InvalidError
 from annotate.formats import traces
 from annotate.formats.chats.parts import LEFT_OUT, Part, is_message, parts_of
+from annotate.formats.chats.replies import with_reply
 from annotate.formats.chats.steps import steps_by_message, steps_of_run
 from annotate.formats.decoding import convert
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, Step, TraceRecord
 from annotate.formats.tables.columns import CHAT_NAMES, GOLD_NAMES, NAMES
+from annotate.formats.tables.table_labels import labelled_trace, take_labels
 from annotate.formats.translating import renamed, unpacked, with_labels
 
 # Trainers keep a chat's opening in `prompt`, and the reply apart.
 _MESSAGE_FIELDS = (*sorted(CHAT_NAMES), "prompt")
-_REPLY_FIELDS = ("completion", "response", "output")
 _LABELS = "step_labels"
 _LABELS_ALONE = (
     "The record holds labels but no trace: `step_labels` without `messages`. "
@@ -28,26 +29,35 @@ def claims(fields: Json) -> bool:
         return False
     if _messages_field(fields):
         return True
-    return isinstance(fields.get(_LABELS), dict) and NAMES["problem"].isdisjoint(fields)
+    return _by_message(fields) and NAMES["problem"].isdisjoint(fields)
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
-    messages, native = _messages(unpacked(fields, *_MESSAGE_FIELDS, _LABELS))
+    messages, native = _messages(unpacked(fields, *_MESSAGE_FIELDS, _LABELS), context)
     parts = [parts_of(message) for message in messages]
     native = _with_our_names(native)
     _take_problem(native, parts)
     system = parts_of({"role": "system", "content": native.pop("system", None) or None})
     run = system + [part for each in parts for part in each]
-    if isinstance(native.get(_LABELS), dict):
+    if _by_message(native):
         trace = _labelled(native, system, parts, context)
     elif [part.kind for part in run] == ["reasoning"]:
-        trace = traces.trace_from(native | {"response": run[0].text}, context)
+        trace = _single_reply(native, run[0].text, context)
     else:
         steps = steps_of_run(run, context.splitting)
         trace = traces.trace_from(_with_steps(native, steps), context)
     if any(LEFT_OUT in step.text for step in trace.steps or () if not step.takes_rating):
         trace.warnings.append(_DATA_LEFT_OUT)
     return [trace]
+
+
+def without_plain_chat(fields: Json, replies: list[Any]) -> Json:
+    """Drop a chat that only repeats the record's problem and one of these replies."""
+    if (name := _messages_field(fields)) is None or not all(map(is_message, fields[name])):
+        return fields
+    asked, *rest = [message.get("content") for message in fields[name]]
+    is_plain = asked and asked == fields.get("problem") and all(text in replies for text in rest)
+    return renamed(fields, {}, without=[name]) if is_plain else fields
 
 
 def _messages_field(fields: Json) -> str | None:
@@ -57,19 +67,35 @@ def _messages_field(fields: Json) -> str | None:
     return None
 
 
-def _messages(fields: Json) -> tuple[list[Json], Json]:
+def _messages(fields: Json, context: Context) -> tuple[list[Json], Json]:
     """Return the messages, and the other fields."""
     if (name := _messages_field(fields)) is None:
         raise InvalidError(
             _LABELS_ALONE if _LABELS in fields else "Expected `messages`, each with a `role`."
         )
-    messages, used = convert({name: fields[name]}, dict[str, list[Json]])[name], [name]
-    reply = next((field for field in _REPLY_FIELDS if fields.get(field)), None)
-    if reply and not any(part.kind == "reasoning" for part in parts_of(messages[-1])):
-        said = fields[reply] if isinstance(fields[reply], list) else [fields[reply]]
-        messages += [m if is_message(m) else {"role": "assistant", "content": m} for m in said]
-        used.append(reply)
-    return messages, renamed(fields, {}, without=used)
+    messages = convert({name: fields[name]}, dict[str, list[Json]])[name]
+    return with_reply(messages, renamed(fields, {}, without=[name]), context)
+
+
+def _by_message(fields: Json) -> bool:
+    return isinstance(fields.get(_LABELS), dict)
+
+
+def _single_reply(native: Json, reply: str, context: Context) -> TraceRecord:
+    """One reply takes the labels that a table's response does."""
+    warnings: list[str] = []
+    native = native | {"response": reply}
+    rest = dict(native)
+    try:
+        labels = take_labels(rest, warnings)
+        annotator = traces.as_text(rest.pop("annotator", None)) if labels else None
+        trace = labelled_trace(rest, labels, annotator, context)
+    except InvalidError as error:
+        # Beside a chat, `ratings` are as often a judge's marks for the whole reply.
+        trace = traces.trace_from(native, context)
+        warnings = [f"The labels were kept in meta: {error}"]
+    trace.warnings += warnings
+    return trace
 
 
 def _with_our_names(fields: Json) -> Json:
@@ -81,6 +107,8 @@ def _with_our_names(fields: Json) -> Json:
         gold = _only(known[name])
         if native.get("answer") is None and type(gold) in (str, int):
             native["answer"] = str(gold)
+    if "final_answer" in native:
+        native["final_answer"] = _only(native["final_answer"]) or native["final_answer"]
     strays = {
         name: native.pop(name)
         for name in sorted(traces.FIELDS & native.keys())

@@ -12,7 +12,7 @@ from annotate.formats.containers.converted import parquet_pieces, workbook_piece
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.containers.streams import Source
 from annotate.formats.containers.text import text_pieces
-from annotate.formats.folders import holds_data
+from annotate.formats.folders import holds_data, split_of
 
 _GZIP, _ZIP, _PARQUET, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
 _IN_A_WORKBOOK = frozenset({"xl/workbook.xml", "xl/workbook.bin", "content.xml"})
@@ -95,11 +95,12 @@ def _zipped(
     if not names:
         raise InvalidError("The zip holds no JSON, CSV, Excel or Parquet file.")
     for name in names:
+        split = split_of(PurePosixPath(name))
         try:
             with _opened(archive, name) as member:
                 inner = Source(member.read, allowance.count_unpacked)
                 for piece in _up_to_a_fault(_unpacked(inner, hints, allowance, within | {_ZIP})):
-                    piece.file = name
+                    piece.file, piece.split = name, piece.split or split
                     yield piece
         except InvalidError as error:
             yield Piece(1, fault=str(error), file=name)

@@ -11,11 +11,12 @@ from annotate.formats import limits
 from annotate.formats.containers import streams
 from annotate.formats.containers.pieces import Hints, Piece
 from annotate.formats.tables.columns import RECORD_NAMES, plain_name
+from training.examples import SPLIT_NAMES
 
 _WRAPPING_KEYS = frozenset(
     {"data", "results", "records", "rows", "items", "entries", "examples", "instances", "dataset"}
     | {"traces", "problems", "questions", "samples", "outputs", "predictions", "tasks", "runs"}
-    | {"train", "validation", "dev", "test"}
+    | SPLIT_NAMES.keys()
 )
 # A comment, or the fence around JSON that was copied from a chat.
 _ASIDES = ("#", "//", "```")
@@ -29,13 +30,15 @@ _NOT_AN_OBJECT = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"|[^,\n\[\]{}])++')
 _ENDLESS = 8
 # Enough to see a whole key or comment.
 _LOOK_AHEAD = 1000
+_MAX_NAMED = 10
+_PANDAS_SCHEMA = "schema"
 _scan = json.JSONDecoder().raw_decode
 
 
 def json_pieces(text: IO[str], opening: str, hints: Hints) -> Iterator[Piece]:
     """`opening` is the start of the text, from its first bracket."""
     if _is_wrapper(opening, hints):
-        return _Document(text).pieces(wrapped=True)
+        return _Document(text).wrapped_pieces()
     return _Document(text).pieces() if _OPENS_DOCUMENT.match(opening) else line_pieces(text)
 
 
@@ -84,6 +87,21 @@ class _Document:
         self.buffer = ""
         self.at = 0
         self.line = 1
+        self.unread_lists: list[str] = []
+
+    def wrapped_pieces(self) -> Iterator[Piece]:
+        """Keep a piece behind, so that the last can carry a warning about what follows it."""
+        held = None
+        for piece in self.pieces(wrapped=True):
+            if held is not None:
+                yield held
+            held = piece
+        if held is not None:
+            held.warnings = tuple(
+                f"`{name[:40]}` was not read. If it holds records, give them a file of their own."
+                for name in self.unread_lists[:_MAX_NAMED]
+            )
+            yield held
 
     def pieces(self, *, wrapped: bool = False) -> Iterator[Piece]:
         try:
@@ -101,10 +119,15 @@ class _Document:
             if not (key := _KEY.match(self.buffer, self.at)):
                 raise InvalidError("Not valid JSON: a name has no value.")
             self._take(key.end() - self.at)
-            if self._next_character() == "[" and plain_name(key[1]) in _WRAPPING_KEYS:
-                yield from self._list()
-            elif self._next_character():
-                self._record()
+            name, opening = plain_name(key[1]), self._next_character()
+            if opening == "[" and name in _WRAPPING_KEYS:
+                for piece in self._list():
+                    piece.split = SPLIT_NAMES.get(name)
+                    yield piece
+            elif (
+                opening and _LIST_OF_OBJECTS.search(self._record().text) and name != _PANDAS_SCHEMA
+            ):
+                self.unread_lists.append(key[1])
         if self._next_character() == "}":
             self.at += 1
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from annotate.formats.records import Split
+
 
 class Piece(Struct, gc=False):
     """One record: its JSON `text`, or its `cells` by header, or why it could not be read."""
@@ -16,6 +18,8 @@ class Piece(Struct, gc=False):
     warnings: tuple[str, ...] = ()
     # Its file, within a zip.
     file: str | None = None
+    # What the name of that file, or of its list, says.
+    split: Split | None = None
 
 
 class Hints(NamedTuple):

@@ -1,5 +1,6 @@
 """Bytes to text, and whether that text is JSON or a table."""
 
+import codecs
 import io
 import json
 import re
@@ -20,15 +21,20 @@ _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 
 
 def text_pieces(source: Source, hints: Hints) -> Iterator[Piece]:
-    encoding = hints.encoding or json.detect_encoding(source.head)
+    head, stream = source.head, source.buffered()
+    encoding = hints.encoding or json.detect_encoding(head)
+    if hints.encoding and head.startswith(codecs.BOM_UTF8):
+        # Our file of rejected rows has this mark, then UTF-8 or the bytes that were rejected.
+        head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))
+        encoding = "utf-8" if _is_utf8(head) and not head.isascii() else encoding
     # Undecodable bytes stay as surrogates, so that they fail their own record alone.
     errors = "replace" if re.match("utf[-_]?(16|32)", encoding, re.I) else "surrogateescape"
     try:
-        opening = source.head.decode(encoding, errors).lstrip("\ufeff")
+        opening = head.decode(encoding, errors).lstrip("\ufeff")
         start = _OPENS_JSON.match(opening)
         is_json = start or _JSON_LINE.search(opening[:20_000])
         # The CSV reader wants the line ends within a cell as they stand.
-        text = io.TextIOWrapper(source.buffered(), encoding, errors, None if is_json else "")
+        text = io.TextIOWrapper(stream, encoding, errors, None if is_json else "")
     except (LookupError, ValueError):
         name = storable_text(encoding)
         raise InvalidError(f"“{name}” is not a text encoding. Try utf-8 or cp1252.") from None
@@ -44,6 +50,14 @@ def text_pieces(source: Source, hints: Hints) -> Iterator[Piece]:
             yield from delimited_pieces(text, opening, hints)
     except UnicodeError:
         raise not_in_encoding(encoding) from None
+
+
+def _is_utf8(head: bytes) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def not_in_encoding(encoding: str | None) -> InvalidError:

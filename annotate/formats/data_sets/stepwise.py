@@ -14,6 +14,10 @@ from annotate.formats.translating import renamed, with_entries, with_labels
 from inference.grading import Verdict
 
 NAME = "stepwise"
+_UNLABELLED = (
+    "`completions` has no `labels`, and was read as the steps of one trace. "
+    "If each is a whole solution, import with --format samples."
+)
 
 
 class _Row(Struct):
@@ -39,7 +43,7 @@ def claims(fields: Json) -> bool:
         return False
     completions = fields["completions"]
     is_texts = isinstance(completions, list) and all(isinstance(c, str) for c in completions)
-    return "labels" in fields or (is_texts and "prompt" in fields)
+    return "labels" in fields or (is_texts and isinstance(fields.get("prompt"), str))
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
@@ -57,7 +61,9 @@ def _completions(fields: Json, context: Context) -> TraceRecord:
     row = convert(fields, _Row)
     native = renamed(fields, {"prompt": "problem", "completions": "steps"}, without=["labels"])
     if row.labels is None:
-        return traces.trace_from(native, context)
+        trace = traces.trace_from(native, context)
+        trace.warnings.append(_UNLABELLED)
+        return trace
     if len(row.labels) != len(row.completions):
         count = len(row.completions)
         raise InvalidError(f"There are {len(row.labels)} labels for {count} completions.")

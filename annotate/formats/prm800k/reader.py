@@ -27,7 +27,7 @@ from annotate.formats.records import (
     SuggestionRecord,
     TraceRecord,
 )
-from annotate.formats.translating import maker_of
+from annotate.formats.translating import UNKNOWN_SOURCE, has_unknown_source, maker_of
 
 
 class _Completion(Struct):
@@ -124,6 +124,7 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         trace.warnings.append(_UNMATCHED)
     annotation.origin = {"prm800k": msgspec.to_builtins(origin)}
     if maker_of(fields, context) == "machine":
+        trace.warnings += [UNKNOWN_SOURCE] if has_unknown_source(fields, context) else []
         trace.annotations = []
         trace.suggestions = [
             SuggestionRecord(line.labeler, "correctness", ratings=annotation.ratings)

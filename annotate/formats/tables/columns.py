@@ -55,6 +55,9 @@ USUAL = {
 NAMES = {ours: frozenset(n for tier in tiers for n in tier) for ours, tiers in USUAL.items()}
 # Names that say plainly that they hold the reference, where `answer` may be the model's.
 GOLD_NAMES = frozenset(USUAL["answer"][0] + USUAL["answer"][1])
+# Names that say plainly that they hold a model's whole reply.
+REPLY_NAMES = USUAL["response"][0] + USUAL["response"][1]
+SAMPLE_LISTS = ("samples", "responses", "outputs", "generations", "solutions", "completions")
 CHAT_NAMES = frozenset({"messages", "conversations", "conversation", "traj", "trajectory"})
 # A header or an object with one of these is a record's.
 RECORD_NAMES = NAMES["problem"] | CHAT_NAMES

@@ -23,7 +23,8 @@ COLUMNS = (
     *("trace_id", "id", "split", "problem", "answer", "step", "kind", "text"),
     *("rating", "mark", "label_source", "outcome", "comments"),
 )
-_TELLING_COLUMNS = frozenset({"trace_id", "problem", "step", "text"})
+_TELLING_COLUMNS = frozenset({"problem", "step", "text"})
+_ZERO_IS_NEUTRAL = "A 0 in `rating` was read as neutral. If it means incorrect, write -1."
 _CHUNK = 1 << 16
 
 
@@ -102,14 +103,16 @@ class Gathering:
     def claims(self, piece: Piece) -> bool:
         if piece.header is not self._header:
             plain = {name: plain_name(name) for name in piece.header}
-            is_ours = _TELLING_COLUMNS.issubset(plain.values())
+            names = set(plain.values())
+            is_ours = names >= _TELLING_COLUMNS and not names.isdisjoint(("trace_id", "id"))
             self._header, self._names = piece.header, plain if is_ours else {}
         return bool(self._names)
 
     def goes_on_with(self, piece: Piece) -> bool:
         row = self._row(piece)
         is_full = len(self._rows) > limits.MAX_STEPS or self._size > limits.MAX_RECORD_CHARACTERS
-        is_same = piece.fault or row["trace_id"] == self._rows[0]["trace_id"]
+        key = "trace_id" if "trace_id" in self._names.values() else "id"
+        is_same = piece.fault or row[key] == self._rows[0][key]
         return bool(is_same) and row["step"].strip() != "1" and not is_full
 
     def add(self, piece: Piece) -> None:
@@ -159,6 +162,8 @@ def read(rows: Sequence[dict[str, str]], context: Context) -> TraceRecord:
     else:
         source = {"label_source": said.strip().lower()} if (said := first("label_source")) else {}
         trace = with_labels(native | source, ratings, NAME, None, context)
+    if 0 in ratings and -1 not in ratings and "trace_id" not in rows[0]:
+        trace.warnings.append(_ZERO_IS_NEUTRAL)
     for annotation in trace.annotations:
         marks = [(number, _word(row, "mark")) for number, row in enumerate(rows, 1)]
         notes = [{"step": number, "mark": mark} for number, mark in marks if mark]

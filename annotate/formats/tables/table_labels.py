@@ -5,8 +5,11 @@ import re
 from typing import Any, NamedTuple
 
 from annotate.errors import InvalidError
-from annotate.formats.records import Json, Rating, Ratings, Step
+from annotate.formats import traces
+from annotate.formats.protocol import Context, LabelledBy
+from annotate.formats.records import Json, Rating, Ratings, Step, TraceRecord
 from annotate.formats.tables.columns import FIRST_ERROR_BASES, FIRST_ERROR_NAME, TWO_VALUED, USUAL
+from annotate.formats.translating import FIRST_ERROR_ONLY, maker_of, with_labels
 
 _SPELLINGS: dict[Rating | None, str] = {
     1: "1 +1 + correct good right positive true yes",
@@ -16,6 +19,11 @@ _SPELLINGS: dict[Rating | None, str] = {
 }
 _RATINGS = {word: rating for rating, words in _SPELLINGS.items() for word in words.split()}
 _NO_ERROR = ("", "none", "n/a", "-1")
+_SOURCE = "table"
+_TAKEN_FOR_PEOPLE = (
+    "The labels name an annotator, so they came in as people's. "
+    "If a model made them, import with --labelled-by machine."
+)
 
 
 class Labels(NamedTuple):
@@ -41,6 +49,25 @@ class Labels(NamedTuple):
         if self.first_error >= len(steps):
             raise InvalidError(f"The first error is past the last of the {len(steps)} steps.")
         return [*ratings[: self.first_error], -1]
+
+
+def labelled_trace(
+    native: Json, labels: Labels | None, annotator: str | None, context: Context
+) -> TraceRecord:
+    trace = traces.trace_from(native, context)
+    if labels is None:
+        return trace
+    ratings = labels.of(trace.steps or [], were_split="response" in native)
+    usual: LabelledBy | None = "people" if annotator else None
+    mode = FIRST_ERROR_ONLY if labels.ratings is None else None
+    trace = with_labels(native, ratings, annotator or _SOURCE, usual, context, annotation=mode)
+    if annotator and trace.annotations and maker_of(native, context) is None:
+        trace.warnings.append(_TAKEN_FOR_PEOPLE)
+    return trace
+
+
+def is_rating(value: Any) -> bool:
+    return _word(value) in ("", *_RATINGS)
 
 
 def rating_of(value: Any) -> Rating | None:

@@ -1,5 +1,6 @@
 """The shapes in which other people's tables hold a list of steps."""
 
+from itertools import pairwise
 from typing import Any
 
 from annotate.errors import InvalidError
@@ -13,9 +14,23 @@ _RATING_KEYS = ("rating", "label", "correct", "is_correct")
 
 def take_numbered_steps(fields: Json) -> list[str] | None:
     """Remove the columns `step_1`, `step_2` and so on, and return their texts."""
-    found = sorted(filter(None, map(NUMBERED_STEP.fullmatch, fields)), key=lambda m: int(m[1]))
-    texts = [traces.as_text(fields.pop(match[0])) for match in found]
+    texts = [traces.as_text(fields.pop(name)) for name in _numbered(fields)]
     return [text for text in texts if text] or None
+
+
+def check_no_gap(fields: Json) -> None:
+    """Labels may count the columns or the steps, and after an empty cell these differ."""
+    for name, following in pairwise(_numbered(fields)):
+        if fields[name] in (None, "") and fields[following] not in (None, ""):
+            raise InvalidError(
+                f"`{name}` is empty but `{following}` is not, so the labels could land on the "
+                "wrong steps. Fill the cell, or close the gap and count the labels again."
+            )
+
+
+def _numbered(fields: Json) -> list[str]:
+    found = filter(None, map(NUMBERED_STEP.fullmatch, fields))
+    return [match[0] for match in sorted(found, key=lambda match: int(match[1]))]
 
 
 def as_our_steps(steps: list[Any]) -> tuple[list[Any], Json]:
