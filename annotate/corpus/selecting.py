@@ -35,12 +35,12 @@ class Found(NamedTuple):
 
 
 class Selection:
-    def __init__(self, project: Project, conditions: Filter) -> None:
+    def __init__(self, project: Project, conditions: Filter, *further: Q) -> None:
         """An annotator or a source that the project lacks fails now."""
         self.project, self.conditions = project, Filter.within(conditions)
         self._words = matching.words_in(conditions.search)
         self._narrowed = project.traces.filter(
-            _status(conditions.status), *self._of_labels(), *self._of_record()
+            _status(conditions.status), *self._of_labels(), *self._of_record(), *further
         )
 
     def windows(self, after: int = 0) -> Iterator[Found]:

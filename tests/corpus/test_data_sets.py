@@ -171,6 +171,13 @@ def test_an_export_sends_bytes_before_it_has_read_the_project(
             assert next(iter(researcher.get(f"exports/{name}/").streaming_content)), name
 
 
+def test_an_export_of_labels_reads_no_unlabelled_trace(researcher, django_assert_max_num_queries):
+    researcher.upload([*numbered(1500), rated([-1])])
+
+    with django_assert_max_num_queries(14):
+        assert len(researcher.export("stepwise")) == 1
+
+
 def test_the_hugging_face_folder_loads_and_its_card_says_where_labels_came_from(
     admin, mixed, steplabel, tmp_path
 ):

@@ -17,7 +17,7 @@ _NO_COMPLETIONS = "rows with empty `completions`, as their first step is unrated
 
 def zipped_folder(material: Material) -> Iterator[bytes]:
     parquet_rows.require_pyarrow()
-    if not any(trace.label for trace in material.traces()):
+    if next(material.labelled(), None) is None:
         raise InvalidError("None of these traces has a label, and an empty folder would not load.")
     return zipped(_files(material))
 
@@ -35,10 +35,9 @@ def _files(material: Material) -> Iterator[tuple[str, Iterator[bytes]]]:
 def _rows(material: Material, split: Split, census: Census) -> Iterator[Json]:
     # What the stepwise columns lose, the others hold.
     writing = replace(material.writing, losses=material.writing.losses.copy())
-    for trace in material.traces(split=split):
-        if trace.label:
-            material.count(trace.label.source, is_named=True)
-            census.add(trace, trace.label)
-            row = parquet_rows.write(trace, trace.label, writing)
-            material.writing.lose(_NO_COMPLETIONS, not row["completions"])
-            yield row
+    for trace, label in material.labelled(split):
+        material.count(label.source, is_named=True)
+        census.add(trace, label)
+        row = parquet_rows.write(trace, label, writing)
+        material.writing.lose(_NO_COMPLETIONS, not row["completions"])
+        yield row

@@ -25,9 +25,9 @@ def labelled_lines(
     write: Callable[[TraceRecord, Writing], Json | None], material: Material
 ) -> Iterator[bytes]:
     def rows() -> Iterator[Json]:
-        for trace in material.traces():
-            if trace.label and (row := write(trace, material.writing)):
-                material.count(trace.label.source)
+        for trace, label in material.labelled():
+            if row := write(trace, material.writing):
+                material.count(label.source)
                 yield row
 
     return _json_lines(rows())
@@ -68,9 +68,9 @@ def _by_people(material: Material) -> Iterator[Json]:
 
 def _by_machine(material: Material) -> Iterator[Json]:
     source = material.options.machine_labels
-    for trace in material.traces() if source else ():
-        if trace.label and trace.label.source == "machine":
-            ratings = trace.label.ratings
+    for trace, label in material.labelled() if source else ():
+        if label.source == "machine":
+            ratings = label.ratings
             is_whole = first_unrated(ratings, trace.steps or (), "first_error") is None
             finish: Finish = "complete" if is_whole else "partial"
             annotation = AnnotationRecord(f"machine:{source}", ratings, finish)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.utils.text import capfirst
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -14,8 +14,8 @@ from annotate.corpus.filters import Filter
 from annotate.corpus.loading import Corpus, standing_annotations
 from annotate.corpus.selecting import Selection, run_named
 from annotate.formats.protocol import Writing
-from annotate.formats.records import LabelSource, Split, TraceRecord
-from annotate.models import Project
+from annotate.formats.records import Label, LabelSource, Split, TraceRecord
+from annotate.models import Project, Suggestion
 from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
 
@@ -60,8 +60,8 @@ class ExportReport(Struct):
 
 class Material:
     def __init__(self, project: Project, options: ExportOptions, *, holds_archived: bool) -> None:
-        if options.machine_labels:
-            run_named(project, options.machine_labels)
+        source = options.machine_labels
+        self._run_id = run_named(project, source) if source else None
         if options.status is None and (holds_archived or options.trace):
             options = replace(options, status="any")
         self.project, self.options = project, options
@@ -78,12 +78,22 @@ class Material:
             labelled = archived(project).filter(Exists(standing_of(OuterRef("pk"))))
             self.writing.lose("labelled traces in the archive, left out", labelled.count())
 
-    def traces(
-        self, *, split: Split | None = None, with_suggestions: bool = False
+    def labelled(self, split: Split | None = None) -> Iterator[tuple[TraceRecord, Label]]:
+        """Pass over the others unread, or a client might wait minutes for its first byte."""
+        conditions = replace(self.selection.conditions, split=split or self.options.split)
+        has_opinion = Q(Exists(standing_of(OuterRef("pk"))))
+        if self._run_id:
+            has_opinion |= Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id))
+        traces = self._traces(Selection(self.project, conditions, has_opinion))
+        return ((trace, trace.label) for trace in traces if trace.label)
+
+    def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
+        return self._traces(self.selection, with_suggestions)
+
+    def _traces(
+        self, selection: Selection, with_suggestions: bool = False
     ) -> Iterator[TraceRecord]:
-        selection, source = self.selection, self.options.machine_labels
-        if split:
-            selection = Selection(self.project, replace(selection.conditions, split=split))
+        source = self.options.machine_labels
         for ids in selection.pages():
             page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
             # Annotations that are left out as not blind still overrule a machine.
