@@ -6,7 +6,7 @@ import json
 import pytest
 
 from annotate.formats.rejects import RejectedRows
-from tests.formats.examples import labels, refusal_of, said, texts, trace_in, traces_in
+from tests.formats.examples import EXAMPLES, labels, refusal_of, said, texts, trace_in, traces_in
 from tests.support import saved
 
 Q = "What is 6 / 2?"
@@ -226,3 +226,14 @@ def test_labels_are_not_counted_across_an_empty_step():
 
     assert "`step 2` is empty" in refusal_of(record, mapping={"first_error_from_1": "fe"})
     assert texts(trace_in(record)) == ["a", "c", "d"]
+
+
+def test_damaged_signs_are_rejected_and_not_read_as_another_format():
+    *turns, _ = EXAMPLES["rlhflow"]["conversations"]
+
+    assert "+ or -" in refusal_of({"conversations": [*turns, said("assistant", "?")]})
+    assert "`label` departs" in refusal_of(EXAMPLES["math_shepherd"] | {"label": "lost"})
+
+
+def test_a_role_may_have_spaces_around_it():
+    assert whole(trace_in({"messages": [*ASKED, said(" Assistant ", RIGHT)]})) == RIGHT

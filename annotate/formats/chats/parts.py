@@ -47,7 +47,7 @@ def parts_of(message: Json) -> list[Part]:
     if not is_message(message):
         # OpenAI's Responses list calls, results and thoughts beside the messages.
         return list(_block(message, "reasoning"))
-    role = str(message.get("role") or message.get("from")).lower()
+    role = str(message.get("role") or message.get("from")).strip().lower()
     content = _first(message, "content", "value", "text")
     kind = _KIND_OF_ROLE.get(role)
     if kind is None:

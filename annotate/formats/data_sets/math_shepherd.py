@@ -20,10 +20,11 @@ class _Record(Struct):
 
 def claims(fields: Json) -> bool:
     text, label = fields.get("input"), fields.get("label")
-    if not isinstance(text, str) or not isinstance(label, str):
+    if not isinstance(text, str) or _FIRST_STEP not in text:
         return False
-    # Russian words end in the marker too, but no class label repeats its text.
-    return MARKER in text and _FIRST_STEP in text and _FIRST_STEP in label
+    # Russian words end in the marker too, but none is the marker, and no class label has steps.
+    has_steps = isinstance(label, str) and _FIRST_STEP in label
+    return text.rstrip().endswith(f" {MARKER}") or (MARKER in text and has_steps)
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:

@@ -29,9 +29,9 @@ def claims(fields: Json) -> bool:
     turns = fields.get("conversations") or fields.get("messages")
     if not isinstance(turns, list) or len(turns) < 2:
         return False
-    return all(
-        isinstance(turn, dict) and str(turn.get("content")).strip() in SIGNS for turn in turns[1::2]
-    )
+    replies = [turn.get("content") if isinstance(turn, dict) else None for turn in turns[1::2]]
+    # One damaged sign must not turn the others into steps of a chat.
+    return 2 * sum(str(reply).strip() in SIGNS for reply in replies) > len(replies)
 
 
 def read(fields: Json, context: Context) -> list[TraceRecord]:
