@@ -8,7 +8,7 @@ from annotate.formats.records import Json, Label, Rating, Ratings, Step, TraceRe
 
 SOURCE_FIELD = "label_source"
 SIGNS: dict[str, Rating] = {"+": 1, "-": -1}
-LOST_MARKS = "marks of exploration or of a later correction"
+LOST_MARKS = "marks of exploration or later correction left out"
 
 
 class Flat(NamedTuple):

@@ -38,7 +38,7 @@ class Writing:
     for_training: bool = False
     # Each row says whose label it holds, in `label_source`.
     names_source: bool = False
-    # By what was lost, as a phrase that reads after a number: "steps after an unrated one".
+    # By what was lost, as a phrase in the plural: "unrated steps left out".
     losses: Counter[str] = field(default_factory=Counter)
 
     def lose(self, what: str, count: int = 1) -> None:

@@ -86,6 +86,16 @@ def test_marks_are_undone_kept_over_a_reload_and_revised(open_screen):
     assert (revised["ratings"], marks(revised)) == ([0, 1, 1, -1], {})
 
 
+def test_corrected_later_straight_after_an_error_marks_that_error(open_screen):
+    screen = open_screen([THOUGHT])
+
+    screen.press("x k k")
+
+    assert screen.ratings == [-1, -1, None, None]
+    screen.finish("x a Enter")
+    assert marks(screen.annotations()[0]) == {1: "corrected_later", 2: "corrected_later"}
+
+
 def test_no_mark_excuses_an_error_that_ends_the_trace(open_screen):
     screen = open_screen([{"problem": "p", "steps": ["a", "b", "c"]}])
 

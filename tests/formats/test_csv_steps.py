@@ -87,7 +87,7 @@ def test_a_rating_stays_a_number_and_comments_stand_by_their_step():
         ("a", "1", ""),
         ("'-1", "-1", "kim: sign"),
     ]
-    assert writing.losses == {"kinds of error": 1, "records with no steps": 1}
+    assert writing.losses == {"kinds of error left out": 1, "records with no steps left out": 1}
 
 
 def test_a_machines_label_comes_back_as_a_suggestion():

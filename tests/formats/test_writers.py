@@ -10,7 +10,7 @@ from tests.formats.examples import EXAMPLES, PROBLEM, STEPS, labels, texts, trac
 
 PER_STEP = {"stepwise": stepwise, "math_shepherd": math_shepherd, "rlhflow": rlhflow}
 WRITERS = PER_STEP | {"processbench": processbench}
-MARKS = "marks of exploration or of a later correction"
+MARKS = "marks of exploration or later correction left out"
 
 # Signs, line ends and numbers are what these formats are made of, so steps are full of them.
 TEXT = st.lists(st.sampled_from([*"+- \nк?é🚀$", "\n\n", "x", "Step 9:"]), max_size=6).map("".join)
@@ -103,7 +103,7 @@ def test_processbench_counts_the_first_error_among_the_steps_that_it_writes():
     assert (row["steps"], row["label"]) == ([f"S\n\n{STEPS[0]}", *STEPS[1:]], 1)
     assert losses == {
         "neutral ratings written as correct": 1,
-        "ratings after the first error": 1,
+        "ratings after the first error left out": 1,
         "context steps joined to the step after them": 1,
     }
 
@@ -133,7 +133,7 @@ def test_prm800k_respects_marks_and_counts_what_it_has_no_place_for():
 
     assert [step["completions"][0]["rating"] for step in line["label"]["steps"]] == [0, -1, 1]
     assert (line["label"]["finish_reason"], line["label_source"]) == ("solution", "assisted")
-    assert writing.losses == {"comments": 1, MARKS: 2}
+    assert writing.losses == {"comments left out": 1, MARKS: 2}
 
 
 def test_a_machines_label_in_prm800k_comes_back_as_a_suggestion():

@@ -83,7 +83,8 @@ class Material:
         conditions = replace(self.selection.conditions, split=split or self.options.split)
         has_opinion = Q(Exists(standing_of(OuterRef("pk"))))
         if self._run_id:
-            has_opinion |= Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id))
+            suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id)
+            has_opinion |= Q(Exists(suggested))
         traces = self._traces(Selection(self.project, conditions, has_opinion))
         return ((trace, trace.label) for trace in traces if trace.label)
 

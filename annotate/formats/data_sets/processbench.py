@@ -60,7 +60,7 @@ def write(trace: TraceRecord, writing: Writing) -> Json | None:
         return None
     writing.lose("neutral ratings written as correct", before.count(0))
     writing.lose("incorrect steps written as correct, as they are marked", before.count(-1))
-    writing.lose("ratings after the first error", len(after) - after.count(None))
+    writing.lose("ratings after the first error left out", len(after) - after.count(None))
     count_flattening(trace.steps, trace.label, len(texts), writing)
     first = trace.seen[0] if trace.seen else SightingRecord()
     generator, is_right = first.meta.get("generator"), first.meta.get("final_answer_correct")

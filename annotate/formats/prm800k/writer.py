@@ -57,9 +57,11 @@ def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> J
 
 def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) -> None:
     notes = annotation.notes
-    writing.lose("comments", bool(annotation.comment) + sum(bool(note.comment) for note in notes))
-    writing.lose("kinds of error", sum(bool(note.error_kind) for note in notes))
-    writing.lose("reports of a bad split", sum(note.bad_split for note in notes))
+    writing.lose(
+        "comments left out", bool(annotation.comment) + sum(bool(note.comment) for note in notes)
+    )
+    writing.lose("kinds of error left out", sum(bool(note.error_kind) for note in notes))
+    writing.lose("reports of a bad split left out", sum(note.bad_split for note in notes))
     writing.lose(LOST_MARKS, sum(note.mark is not None for note in notes))
     context = sum(not step.takes_rating for step in trace.steps or ())
     writing.lose("context steps written as unrated steps", context)

@@ -30,7 +30,7 @@ _CHUNK = 1 << 16
 
 def write(trace: TraceRecord, writing: Writing) -> list[Json]:
     if not trace.steps:
-        writing.lose("records with no steps")
+        writing.lose("records with no steps left out")
         return []
     _count_losses(trace, writing)
     label, blank = trace.label, [None] * len(trace.steps)
@@ -70,10 +70,12 @@ def _comments(trace: TraceRecord) -> dict[int, list[str]]:
 
 def _count_losses(trace: TraceRecord, writing: Writing) -> None:
     notes = [note for annotation in trace.annotations for note in annotation.notes]
-    writing.lose("corrections and alternatives", sum(len(note.alternatives) for note in notes))
-    writing.lose("kinds of error", sum(bool(note.error_kind) for note in notes))
-    writing.lose("flags on steps", sum(note.flagged or note.bad_split for note in notes))
-    writing.lose("reference solutions", trace.references.reference_solution is not None)
+    writing.lose(
+        "corrections and alternatives left out", sum(len(note.alternatives) for note in notes)
+    )
+    writing.lose("kinds of error left out", sum(bool(note.error_kind) for note in notes))
+    writing.lose("flags on steps left out", sum(note.flagged or note.bad_split for note in notes))
+    writing.lose("reference solutions left out", trace.references.reference_solution is not None)
     if len(trace.annotations) > 1:
         writing.lose("annotations that were merged into one label", len(trace.annotations))
 

@@ -150,6 +150,9 @@ export class Work {
 
   /** Take a mark off, or put it on with a rating that fits it and move on. */
   toggleMark(mark) {
+    // Straight after X, "corrected later" is said of that error, and not of the unread next step.
+    const isOfLastError = mark === CORRECTED_LATER && !this.markOf(this.stepToMend);
+    if (isOfLastError) this.cursor = this.stepToMend;
     const step = this.cursor;
     const isOn = this.markOf(step) === mark;
     const own = this.ratings[step];
