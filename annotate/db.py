@@ -15,6 +15,7 @@ from django.db import connection, models, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+_BULK_PRAGMAS = {"cache_size": -24_000, "wal_autocheckpoint": 16_000}  # kB, and pages
 _writer = threading.Lock()
 
 
@@ -36,6 +37,25 @@ def writing() -> Iterator[None]:
             # First in line, so that other commit hooks can write, or wait on a broker.
             transaction.on_commit(locks.close)
             yield
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Each batch of an import touches pages all over the indexes of digests.
+
+    A larger cache and rarer checkpoints spare SQLite from reading and copying them again and again.
+    """
+    if connection.vendor != "sqlite":
+        yield
+        return
+    with connection.cursor() as cursor:
+        usual = {name: cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in _BULK_PRAGMAS}
+    try:
+        _set_pragmas(_BULK_PRAGMAS)
+        yield
+    finally:
+        if not connection.needs_rollback:
+            _set_pragmas(usual)
 
 
 def prepare() -> None:
@@ -76,6 +96,12 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> list[in
             # RETURNING promises no order, but generated ids rise row by row.
             ids += sorted(row[0] for row in cursor.fetchall())
     return ids
+
+
+def _set_pragmas(values: dict[str, int]) -> None:
+    with connection.cursor() as cursor:
+        for name, value in values.items():
+            cursor.execute(f"PRAGMA {name}={value}")
 
 
 def _adapted(field: "models.Field[Any, Any]", values: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
-from annotate.db import refresh_statistics, writing
+from annotate.db import in_bulk, refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.reading import read_file
 from annotate.formats.records import Rejection, TraceRecord
@@ -58,6 +58,7 @@ def new_import(project: Project, name: str, user: User | None) -> Import:
         return Import.objects.create(project=project, user=user, file_name=_printable(name)[-255:])
 
 
+@in_bulk()
 def import_file(
     project: Project,
     stream: IO[bytes],

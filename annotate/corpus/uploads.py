@@ -16,7 +16,7 @@ from msgspec import Struct
 from annotate.corpus.choices import ImportOptions
 from annotate.corpus.importing import Importer, batches, new_import, traces_in
 from annotate.corpus.report import ImportReport
-from annotate.db import writing
+from annotate.db import in_bulk, writing
 from annotate.errors import InvalidError
 from annotate.formats.rejects import RejectedRows
 from annotate.jobs import lifecycle
@@ -77,6 +77,7 @@ def queue_import(
     return run.job
 
 
+@in_bulk()
 def work(shift: Shift, whole: Batch) -> None:
     """Each batch of records is committed with the report so far, and a retry starts after it."""
     upload = msgspec.convert(shift.job.arguments, _Upload)
