@@ -264,6 +264,14 @@ def test_a_tree_and_its_prefixes_give_a_trace_a_leaf_with_values_where_nodes_end
         ]
 
 
+def test_a_trees_root_is_the_problem_however_it_is_spaced_or_quoted():
+    root = {"text": " Ann’s\u00a0sum? ", "mc_value": 0.5, "children": [{"text": "It is 4."}]}
+
+    (trace,) = traces_in({"question": "Ann's sum?", "reasoning_steps": root})
+
+    assert texts(trace) == ["It is 4."]
+
+
 def test_a_record_that_would_unfold_to_fill_a_disk_is_refused():
     record = {"question": "x" * 100_000, "samples": ["a"] * 3000}
 

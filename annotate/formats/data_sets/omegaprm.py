@@ -1,5 +1,6 @@
 """OmegaPRM and MATH-APS: prefixes of solutions with Monte Carlo values, as a tree or a list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,6 +18,8 @@ _OURS = {"question": "problem", "final_answer": "answer"}
 _RUN = {"source": "OmegaPRM", "kind": "value"}
 # About what an empty step costs to hold.
 _CHARACTERS_A_STEP = 100
+_INK = re.compile(r"\S")
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
 
 
 class _Node(Struct):
@@ -55,7 +58,7 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
     del native["reasoning_steps"]
     given = record.reasoning_steps
     root = given if isinstance(given, _Node) else _tree(given, record.problem)
-    root.text = root.text.removeprefix(record.problem)
+    root.text = _after(record.problem, root.text)
     if not root.text.strip() and root.mc_value is not None:
         native["problem_mc_value"] = root.mc_value
     # A search meets some solutions more than once, and values them anew each time.
@@ -74,6 +77,19 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
     return found or [traces.trace_from(native, context)]
 
 
+def _after(problem: str, text: str) -> str:
+    """Take off the problem, even if its spacing or quotation marks were changed in one place."""
+    if text.startswith(problem):
+        return text[len(problem) :]
+    wanted, end = _INK.findall(problem.translate(_STRAIGHT)), 0
+    inks = _INK.finditer(text.translate(_STRAIGHT))
+    for character in wanted:
+        if (found := next(inks, None)) is None or found[0] != character:
+            return text
+        end = found.end()
+    return text[end:]
+
+
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
@@ -83,7 +99,7 @@ def _tree(prefixes: list[_Prefix], problem: str) -> _Node:
     """Hang each prefix under the longest that it goes on from. Repeated ones are averaged."""
     values: defaultdict[str, list[float | None]] = defaultdict(list, {"": []})
     for prefix in prefixes:
-        values[prefix.solution_prefix.removeprefix(problem).rstrip()].append(prefix.mc_value)
+        values[_after(problem, prefix.solution_prefix).rstrip()].append(prefix.mc_value)
     ancestors: list[tuple[str, _Node]] = []
     for text in sorted(values):
         node = _Node(text, _mean(values[text]), [])
