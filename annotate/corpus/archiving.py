@@ -19,20 +19,20 @@ def restore(project: Project, ids: list[int], *, may_replace: bool) -> int:
         project, list(stored.exclude(pk__in=related).values_list("pk", flat=True)), False
     )
     for pk in sorted(set(related.values_list("pk", flat=True)), reverse=True):
-        in_use = list(other_splits(pk).filter(is_archived=False).values_list("pk", flat=True))
+        in_use = list(other_splits_in_use(pk).values_list("pk", flat=True))
         if may_replace or not in_use:
             archive(project, in_use)
             count += _set_archived(project, [pk], False)
     return count
 
 
-def other_splits(trace_id: int) -> QuerySet[Trace]:
+def other_splits_in_use(trace_id: int) -> QuerySet[Trace]:
     family, newest = set(), {trace_id}
     while newest:
         family |= newest
         near = Trace.objects.filter(Q(pk__in=newest) | Q(cut_from__in=newest))
         newest = {pk for pair in near.values_list("pk", "cut_from") for pk in pair if pk} - family
-    return Trace.objects.filter(pk__in=family - {trace_id})
+    return Trace.objects.filter(pk__in=family - {trace_id}, is_archived=False)
 
 
 def _set_archived(project: Project, ids: list[int], is_archived: bool) -> int:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from annotate import labels
 from annotate.corpus import matching
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import standing_annotations
+from annotate.corpus.loading import standing_by_trace
 from annotate.corpus.selecting import Selection
 from annotate.errors import NotFoundError
 from annotate.formats.ratings import lasting_error
@@ -55,7 +55,7 @@ class Listing(Struct):
 
 def listing(selection: Selection, after: int = 0) -> Listing:
     ids, resume_after = selection.first(PAGE_SIZE, _SEARCH_SECONDS, after)
-    annotations = standing_annotations(ids)
+    annotations = standing_by_trace(ids)
     seen = Sighting.objects.filter(trace__in=ids).order_by("-pk")
     own_ids = dict(seen.values_list("trace", "record_id"))
     made = Suggestion.objects.filter(trace__in=ids, abstention="")

@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from annotate.formats.records import Split
+from inference.grading import Verdict
 
 Status = Literal[
     "unlabelled", "begun", "labelled", "bad_problem", "bad_split", "empty", "archived", "any"
 ]
 RatingFilter = Literal["incorrect", "sound", "neutral", "flagged", "marked"]
-Outcome = Literal["right", "wrong", "unknown"]
 _Text = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00\ud800-\udfff]*$")]
 
 
@@ -22,7 +22,7 @@ class Filter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
         _Text, Meta(description="words in the problem or steps, or an id; quote a phrase")
     ] = ""
     status: Annotated[Status | None, Meta(description="default: all but the archived")] = None
-    outcome: Annotated[Outcome | None, Meta(description="of the final answer")] = None
+    outcome: Annotated[Verdict | None, Meta(description="of the final answer")] = None
     rating: Annotated[RatingFilter | None, Meta(description="what people's label holds")] = None
     annotator: Annotated[_Text, Meta(description="a username, or a name from a file")] = ""
     source: Annotated[

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from annotate.models import Annotation, Annotator, Import, Trace
+from annotate.models import Annotation, Import, Trace
 from inference.labellers.protocol import ABSTENTIONS
 
 
@@ -23,8 +23,8 @@ def history_of(trace: Trace) -> History:
     suggestions = trace.suggestions.select_related("run").defer("transcripts").order_by("pk")
     imports = Import.objects.filter(pk__in=trace.sightings.values("last_import"))
     return History(
-        [(each, _name(each.annotator), each.made_at or each.stored_at) for each in annotations],
-        [(_name(a.annotator), a.state) for a in handed_out.select_related("annotator__user")],
+        [(each, each.annotator.shown_name, each.made_at or each.stored_at) for each in annotations],
+        [(a.annotator.shown_name, a.state) for a in handed_out.select_related("annotator__user")],
         [
             (
                 each.run.title,
@@ -42,7 +42,3 @@ def usernames_in(trace: Trace) -> dict[str, str]:
     """Return the username behind each pseudonym."""
     accounts = trace.annotations.filter(annotator__user__isnull=False)
     return dict(accounts.values_list("annotator__name", "annotator__user__username"))
-
-
-def _name(annotator: Annotator) -> str:
-    return annotator.user.username if annotator.user else annotator.name

@@ -15,6 +15,7 @@ from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
 from annotate.db import in_bulk, refresh_statistics, writing
 from annotate.errors import InvalidError
+from annotate.formats.batching import bounded_batches
 from annotate.formats.reading import read_file
 from annotate.formats.records import Rejection, TraceRecord
 from annotate.formats.rejects import RejectedRows
@@ -108,16 +109,11 @@ def count_new(
 
 
 def batches(traces: Iterable[TraceRecord]) -> Iterator[list[TraceRecord]]:
-    batch: list[TraceRecord] = []
-    size = 0
-    for trace in traces:
-        batch.append(trace)
-        size += len(trace.problem) + sum(len(step.text) for step in trace.steps or ())
-        if len(batch) >= BATCH_RECORDS or size >= BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return bounded_batches(traces, _length, BATCH_RECORDS, BATCH_CHARACTERS)
+
+
+def _length(trace: TraceRecord) -> int:
+    return len(trace.problem) + sum(len(step.text) for step in trace.steps or ())
 
 
 def traces_in(

@@ -139,7 +139,7 @@ class Corpus:
             yield row, annotation
 
 
-def standing_annotations(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
+def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
     """Return them by trace, oldest first. This reads no trace's text."""
     stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
     found = defaultdict(list)

@@ -27,7 +27,7 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         raise InvalidError("Those are the steps that the trace already has.")
     with writing():
         project.lock()
-        other = archiving.other_splits(old.pk).filter(is_archived=False).first()
+        other = archiving.other_splits_in_use(old.pk).first()
         if other and other.digest != digest:
             raise ConflictError(f"It has been split again already, as {other.digest}. Edit that.")
         (stored,) = store_traces(project, [record], ImportReport())

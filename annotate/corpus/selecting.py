@@ -17,7 +17,7 @@ from django.db.models.functions import Cast
 from annotate import labels
 from annotate.corpus import matching
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import PAGE, standing_annotations
+from annotate.corpus.loading import PAGE, standing_by_trace
 from annotate.errors import InvalidError
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Project, Sighting, Suggestion, Trace
@@ -39,6 +39,9 @@ class Selection:
         """An annotator or a source that the project lacks fails now."""
         self.project, self.conditions = project, Filter.within(conditions)
         self._words = matching.words_in(conditions.search)
+        self._asks_of_label = (
+            conditions.rating or conditions.disagrees or conditions.source in PEOPLE
+        )
         self._narrowed = project.traces.filter(
             _status(conditions.status), *self._of_labels(), *self._of_record(), *further
         )
@@ -79,7 +82,7 @@ class Selection:
         ids = list(self._narrowed.filter(candidates).order_by("pk").values_list("pk", flat=True))
         checks = (
             (asked.meta, self._with_meta),
-            (asked.rating or asked.disagrees or asked.source in PEOPLE, self._with_label),
+            (self._asks_of_label, self._with_label),
             (self._words, self._with_words),
         )
         for is_asked, check in checks:
@@ -92,7 +95,7 @@ class Selection:
         asked = self.conditions
         if asked.annotator:
             yield Exists(_STANDING.filter(by__in=self._annotators()))
-        if asked.rating or asked.disagrees or asked.source in PEOPLE:
+        if self._asks_of_label:
             yield Exists(_STANDING)
         if asked.disagrees or asked.source not in ("", *PEOPLE):
             yield Exists(self._suggestions.filter(trace=OuterRef("pk")))
@@ -153,7 +156,7 @@ class Selection:
             rows = self._suggestions.filter(trace__in=ids).select_related("run")
             for row in rows.only("trace", "ratings", "scores", "run__kind"):
                 suggested[row.trace_id].append(row.implied_ratings)
-        for pk, annotations in standing_annotations(ids).items():
+        for pk, annotations in standing_by_trace(ids).items():
             label = labels.resolve(annotations)
             if asked.source in PEOPLE and (label is None or label.source != asked.source):
                 continue

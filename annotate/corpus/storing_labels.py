@@ -6,14 +6,15 @@ from django.utils import timezone
 
 from annotate import labels
 from annotate.corpus import identity
-from annotate.corpus.loading import standing_annotations
+from annotate.corpus.loading import standing_by_trace
 from annotate.corpus.matching import differ
 from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
 from annotate.db import insert
-from annotate.formats.data_sets import processbench
+from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import AnnotationRecord, SuggestionRecord
+from annotate.formats.tables import step_rows
 from annotate.labelling import slots
 from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
 
@@ -31,7 +32,9 @@ _ONE_MORE_VOTE = (
     "Import a project's own export only in the format `traces`, or with --without-labels."
 )
 # The names that readers give to labels whose annotators a format does not name.
-_NO_ONE = frozenset({"csv", "stepwise", "RLHFlow", "Math-Shepherd", processbench.ANNOTATOR})
+_NO_ONE = frozenset(
+    {step_rows.NAME, stepwise.NAME, rlhflow.NAME, math_shepherd.NAME, processbench.ANNOTATOR}
+)
 
 
 def store_annotations(project: Project, batch: list[Stored], report: ImportReport) -> None:
@@ -112,7 +115,7 @@ def _earlier_opinions(batch: list[Stored]) -> dict[int, list[AnnotationRecord]]:
         for each in batch
         if not each.trace_is_new and any(a.annotator in _NO_ONE for a in each.record.annotations)
     ]
-    return standing_annotations(ids) if ids else {}
+    return standing_by_trace(ids) if ids else {}
 
 
 def _is_echo(new: AnnotationRecord, earlier: list[AnnotationRecord], report: ImportReport) -> bool:

@@ -43,16 +43,11 @@ def from_query(query: Iterable[tuple[str, list[str]]], shape: type[T]) -> T:
     )
 
 
-def pairs_of(choices: Struct) -> list[tuple[str, str]]:
-    return [
-        (name, str(each).lower() if isinstance(each, bool) else str(each))
-        for name, value in msgspec.to_builtins(choices).items()
-        for each in (value if isinstance(value, list) else [value])
-    ]
-
-
 def as_query(choices: Struct) -> str:
-    return urlencode(pairs_of(choices))
+    given = msgspec.to_builtins(choices).items()
+    return urlencode(
+        {n: str(v).lower() if isinstance(v, bool) else v for n, v in given}, doseq=True
+    )
 
 
 def _values(kind: inspect.Type) -> Iterator[str]:

@@ -18,7 +18,6 @@ from annotate.words import counted
 from training.examples import Example, Split, hashed_split, problem_digest
 
 _FOR_PROJECTS = ("split", "without_labels")
-_READING = [name for name in ImportChoices.__struct_fields__ if name not in _FOR_PROJECTS]
 
 
 def add_reading_flags(parser: CommandParser) -> None:
@@ -41,7 +40,7 @@ class TraceFiles:
         self, command: SteplabelCommand, names: Sequence[str], options: dict[str, Any]
     ) -> None:
         try:
-            choices = from_flags({name: options[name] for name in _READING}, ImportChoices)
+            choices = from_flags(options, ImportChoices)
             # Whoever trains on a file, or measures by it, takes its labels for the truth.
             choices.labelled_by = choices.labelled_by or "people"
             self._how = choices.options(None)

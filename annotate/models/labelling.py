@@ -20,6 +20,11 @@ class Annotator(models.Model):
             models.UniqueConstraint(fields=["project", "user"], name="annotator_user_once"),
         ]
 
+    @property
+    def shown_name(self) -> str:
+        """What the team sees. Exports keep to `name`."""
+        return self.user.username if self.user else self.name
+
 
 class Assignment(models.Model):
     """A trace handed to a person."""

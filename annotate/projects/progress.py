@@ -125,7 +125,7 @@ def people_of(project: Project, only: User | None = None) -> list[PersonFigures]
         annotator = annotators[row["annotator"]]
         figures.append(
             PersonFigures(
-                name=annotator.user.username if annotator.user else annotator.name,
+                name=annotator.shown_name,
                 is_imported=annotator.user is None,
                 traces=row["traces"],
                 with_error=row["with_error"],

@@ -63,19 +63,20 @@ def exports(request: SignedInRequest, slug: str) -> HttpResponse:
     if form.is_valid():
         chosen, name = form.cleaned_data["format"], form.cleaned_data["name"]
         try:
-            export = Export(project, chosen, form.options())
+            how = form.options()
             if "snapshot" in request.POST:
-                snapshots.start(project, name, chosen, form.options(), request.user)
+                snapshots.start(project, name, chosen, how, request.user)
                 messages.success(request, f"The snapshot {name} is queued.")
                 return redirect(request.get_full_path())
+            export = Export(project, chosen, how)
             if "count" not in request.POST:
                 address = reverse("api:export", args=[slug, chosen])
-                return redirect(f"{address}?{as_query(form.options())}")
+                return redirect(f"{address}?{as_query(how)}")
             report = export.count()
         except UserError as error:
             form.add_error(None, str(error))
     kept = [
-        (snapshots.summary_of(each), each.job and status_of(each.job))
+        (snapshots.summary_of(each), None if each.sha256 else each.job and status_of(each.job))
         for each in project.snapshots.select_related("job").order_by("-pk")
     ]
     context = {

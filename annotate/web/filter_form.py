@@ -4,11 +4,12 @@ from typing import Any, get_args
 
 from django import forms
 
-from annotate.corpus.filters import Filter, Outcome
+from annotate.corpus.filters import Filter
 from annotate.corpus.selecting import PEOPLE
 from annotate.formats.records import Split
 from annotate.models import Project
 from annotate.web.forms import options
+from inference.grading import Verdict
 
 STATUS_NAMES = {
     "unlabelled": "Unlabelled",
@@ -41,7 +42,7 @@ class FilterForm(forms.Form):
     )
     status = _select("Status", [("", "not archived"), *STATUS_NAMES.items(), ("any", "any")])
     rating = _select("Label", [("", "any"), *_RATINGS.items()])
-    outcome = _select("Final answer", options("any", get_args(Outcome)))
+    outcome = _select("Final answer", options("any", get_args(Verdict)))
     split = _select("Split", options("any", get_args(Split)))
     meta = forms.CharField(
         widget=forms.TextInput({"placeholder": "generator=policy-7b"}),

@@ -86,7 +86,7 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         "table": table_of(record, usernames_in(trace)),
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],
-        "in_use": archiving.other_splits(trace.pk).filter(is_archived=False).first(),
+        "in_use": archiving.other_splits_in_use(trace.pk).first(),
         "can_cut": any(step.kind in CUTTABLE_KINDS for step in record.steps or ()),
     }
     return render(request, "traces/trace.html", context)

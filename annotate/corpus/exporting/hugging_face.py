@@ -1,5 +1,6 @@
 """The Hugging Face folder: a Parquet file for each split that has labels, and a card."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -34,7 +35,7 @@ def _files(material: Material) -> Iterator[tuple[str, Iterator[bytes]]]:
 
 def _rows(material: Material, split: Split, census: Census) -> Iterator[Json]:
     # What the stepwise columns lose, the others hold.
-    writing = replace(material.writing, losses=material.writing.losses.copy())
+    writing = replace(material.writing, losses=Counter())
     for trace, label in material.labelled(split):
         material.count(label.source, is_named=True)
         census.add(trace, label)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from annotate import labels
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import Corpus, standing_annotations
+from annotate.corpus.loading import Corpus, standing_by_trace
 from annotate.corpus.selecting import Selection, run_named
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Label, LabelSource, Split, TraceRecord
@@ -98,7 +98,7 @@ class Material:
         for ids in selection.pages():
             page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
             # Annotations that are left out as not blind still overrule a machine.
-            hinted = standing_annotations(ids) if source and self.options.blind_only else {}
+            hinted = standing_by_trace(ids) if source and self.options.blind_only else {}
             for pk, trace in page.items():
                 if source and trace.label is None and pk not in hinted:
                     trace.label = labels.resolve_or_suggested(trace, source)

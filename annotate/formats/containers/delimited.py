@@ -13,14 +13,13 @@ from annotate.formats import limits
 from annotate.formats.containers import grids
 from annotate.formats.containers.grids import Row
 from annotate.formats.containers.pieces import Hints, Piece
-from annotate.formats.tables.columns import NAMES, plain_name
+from annotate.formats.tables.columns import ANSWER_NAMES, plain_name
 
 # So that an open quote before millions of short lines reaches the limit soon.
 _COST_OF_A_LINE = 16
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 # Excel's way to name the separator.
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_ANSWERS = NAMES["answer"] | NAMES["final_answer"]
 _DECIMAL_COMMA = re.compile(r"[-+−]?(?:[0-9]{1,20}|[0-9]{1,3}(?:\.[0-9]{3}){1,6}),[0-9]{1,20}")
 
 
@@ -52,7 +51,7 @@ def _minding_decimal_commas(pieces: Iterator[Piece], hints: Hints) -> Iterator[P
     for piece in pieces:
         if piece.header is not header:
             header = piece.header
-            answers = [name for name in header if plain_name(name) in _ANSWERS | hints.mapped]
+            answers = [name for name in header if plain_name(name) in ANSWER_NAMES | hints.mapped]
         cells = ((piece.cells or {}).get(name, "").strip() for name in answers)
         if value := next(filter(_DECIMAL_COMMA.fullmatch, cells), None):
             warning = warning or (

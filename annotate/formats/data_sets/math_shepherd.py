@@ -9,6 +9,7 @@ from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import Json, Rating, TraceRecord
 from annotate.formats.translating import renamed, with_labels
 
+NAME = "Math-Shepherd"
 MARKER = "ки"
 _FIRST_STEP = "Step 1:"
 
@@ -40,7 +41,7 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         "problem": problem.removesuffix(" "),
         "steps": [_unnumbered(n, text) for n, text in enumerate(texts, 1)],
     }
-    return [with_labels(native, ratings[first:], "Math-Shepherd", "machine", context)]
+    return [with_labels(native, ratings[first:], NAME, "machine", context)]
 
 
 def _aligned(marked: str, signed: str) -> tuple[list[str], list[Rating], str]:

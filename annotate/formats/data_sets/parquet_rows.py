@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from annotate.errors import InvalidError
+from annotate.formats.batching import bounded_batches
 from annotate.formats.data_sets import stepwise
 from annotate.formats.protocol import Writing
 from annotate.formats.records import IS_RIGHT, Json, Label, TraceRecord
@@ -44,7 +45,7 @@ def chunks(rows: Iterable[Json]) -> Iterator[bytes]:
 
     schema, spout = _schema(), Spout()
     with parquet.ParquetWriter(spout, schema, compression="zstd") as writer:
-        for group in _groups(rows):
+        for group in bounded_batches(rows, _length, _GROUP_ROWS, _GROUP_CHARACTERS):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))
             yield spout.take()
     yield spout.take()
@@ -73,14 +74,5 @@ def _schema() -> Any:
     )
 
 
-def _groups(rows: Iterable[Json]) -> Iterator[list[Json]]:
-    group: list[Json] = []
-    size = 0
-    for row in rows:
-        group.append(row)
-        size += len(row["prompt"]) + sum(map(len, row["steps"]))
-        if len(group) >= _GROUP_ROWS or size >= _GROUP_CHARACTERS:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def _length(row: Json) -> int:
+    return len(row["prompt"]) + sum(map(len, row["steps"]))

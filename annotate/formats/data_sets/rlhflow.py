@@ -11,6 +11,7 @@ from annotate.formats.protocol import Context, Writing
 from annotate.formats.records import Json, TraceRecord
 from annotate.formats.translating import renamed, with_labels
 
+NAME = "RLHFlow"
 _TURN_FIELDS = ("conversations", "messages")
 # Where a problem may end, the likeliest first.
 _BOUNDARIES = [re.compile(p) for p in (r"(?<=\?)\s", r"\n[^\S\n]*\n", r"(?<=[.$\]])\s", r"\n")]
@@ -42,7 +43,7 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
     native = renamed(fields, {}, without=_TURN_FIELDS)
     problem, first_step, is_guess = _parted(texts[0], native.get("problem"))
     native |= {"problem": problem, "steps": [first_step, *texts[1:]]}
-    trace = with_labels(native, [SIGNS[sign] for sign in signs], "RLHFlow", "machine", context)
+    trace = with_labels(native, [SIGNS[sign] for sign in signs], NAME, "machine", context)
     trace.warnings += [_GUESSED] if is_guess else []
     return [trace]
 

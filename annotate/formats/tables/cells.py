@@ -7,14 +7,13 @@ from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats.records import Json
-from annotate.formats.tables.columns import LIST_NAMES, NAMES, NUMBERED_STEP
+from annotate.formats.tables.columns import ANSWER_NAMES, LIST_NAMES, NAMES, NUMBERED_STEP
 from annotate.formats.tables.literals import written_in
 from annotate.formats.tables.spreadsheets import unguarded
 
 # In a file of rejected rows. It also says that we wrote the file, and guarded its cells.
 REASON_COLUMN = "rejected_because"
-_ANSWERS = NAMES["answer"] | NAMES["final_answer"]
-_TEXTS = _ANSWERS.union(
+_TEXTS = ANSWER_NAMES.union(
     *(NAMES[ours] for ours in ("problem", "response", "thinking", "reference_solution")),
     NAMES["annotator"],
     ("original_question", "modified_question", "answer_text", "split"),
@@ -57,7 +56,7 @@ def _value_of(name: str, cell: str) -> Any:
         return None
     if "\r" in cell:
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    if name in _ANSWERS and _WHOLE_AS_DECIMAL.fullmatch(bare):
+    if name in ANSWER_NAMES and _WHOLE_AS_DECIMAL.fullmatch(bare):
         return bare.removesuffix(".0")
     if name in _TEXTS or NUMBERED_STEP.fullmatch(name):
         return value if _is_no_text(name, value := written_in(cell)) else cell

@@ -53,6 +53,7 @@ USUAL = {
     "annotator": _tiers("annotator", "labeler labeller rater"),
 }
 NAMES = {ours: frozenset(n for tier in tiers for n in tier) for ours, tiers in USUAL.items()}
+ANSWER_NAMES = NAMES["answer"] | NAMES["final_answer"]
 # Names that say plainly that they hold the reference, where `answer` may be the model's.
 GOLD_NAMES = frozenset(USUAL["answer"][0] + USUAL["answer"][1])
 # Names that say plainly that they hold a model's whole reply.

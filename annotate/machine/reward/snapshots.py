@@ -15,6 +15,7 @@ from annotate.corpus.loading import PAGE, Corpus
 from annotate.jobs.lifecycle import in_batches
 from annotate.machine.reward.examples import as_reward_trace, example_of
 from annotate.models import Project, Suggestion
+from annotate.projects.progress import archived
 from training.examples import Data, Example, Split
 from training.settings import Settings
 
@@ -72,7 +73,7 @@ def take(project: Project, settings: Settings) -> Snapshot:
         unrated |= Q(Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run__name=source)))
     ids = set(project.annotations.values_list("trace", flat=True))
     ids.update(project.traces.filter(unrated, problem__split="train").values_list("pk", flat=True))
-    ids.difference_update(project.traces.filter(is_archived=True).values_list("pk", flat=True))
+    ids.difference_update(archived(project).values_list("pk", flat=True))
     examples = {}
     for page in in_batches(sorted(ids), PAGE):
         for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
