@@ -20,11 +20,14 @@ StepKind = Literal[
 Mark = Literal["exploration", "corrected_later"]
 Marks = list[Mark | None]
 LabelSource = Literal["human", "assisted", "machine"]
+# Why an annotation was made, if not as ordinary work. The first three are tries at gold.
+Purpose = Literal["", "practice", "screening", "gold", "ruling"]
 ScoreKind = Literal["correctness", "value", "similarity"]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
+TRIES_AT_GOLD = ("practice", "screening", "gold")
 CONTEXT_KINDS = frozenset({"observation", "user_turn", "system", "other"})
 # Any other outcome is unknown.
 IS_RIGHT = {"right": True, "wrong": False}
@@ -98,6 +101,29 @@ class AnnotationRecord(Struct, omit_defaults=True):
     suggested_by: list[Name] = []
     # The trace was drawn at random, and shown with no hint.
     blind: bool = False
+    # A ruling gives its reason in `comment`.
+    purpose: Purpose = ""
+    # It is history because all of its annotator's work is set aside, and can stand again.
+    set_aside: bool = False
+
+
+class GoldKey(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The first errors that count as right: steps from 1, or null for no error."""
+
+    first_errors: Annotated[list[int | None], Meta(min_length=1)]
+    explanation: Annotated[str, Meta(max_length=20_000)] = ""
+
+
+class AcceptedLabel(Struct):
+    """A machine's label that an audit let through, with what names the audit and its promise."""
+
+    source: Name
+    ratings: Ratings
+    confidence: Annotated[float, Meta(ge=0, le=1)]
+    max_error: Annotated[float, Meta(gt=0, lt=1)]
+    pool_size: Annotated[int, Meta(ge=1, lt=2**31)]
+    audit_size: Annotated[int, Meta(ge=1, lt=2**31)]
+    frozen_at: datetime
 
 
 class SuggestionRecord(Struct, omit_defaults=True):
@@ -145,6 +171,8 @@ class TraceRecord(Struct):
     label: Label | None = None
     outcome: str | None = None
     is_archived: bool = False
+    gold: GoldKey | None = None
+    accepted: AcceptedLabel | None = None
     # What a reader kept in another way than the file may have meant.
     warnings: list[str] = []
 

@@ -10,6 +10,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q
 
 from annotate.models import Problem, Project
+from annotate.models.projects import digest_at
 
 # Of the trace `t`. The || keeps the planner off the index of digests.
 SQL = """(t.digest || '' < %(blind_end)s OR (%(holds_out)s AND
@@ -29,8 +30,3 @@ def condition(project: Project) -> Q:
     held_out = Problem.objects.filter(pk=OuterRef("problem")).exclude(split="train")
     by_digest = Q(digest__lt=digest_at(project.blind_share))
     return by_digest | Q(Exists(held_out)) if exists_in(project) else by_digest
-
-
-def digest_at(share: float) -> str:
-    """Return the text that this share of all digests sort before."""
-    return f"{int(share * 16**8):08x}" if share < 1 else "g"

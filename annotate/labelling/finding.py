@@ -9,6 +9,7 @@ from django.db import connection
 from annotate.labelling import blind
 from annotate.labelling.ranking import AWAITING
 from annotate.models import Annotator
+from annotate.models.projects import digest_at
 
 Shortage = Literal["empty", "finished", "done_for_you", "held"]
 
@@ -71,7 +72,7 @@ def first_free(annotator: Annotator, room: Room) -> int | None:
 def random_free(annotator: Annotator, room: Room) -> Found | None:
     """Return such a trace, blind or not: the first whose digest follows a random one."""
     query = _NEW_TO_THEM + _FROM_DIGEST + _WITH_ROOM
-    for start in (blind.digest_at(random.random()), ""):
+    for start in (digest_at(random.random()), ""):
         if free := _first(query, annotator, "digest", digest=start, **room.parameters):
             return free
     return None

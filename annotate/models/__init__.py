@@ -1,21 +1,28 @@
+from annotate.models.acceptance import Acceptance, PoolEntry
+from annotate.models.events import Event
 from annotate.models.jobs import Batch, Job
 from annotate.models.labelling import Annotation, Annotator, Assignment
 from annotate.models.people import ApiToken, Invitation, Membership, Role, SignInAttempt, User
 from annotate.models.projects import Guidelines, Project
+from annotate.models.quality import Gold, ReviewCase
 from annotate.models.servers import ModelServer
 from annotate.models.snapshots import Snapshot
+from annotate.models.statistics import Statistics
 from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
 from annotate.models.versions import Forecast, ModelVersion
 
 __all__ = [
+    "Acceptance",
     "Annotation",
     "Annotator",
     "ApiToken",
     "Assignment",
     "AutomaticRun",
     "Batch",
+    "Event",
     "Forecast",
+    "Gold",
     "Guidelines",
     "Import",
     "Invitation",
@@ -23,12 +30,15 @@ __all__ = [
     "Membership",
     "ModelServer",
     "ModelVersion",
+    "PoolEntry",
     "Problem",
     "Project",
+    "ReviewCase",
     "Role",
     "Sighting",
     "SignInAttempt",
     "Snapshot",
+    "Statistics",
     "StoredReply",
     "Suggestion",
     "SuggestionRun",

@@ -7,12 +7,26 @@ from annotate.models.fields import JsonField
 class Annotator(models.Model):
     """Someone whose annotations are in a project: an account, or a name in an imported file."""
 
+    class Stage(models.TextChoices):
+        PRACTICE = "practice", "in practice"
+        TEST = "test", "taking the entry test"
+        FAILED = "failed", "failed the entry test"
+        WORKING = "working", "working"
+        PAUSED = "paused", "paused"
+        SET_ASIDE = "set_aside", "set aside"
+
     project = models.ForeignKey("Project", models.CASCADE, related_name="annotators")
     user = models.ForeignKey("User", models.PROTECT, null=True, related_name="annotators")
     # What exports call them. For an account it is the pseudonym.
     name = models.CharField(max_length=200)
     # They have had every wanted trace below this rank, so their search starts here.
     queue_rank = models.FloatField(null=True)
+    stage = models.CharField(
+        max_length=10, choices=Stage, default=Stage.WORKING, db_default=Stage.WORKING
+    )
+    failed_tries = models.PositiveSmallIntegerField(default=0, db_default=0)
+    # Only assignments with higher ids count in this try of the test, or towards a pause.
+    judged_after = models.BigIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [
@@ -36,6 +50,7 @@ class Assignment(models.Model):
         SKIPPED = "skipped"
 
     BLIND, CHANCE = "blind", "chance"
+    PRACTICE, SCREENING, GOLD = "practice", "screening", "gold"
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="assignments", db_index=False)
     annotator = models.ForeignKey(
@@ -53,6 +68,12 @@ class Assignment(models.Model):
     mode = models.CharField(max_length=20)
     # The names of the runs whose suggestions were sent to the person.
     shown = JsonField(default=list)
+    # Empty, or which kind of try at gold it is. Hidden gold has the `reason` of ordinary work.
+    purpose = models.CharField(max_length=10, blank=True, default="", db_default="")
+    # Whether the first submission met the gold's key. Null where it says nothing either way.
+    is_right = models.BooleanField(null=True)
+    # An answer, a test result or a ruling waits for the person to read it.
+    is_unread = models.BooleanField(default=False, db_default=False)
     draft = JsonField(null=True)
 
     class Meta:
@@ -60,7 +81,13 @@ class Assignment(models.Model):
             models.UniqueConstraint(fields=["trace", "slot"], name="slot_filled_once"),
             models.UniqueConstraint(fields=["trace", "annotator"], name="trace_once_a_person"),
         ]
-        indexes = [models.Index(fields=["annotator", "state"], name="assignment_in_hand")]
+        indexes = [
+            models.Index(fields=["annotator", "state"], name="assignment_in_hand"),
+            models.Index(
+                fields=["annotator"], condition=models.Q(purpose__gt=""), name="tries_at_gold"
+            ),
+            models.Index(fields=["annotator"], condition=models.Q(is_unread=True), name="unread"),
+        ]
 
     @property
     def is_pending(self) -> bool:
@@ -95,6 +122,9 @@ class Annotation(models.Model):
     blind = models.BooleanField(default=False)
     # A note says that a step is badly split, and no reviewer has dismissed that.
     reports_split = models.BooleanField(default=False, db_default=False)
+    purpose = models.CharField(max_length=10, blank=True, default="", db_default="")
+    # It has a `superseded_at` only because its annotator's work is set aside.
+    is_set_aside = models.BooleanField(default=False, db_default=False)
     # When the person made it, which an imported file may not say.
     made_at = models.DateTimeField(null=True)
     stored_at = models.DateTimeField(default=timezone.now)

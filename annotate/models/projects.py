@@ -1,4 +1,4 @@
-from typing import cast
+from typing import Any, cast
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -17,6 +17,14 @@ def default_error_kinds() -> list[str]:
         "Unjustified claim",
         "Other",
     ]
+
+
+def digest_at(share: float) -> str:
+    """Return the text that this share of all digests sort before."""
+    return f"{int(share * 16**8):08x}" if share < 1 else "g"
+
+
+_SHARE = [MinValueValidator(0), MaxValueValidator(1)]
 
 
 class Project(models.Model):
@@ -40,20 +48,43 @@ class Project(models.Model):
         SENTENCES = "sentences", "At sentence ends"
         PATTERN = "pattern", "At a pattern"
 
+    class Resolution(models.TextChoices):
+        MAJORITY = "majority", "The majority decides"
+        DAWID_SKENE = "dawid_skene", "Dawid-Skene: weigh people by their record"
+
     slug = models.SlugField(max_length=64, unique=True)
     name = models.CharField(max_length=200)
     mode = models.CharField(max_length=20, choices=Mode, default=Mode.FIRST_ERROR)
     overlap = models.PositiveSmallIntegerField(
         default=1, validators=[MinValueValidator(1), MaxValueValidator(100)]
     )
+    overlap_share = models.FloatField(default=1, validators=_SHARE)
+    # That share as a bound on a part of the digest, for SQL. `save` keeps it in step.
+    overlap_end = models.CharField(max_length=8, default="g")
+    extra_opinion = models.BooleanField(default=False)
+    resolution = models.CharField(max_length=20, choices=Resolution, default=Resolution.MAJORITY)
+    # What Dawid-Skene last made of each person.
+    raw_skills = JsonField(null=True)
+    spot_check_share = models.FloatField(default=0, validators=_SHARE)
+    gold_share = models.FloatField(default=0.05, validators=_SHARE)
+    practice_traces = models.PositiveSmallIntegerField(
+        default=3, validators=[MaxValueValidator(1000)]
+    )
+    test_traces = models.PositiveSmallIntegerField(default=0, validators=[MaxValueValidator(1000)])
+    test_tries = models.PositiveSmallIntegerField(
+        default=2, validators=[MinValueValidator(1), MaxValueValidator(100)]
+    )
+    pass_mark = models.FloatField(default=0.75, validators=_SHARE)
+    # The acceptance whose sample is at the head of the queue.
+    audit = models.ForeignKey("Acceptance", models.SET_NULL, null=True, related_name="+")
+    # Counts the changes to labels that add no annotation, so that statistics know they are old.
+    label_changes = models.BigIntegerField(default=0)
     order = models.CharField(max_length=20, choices=Order, default=Order.AUTO)
     focus = models.BooleanField(default=False)
     lease_minutes = models.FloatField(
         default=30, validators=[MinValueValidator(0.01), MaxValueValidator(7 * 24 * 60)]
     )
-    blind_share = models.FloatField(
-        default=0.1, validators=[MinValueValidator(0), MaxValueValidator(1)]
-    )
+    blind_share = models.FloatField(default=0.1, validators=_SHARE)
     show_references = models.BooleanField(default=True)
     error_kinds = models.JSONField(default=default_error_kinds, blank=True)
     guidelines_version = models.PositiveIntegerField(default=1)
@@ -77,6 +108,10 @@ class Project(models.Model):
     trained_at = models.DateTimeField(null=True)
     trained_through = models.BigIntegerField(default=0)
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.overlap_end = digest_at(self.overlap_share)
+        super().save(*args, **kwargs)
+
     @property
     def is_led_by_model(self) -> bool:
         return self.order not in (self.Order.RANDOM, self.Order.SEQUENTIAL)
@@ -88,6 +123,9 @@ class Project(models.Model):
     def lock(self) -> None:
         """Keep imports and changes of settings out until the transaction ends, and reload."""
         self.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+
+    def note_label_change(self) -> None:
+        Project.objects.filter(pk=self.pk).update(label_changes=models.F("label_changes") + 1)
 
 
 class Guidelines(models.Model):

@@ -1,0 +1,59 @@
+from django.db import models
+from django.utils import timezone
+
+from annotate.models.fields import JsonField
+
+
+class Acceptance(models.Model):
+    """An audit of a source on a frozen pool, and the machine labels that it let through."""
+
+    class State(models.TextChoices):
+        FREEZING = "freezing"
+        AUDITING = "auditing"
+        DONE = "done"
+        CANCELLED = "cancelled"
+        UNDONE = "undone"
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="acceptances")
+    user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
+    job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
+    # The name of the run. Its labels are copied into the pool, so nothing can change them.
+    source = models.CharField(max_length=200)
+    max_error = models.FloatField()
+    audit_size = models.PositiveIntegerField()
+    state = models.CharField(max_length=10, choices=State, default=State.FREEZING)
+    frozen_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True)
+    pool_size = models.PositiveIntegerField(default=0)
+    # Which audit of its pool this is, from 1. It decides the share of the risk.
+    attempt = models.PositiveIntegerField(default=1)
+    accepted = models.PositiveIntegerField(default=0)
+    # It came in a file. The audit was another project's, and only its accepted labels are here.
+    is_imported = models.BooleanField(default=False)
+    # The share of the accepted traces that the audit expects to be wrong.
+    estimated_error = models.FloatField(null=True)
+    result = JsonField(null=True)
+
+
+class PoolEntry(models.Model):
+    """A trace of a frozen pool, and the source's label for it. Null where the source abstained."""
+
+    acceptance = models.ForeignKey(Acceptance, models.CASCADE, related_name="pool", db_index=False)
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="pool_entries", db_index=False)
+    confidence = models.FloatField(null=True)
+    is_sampled = models.BooleanField(default=False, db_default=False)
+    is_accepted = models.BooleanField(default=False, db_default=False)
+    ratings = JsonField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["acceptance", "trace"], name="in_pool_once"),
+            models.UniqueConstraint(
+                fields=["trace"], condition=models.Q(is_accepted=True), name="accepted_once"
+            ),
+        ]
+        indexes = [
+            models.Index(
+                fields=["acceptance", "trace"], condition=models.Q(is_sampled=True), name="sample"
+            )
+        ]

@@ -1,0 +1,1 @@
+"""Gold, review, agreement, and the acceptance of machine labels."""

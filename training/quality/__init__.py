@@ -1,0 +1,1 @@
+"""The statistics of labels: agreement, skill, and audits. They take plain values."""
