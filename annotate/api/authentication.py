@@ -1,6 +1,7 @@
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 
+from annotate import trail
 from annotate.models import User
 from annotate.people import tokens
 
@@ -12,4 +13,5 @@ class BearerToken(TokenAuthentication):
         user = tokens.owner_of(key)
         if user is None:
             raise AuthenticationFailed("This token is unknown or revoked.")
+        trail.act_as("api", user.pk)
         return user, None

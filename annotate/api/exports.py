@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
-from annotate.corpus import snapshots
+from annotate.corpus import downloads, snapshots
 from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
 from annotate.corpus.snapshots import SnapshotSummary
 from annotate.jobs.status import JobStatus, status_of
@@ -43,7 +43,8 @@ class SnapshotList(Struct):
 @api_view(["GET"])
 def export(request: Request, slug: str, format_name: str) -> StreamingHttpResponse:
     """Stream the traces that pass the filters, with people's labels unless you ask for more."""
-    made = _export(request, slug, format_name)
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    made = downloads.export(project, format_name, query_of(request, ExportOptions))
     return _download(made.chunks, made.file_name, made.exporter.content_type)
 
 
@@ -55,7 +56,8 @@ def export(request: Request, slug: str, format_name: str) -> StreamingHttpRespon
 @api_view(["GET"])
 def export_report(request: Request, slug: str, format_name: str) -> Response:
     """Count what that export would hold, and what its format would lose."""
-    return Response(_export(request, slug, format_name).count())
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(Export(project, format_name, query_of(request, ExportOptions)).count())
 
 
 @extend_schema(
@@ -92,11 +94,6 @@ def snapshot(request: Request, slug: str, name: str) -> StreamingHttpResponse:
     response = _download(snapshots.chunks_of(found), snapshots.file_name_of(found), content_type)
     response["Content-Length"], response["ETag"] = found.size or 0, f'"{found.sha256}"'
     return response
-
-
-def _export(request: Request, slug: str, format_name: str) -> Export:
-    project = access_for(user_of(request), slug, Role.RESEARCHER).project
-    return Export(project, format_name, query_of(request, ExportOptions))
 
 
 def _download(chunks: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:

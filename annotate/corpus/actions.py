@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from annotate import trail
 from annotate.corpus import archiving
 from annotate.corpus.filters import Filter
 from annotate.corpus.selecting import Selection
@@ -20,6 +21,7 @@ ACTIONS: dict[ActionName, str] = {
     "archive": "archived",
     "restore": "restored",
 }
+_EVENTS = {"queue_first": "queued_first", "archive": "archived", "restore": "restored"}
 
 
 def act(project: Project, name: ActionName, conditions: Filter) -> int:
@@ -33,7 +35,9 @@ def act(project: Project, name: ActionName, conditions: Filter) -> int:
     for found in Selection(project, conditions).windows():
         with writing():
             project.lock()
-            count += apply(project, found.ids)
+            if changed := apply(project, found.ids):
+                _record(project, name, conditions, found.ids, changed)
+        count += changed
     progress.forget(project)
     if name == "restore":
         ranking.announce_traces(project)
@@ -42,6 +46,13 @@ def act(project: Project, name: ActionName, conditions: Filter) -> int:
 
 def told(name: ActionName, count: int) -> str:
     return f"{counted(count, 'trace')} {ACTIONS[name]}."
+
+
+def _record(
+    project: Project, name: ActionName, conditions: Filter, ids: list[int], count: int
+) -> None:
+    only = Trace.objects.get(pk=ids[0]).digest if len(ids) == 1 else ""
+    trail.record(project, "labels", _EVENTS[name], told(name, count), trace=only, where=conditions)
 
 
 def _queue_first(project: Project, ids: list[int]) -> int:

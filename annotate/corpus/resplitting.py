@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from annotate import trail
 from annotate.corpus import archiving, identity
 from annotate.corpus.loading import load_traces
 from annotate.corpus.report import ImportReport
@@ -15,6 +16,7 @@ from annotate.formats.limits import MAX_STEPS
 from annotate.formats.recutting import recut
 from annotate.labelling import ranking
 from annotate.models import Trace
+from annotate.words import counted
 
 
 def resplit(old: Trace, texts: Sequence[str]) -> Trace:
@@ -38,13 +40,19 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         archiving.archive(project, [old.pk])
         archiving.restore(project, [stored.trace_id], may_replace=False)
         ranking.announce_traces(project)
+        summary = f"Split the trace again, into {counted(len(steps), 'step')}, and archived it."
+        trail.record(project, "labels", "resplit", summary, trace=old.digest, new_trace=digest)
+        summary = "Put this split in place of another."
+        trail.record(project, "labels", "resplit", summary, trace=digest, old_trace=old.digest)
     return Trace.objects.get(pk=stored.trace_id)
 
 
 def keep_steps(trace: Trace) -> None:
     """Dismiss the reports of a bad split. The annotators' notes stay."""
     with writing():
-        trace.annotations.filter(reports_split=True).update(reports_split=False)
+        if count := trace.annotations.filter(reports_split=True).update(reports_split=False):
+            summary = f"Dismissed {counted(count, 'report')} of a bad split."
+            trail.record(trace.project, "labels", "split_kept", summary, trace=trace.digest)
 
 
 def reported_steps(trace: Trace) -> list[int]:

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from msgspec import Struct
 
+from annotate import trail
 from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
@@ -82,6 +84,10 @@ def start(
             user=user,
             job=lifecycle.add(job),
         )
+        summary = f"Asked for the snapshot {name}, as {format_name}."
+        trail.record(
+            project, "exports", "snapshot_started", summary, format=format_name, options=options
+        )
     return job
 
 
@@ -103,6 +109,7 @@ def work(shift: Shift, whole: Batch) -> None:
     with shift.committing() as job:
         job.result = snapshot.report = msgspec.to_builtins(export.report)
         snapshot.save(update_fields=["size", "sha256", "path", "report"])
+        _record(snapshot, "snapshot_made", "Made")
         shift.finish(whole)
 
 
@@ -124,7 +131,21 @@ def chunks_of(snapshot: Snapshot) -> Iterator[bytes]:
         raise ConflictError(f"“{snapshot.name}” is not made yet: see job {snapshot.job_id}.")
     if not default_storage.exists(snapshot.path):
         raise ConflictError(f"The file of “{snapshot.name}” is missing from storage.")
-    return _verified(default_storage.open(snapshot.path), snapshot)
+    chunks = _verified(default_storage.open(snapshot.path), snapshot)
+    note = partial(_record, snapshot, "snapshot_downloaded", "Downloaded")
+    return trail.recorded_when_read(chunks, note)
+
+
+def _record(snapshot: Snapshot, action: str, verb: str) -> None:
+    trail.record(
+        snapshot.project,
+        "exports",
+        action,
+        f"{verb} the snapshot {snapshot.name}.",
+        format=snapshot.format,
+        options=snapshot.options,
+        sha256=snapshot.sha256,
+    )
 
 
 def _verified(file: IO[bytes], snapshot: Snapshot) -> Iterator[bytes]:

@@ -15,6 +15,7 @@ from django.db import DatabaseError, connection
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import UserError
 from annotate.jobs import broker, leases, lifecycle
@@ -101,7 +102,8 @@ class Shift:
         keeper.start()
         failure = ""
         try:
-            handler(self, first)
+            with trail.acting("command" if self.job.is_foreground else "worker", self.job.user_id):
+                handler(self, first)
         except ShiftOverError:
             pass
         except BudgetSpentError as error:

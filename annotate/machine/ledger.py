@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
+from functools import partial
 from threading import Lock
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -66,7 +68,8 @@ class Ledger(Generic[Outcome]):
                 self._thread.shutdown()
 
     async def query(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+        call = partial(copy_context().run, function, *arguments)  # the audit trail's actor goes too
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
 
     async def claimed(
         self, first: Batch, load: Callable[[Batch], dict[int, T]]

@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 from django import forms
+from django.db.models import Q
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import InvalidError, NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift, until_over
-from annotate.models import Batch, Job, ModelServer, User
+from annotate.models import AutomaticRun, Batch, Job, ModelServer, Project, User
 from inference.backends import table as backends
 from inference.backends.protocol import ModelSpec
 from inference.errors import ModelError
@@ -75,8 +77,36 @@ def add(values: Mapping[str, Any]) -> ModelServer:
     form = ServerForm(dict(values))
     if not form.is_valid():
         raise InvalidError(" ".join(f"{name}: {faults[0]}" for name, faults in form.errors.items()))
+    return save(form)
+
+
+def save(form: ServerForm) -> ModelServer:
+    is_new = form.instance.pk is None
     with writing():
-        return form.save()
+        server = form.save()
+        changes = trail.changes_between({} if is_new else form.initial, form.cleaned_data)
+        if is_new:
+            _record(server, "server_added", f"Added the model server {server.name}.", changes)
+        elif changes:
+            summary = f"Changed the model server {server.name}: {', '.join(changes)}."
+            _record(server, "server_changed", summary, changes)
+    return server
+
+
+def remove(server: ModelServer) -> None:
+    with writing():
+        _record(server, "server_removed", f"Removed the model server {server.name}.", {})
+        server.delete()
+
+
+def _record(server: ModelServer, action: str, summary: str, changes: dict[str, Any]) -> None:
+    """Projects that rely on it hear too, but its address is for admins alone."""
+    trail.record(None, "models", action, summary, changes=changes)
+    automatic = AutomaticRun.objects.filter(server=server).values("run__project")
+    uses_it = Q(arguments__recipe__server_id=server.pk) | Q(arguments__server_id=server.pk)
+    running = Job.objects.filter(uses_it, state=Job.State.ACTIVE).values("project")
+    for project in Project.objects.filter(Q(pk__in=automatic) | Q(pk__in=running)):
+        trail.record(project, "models", action, summary)
 
 
 def queue_test(server: ModelServer, user: User) -> Job:

@@ -23,7 +23,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from annotate import db
+from annotate import db, trail
 from annotate.errors import InvalidError, UserError
 from inference.errors import ModelError
 
@@ -62,7 +62,8 @@ class SteplabelCommand(BaseCommand, ABC):
         self.wants_json = options["json"]
         try:
             db.prepare()
-            self.run(**options)
+            with trail.acting("command"):
+                self.run(**options)
         except (UserError, ModelError) as error:
             self.fail(str(error), 2 if isinstance(error, UsageError) else 1)
         except DatabaseError as error:

@@ -1,15 +1,17 @@
 """Create, change and close accounts. An account's annotations always stay."""
 
 import secrets
+from collections.abc import Iterable
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.labelling import queue
-from annotate.models import User
-from annotate.people import links, throttle
+from annotate.models import Project, User
+from annotate.people import invitations, links, members, throttle
 
 
 def named(username: str) -> User:
@@ -28,6 +30,7 @@ def create(username: str) -> User:
         raise InvalidError(f"“{username}”: {' '.join(error.messages)}") from None
     with writing():
         user.save()
+        _record(user, "account_created", "Created the account of {person}.")
     return user
 
 
@@ -52,6 +55,7 @@ def set_password(user: User, password: str) -> None:
     user.set_password(password)
     with writing():
         user.save(update_fields=["password"])
+        _record(user, "password_set", "Set the password of {person}.")
     throttle.forget(user.username)
 
 
@@ -60,6 +64,7 @@ def reset_password(user: User) -> str:
     user.set_unusable_password()
     with writing():
         user.save(update_fields=["password"])
+        _record(user, "password_reset", "Reset the password of {person}.", _projects_of(user))
     return links.password_reset.path_for(user)
 
 
@@ -67,7 +72,13 @@ def set_admin(user: User, *, is_admin: bool) -> None:
     with writing():
         if not is_admin:
             _keep_an_admin(user)
-            user.invitations.all().delete()
+            invitations.withdraw_all(user.invitations.all())
+        # A site admin is a researcher in every project.
+        if is_admin and not user.is_admin:
+            _record(user, "admin_granted", "Made {person} a site admin.", Project.objects.all())
+        elif user.is_admin and not is_admin:
+            summary = "Took site admin rights from {person}."
+            _record(user, "admin_revoked", summary, Project.objects.all())
         user.is_admin = is_admin
         user.save(update_fields=["is_admin"])
 
@@ -76,17 +87,23 @@ def remove(user: User) -> None:
     """Close the account: no sign-in, tokens, projects or leases."""
     with writing():
         set_admin(user, is_admin=False)
+        projects = _projects_of(user)
+        if user.is_active:
+            _record(user, "account_closed", "Closed the account of {person}.", projects)
         user.is_active = False
         user.set_unusable_password()
         user.save()
         user.tokens.all().delete()
-        user.memberships.all().delete()
+        for project in projects:
+            members.remove(project, user)
         queue.release_all(user)
 
 
 def restore(user: User) -> None:
-    user.is_active = True
     with writing():
+        if not user.is_active:
+            _record(user, "account_restored", "Restored the account of {person}.")
+        user.is_active = True
         user.save(update_fields=["is_active"])
 
 
@@ -95,7 +112,19 @@ def anonymise(user: User) -> None:
     with writing():
         user.username = f"anonymous-{user.pseudonym.hex[:12]}"
         user.last_login = None
+        summary = "Anonymised an account, which is now {person}."
+        _record(user, "account_anonymised", summary, _projects_of(user))
         remove(user)
+
+
+def _projects_of(user: User) -> list[Project]:
+    return list(Project.objects.filter(memberships__user=user).order_by("pk"))
+
+
+def _record(user: User, action: str, summary: str, projects: Iterable[Project] = ()) -> None:
+    """An event of the site's own, which the projects that it affects get too."""
+    for project in (None, *projects):
+        trail.record(project, "roles", action, summary, about=user)
 
 
 def _keep_an_admin(leaving: User) -> None:

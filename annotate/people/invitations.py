@@ -5,6 +5,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import NotFoundError
 from annotate.models import Invitation, Membership, Project, Role, User
@@ -17,13 +18,15 @@ _GONE = "This invitation is used, withdrawn or expired. Ask for a new one."
 def invite(by: User, project: Project, role: Role, note: str = "") -> str:
     secret = new_secret()
     with writing():
-        project.invitations.create(
+        made = project.invitations.create(
             digest=digest(secret),
             role=role,
             note=note,
             invited_by=by,
             expires_at=timezone.now() + LIFETIME,
         )
+        summary = f"Made an invitation for the {role} role."
+        trail.record(project, "roles", "invited", summary, invitation=made.pk, role=role)
     return secret
 
 
@@ -45,14 +48,32 @@ def accept(invitation: Invitation, user: User) -> None:
             raise NotFoundError(_GONE)
         if user.pk is None:
             user.save()
-        membership, _ = Membership.objects.get_or_create(
+        membership, is_new = Membership.objects.get_or_create(
             project=invitation.project, user=user, defaults={"role": invitation.role}
         )
+        before = None if is_new else membership.role
         if not Role(membership.role).covers(Role(invitation.role)):
             membership.role = invitation.role
             membership.save()
+        with trail.acting("page", user.pk):  # a new user is not signed in yet
+            trail.record(
+                invitation.project,
+                "roles",
+                "joined",
+                f"Joined as {membership.role}, invited by {{person}}.",
+                about=invitation.invited_by,
+                invitation=invitation.pk,
+                changes=trail.changes_between({"role": before}, {"role": membership.role}),
+            )
 
 
 def withdraw(project: Project, invitation_id: int) -> None:
+    withdraw_all(project.invitations.filter(pk=invitation_id))
+
+
+def withdraw_all(invitations: QuerySet[Invitation]) -> None:
     with writing():
-        project.invitations.filter(pk=invitation_id).delete()
+        for each in invitations.filter(expires_at__gt=timezone.now()):
+            summary = f"Withdrew an invitation for the {each.role} role."
+            trail.record(each.project, "roles", "withdrawn", summary, invitation=each.pk)
+        invitations.delete()

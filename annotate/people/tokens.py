@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import NotFoundError
 from annotate.models import ApiToken, User
@@ -17,6 +18,7 @@ def issue(user: User, name: str) -> str:
     token = f"sl_{new_secret()}"
     with writing():
         user.tokens.create(digest=digest(token), name=name, last_characters=token[-4:])
+        trail.record(None, "roles", "token_issued", "Made an API token for {person}.", about=user)
     return token
 
 
@@ -24,6 +26,8 @@ def revoke(user: User, token_id: int) -> None:
     with writing():
         if not user.tokens.filter(pk=token_id).delete()[0]:
             raise NotFoundError("You have no such token.")
+        summary = "Revoked an API token of {person}."
+        trail.record(None, "roles", "token_revoked", summary, about=user)
 
 
 def owner_of(token: str) -> User | None:

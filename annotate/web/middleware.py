@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.deprecation import MiddlewareMixin
 
+from annotate import trail
 from annotate.errors import UserError
 from annotate.web.errors import error_page
 
@@ -37,6 +38,16 @@ def readers_time_zone(handler: Handler) -> Handler:
         with suppress(KeyError, ValueError, OSError):
             zone = ZoneInfo(unquote(request.COOKIES["steplabel_zone"]))
         with timezone.override(zone):
+            return handler(request)
+
+    return respond
+
+
+def naming_the_actor(handler: Handler) -> Handler:
+    """For the audit trail. Pages call the API too, so only a token makes the doorway `api`."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        with trail.acting("page", request.user.pk):
             return handler(request)
 
     return respond

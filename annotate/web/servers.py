@@ -31,7 +31,7 @@ def edit(request: SignedInRequest, server_id: int | None = None) -> HttpResponse
     form = servers.ServerForm(posted(request), instance=server)
     if form.is_valid():
         with writing():
-            servers.queue_test(form.save(), request.user)
+            servers.queue_test(servers.save(form), request.user)
         return redirect("servers")
     return render(request, "servers/edit.html", {"form": form, "is_new": server is None})
 
@@ -41,8 +41,7 @@ def change(request: SignedInRequest, server_id: int) -> HttpResponse:
     require_admin(request.user)
     server = get_object_or_404(ModelServer, pk=server_id)
     if request.POST.get("action") == "remove":
-        with writing():
-            server.delete()
+        servers.remove(server)
         messages.success(request, f"{server.name} is removed. Its suggestions stay.")
     else:
         servers.queue_test(server, request.user)

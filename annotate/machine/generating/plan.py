@@ -8,6 +8,7 @@ import msgspec
 from django.db.models import Exists, OuterRef
 from msgspec import Struct
 
+from annotate import trail
 from annotate.corpus.importing import new_import
 from annotate.db import writing
 from annotate.errors import InvalidError
@@ -101,4 +102,14 @@ class Generation:
             )
             run.job = lifecycle.add(job, lifecycle.in_batches(ids, _BATCH))
             run.save(update_fields=["job"])
+            trail.record(
+                self.project,
+                "models",
+                "generating_started",
+                f"Started generating solutions to {counted(len(ids), 'problem')}.",
+                job=job.pk,
+                model=self.spec.model,
+                settings=self.settings,
+                problems=self.chosen,
+            )
         return job

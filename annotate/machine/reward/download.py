@@ -1,11 +1,13 @@
 """A version as a zip file."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
+from annotate import trail
 from annotate.errors import ConflictError
 from annotate.formats import zipping
 from annotate.machine.reward import folders
@@ -29,9 +31,12 @@ def zipped(version: ModelVersion) -> Iterator[bytes]:
     files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
     if snapshot.exists():
         files[Path("snapshot.jsonl.gz")] = snapshot
-    return zipping.zipped(
+    chunks = zipping.zipped(
         (f"{_name_of(version)}/{name.as_posix()}", _chunks(path)) for name, path in files.items()
     )
+    summary = f"Downloaded model {version.name}, with the labels that it learnt from."
+    note = partial(trail.record, version.project, "exports", "model_downloaded", summary)
+    return trail.recorded_when_read(chunks, note)
 
 
 def _name_of(version: ModelVersion) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 from msgspec import Struct
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, NotFoundError
 from annotate.labelling import ranking
@@ -86,6 +87,7 @@ def promote(project: Project, version: ModelVersion) -> None:
             project.versions.filter(replaced=version).update(replaced=version.replaced)
             version.replaced_id = project.model_in_use_id
             version.save(update_fields=["replaced"])
+            _record(project, "promoted", f"Put model {version.name} into use.", version)
             _put_into_use(project, version)
 
 
@@ -95,7 +97,16 @@ def roll_back(project: Project) -> None:
         project.lock()
         if project.model_in_use is None:
             raise ConflictError("No model is in use, so there is nothing to roll back.")
-        _put_into_use(project, project.model_in_use.replaced)
+        earlier = project.model_in_use.replaced
+        target = earlier.name if earlier else "no model"
+        summary = f"Rolled back from {project.model_in_use.name} to {target}."
+        _record(project, "rolled_back", summary, earlier)
+        _put_into_use(project, earlier)
+
+
+def _record(project: Project, action: str, summary: str, new: ModelVersion | None) -> None:
+    names = [each.name if each else None for each in (project.model_in_use, new)]
+    trail.record(project, "models", action, summary, changes={"in_use": names})
 
 
 def _put_into_use(project: Project, version: ModelVersion | None) -> None:

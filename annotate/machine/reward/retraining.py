@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +10,7 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.decoding import convert
@@ -81,6 +82,7 @@ def machine_sources(project: Project) -> QuerySet[SuggestionRun]:
 
 
 def save_settings(project: Project, given: Mapping[str, Any]) -> Settings:
+    before = msgspec.to_builtins(Settings()) | project.training_settings
     project.training_settings = {}
     settings = settings_for(project, given)
     if not settings.alpha:
@@ -88,6 +90,9 @@ def save_settings(project: Project, given: Mapping[str, Any]) -> Settings:
     project.training_settings = msgspec.to_builtins(settings)
     with writing():
         project.save(update_fields=["training_settings"])
+        if changes := trail.changes_between(before, project.training_settings):
+            summary = f"Changed the training settings: {', '.join(changes)}."
+            trail.record(project, "settings", "training_changed", summary, changes=changes)
     return settings
 
 
@@ -154,4 +159,22 @@ def add(project: Project, order: Order, user: User | None, *, in_foreground: boo
             project.trained_at = timezone.now()
             project.trained_through = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
             project.save(update_fields=["trained_at", "trained_through"])
-        return lifecycle.add(job)
+        lifecycle.add(job)
+        _record_start(project, order, job)
+    return job
+
+
+def _record_start(project: Project, order: Order, job: Job) -> None:
+    if order.origin:
+        summary = f"Started adding the ready-made model {PurePath(order.origin.name).name}."
+        trail.record(project, "models", "adding_started", summary, job=job.pk)
+        return
+    trail.record(
+        project,
+        "models",
+        "training_started",
+        "Started training a reward model.",
+        automatic=order.is_automatic,
+        job=job.pk,
+        settings=order.settings,
+    )

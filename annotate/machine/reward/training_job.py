@@ -8,6 +8,7 @@ import msgspec
 from django.db.models import Max
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import InvalidError, UserError
 from annotate.jobs import lifecycle
@@ -172,6 +173,18 @@ def _register(
         version.verdict += " An admin changed the model in use meanwhile, and that choice stands."
     version.finished_at, version.losses = timezone.now(), watch.losses
     version.save()
+    action = "added" if version.origin else "trained"
+    trail.record(
+        project,
+        "models",
+        action,
+        f"{action.capitalize()} model {version.name}.",
+        job=version.job_id,
+        check=version.check_result,
+        verdict=version.verdict,
+        steps_labelled=version.steps_labelled,
+        fingerprint=version.fingerprint,
+    )
     if is_promoted:
         registry.promote(project, version)
     state = "is in use" if is_promoted else "is not in use"

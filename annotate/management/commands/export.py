@@ -6,8 +6,8 @@ import msgspec
 from django.core.management.base import CommandParser
 from rich.progress import FileSizeColumn
 
-from annotate.corpus import snapshots
-from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
+from annotate.corpus import downloads, snapshots
+from annotate.corpus.exporting import EXPORTERS, ExportOptions, ExportReport
 from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
 from annotate.management.destinations import destination, packed, unzipped_into
 from annotate.management.struct_flags import add_flags, from_flags
@@ -43,7 +43,7 @@ class Command(SteplabelCommand):
             self.write(snapshots.chunks_of(snapshot), snapshot.format, output)
             report = msgspec.convert(snapshot.report, ExportReport)
         else:
-            export = Export(project, options["format"], how)
+            export = downloads.export(project, options["format"], how)
             self.write(export.chunks, options["format"], output)
             report = export.report
         for line in report.details() if report.rows else [_nothing(how), *report.details()]:
