@@ -2,6 +2,12 @@ from django.db import models
 from django.utils import timezone
 
 from annotate.models.fields import JsonField
+from annotate.words import counted
+
+
+def as_limit(share: float) -> str:
+    """A limit is never rounded: 2.5% is not 2%."""
+    return f"{share * 100:g}%"
 
 
 class Acceptance(models.Model):
@@ -33,6 +39,23 @@ class Acceptance(models.Model):
     # The share of the accepted traces that the audit expects to be wrong.
     estimated_error = models.FloatField(null=True)
     result = JsonField(null=True)
+
+    @property
+    def error_limit(self) -> str:
+        return as_limit(self.max_error)
+
+    @property
+    def promise(self) -> str:
+        people = "the people who audited it" if self.is_imported else "this project's people"
+        return (
+            f"With 95% confidence, at most {self.error_limit} of the whole pool of "
+            f"{counted(self.pool_size, 'trace')} ends up with another label than {people} "
+            "would have given it. Another label means another first error."
+        )
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in (self.State.FREEZING, self.State.AUDITING)
 
 
 class PoolEntry(models.Model):
