@@ -40,11 +40,12 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         archiving.archive(project, [old.pk])
         archiving.restore(project, [stored.trace_id], may_replace=False)
         ranking.announce_traces(project)
+        new = Trace.objects.get(pk=stored.trace_id)
         summary = f"Split the trace again, into {counted(len(steps), 'step')}, and archived it."
         trail.record(project, "labels", "resplit", summary, trace=old.digest, new_trace=digest)
         summary = "Put this split in place of another."
-        trail.record(project, "labels", "resplit", summary, trace=digest, old_trace=old.digest)
-    return Trace.objects.get(pk=stored.trace_id)
+        trail.record(project, "labels", "resplit", summary, trace=new.digest, old_trace=old.digest)
+    return new
 
 
 def keep_steps(trace: Trace) -> None:

@@ -21,7 +21,7 @@ class EventFilter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
     topic: Annotated[Topic | None, Meta(description="only this topic")] = None
     action: Annotated[_Text, Meta(description="such as exported or promoted")] = ""
     person: Annotated[_Text, Meta(description="a username: who acted, or whom it was about")] = ""
-    trace: Annotated[_Text, Meta(description="a trace_id")] = ""
+    trace: Annotated[_Text, Meta(description="a trace_id, or its start")] = ""
     since: Annotated[_Text, Meta(description="the first day, such as 2024-03-31, or a time")] = ""
     until: Annotated[_Text, Meta(description="the last day, or a time")] = ""
     search: Annotated[_Text, Meta(description="words in the summary")] = ""
@@ -34,7 +34,7 @@ class EventFilter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
         found = Q(**{name: value for name, value in exact.items() if value}) & self._period()
         if trace := self.trace.strip():
             # An act on several traces lists them in its details.
-            found &= Q(trace=trace) | Q(trace="", details__icontains=f'"{trace}"')
+            found &= Q(trace__startswith=trace) | Q(trace="", details__icontains=f'"{trace}')
         if self.person.strip():
             user_id = _id_of(self.person.strip())
             found &= Q(user=user_id) | _about(user_id) if user_id else Q(pk__in=[])

@@ -93,7 +93,9 @@ def _entries(events: QuerySet[Event]) -> list[Entry]:
     columns = ("pk", "at", "user", "via", "topic", "action", "trace", "summary", "details")
     rows = list(events.values_list(*columns, named=True))
     people = {row.user for row in rows} | {(row.details or {}).get("person_id") for row in rows}
-    names = dict(User.objects.filter(pk__in=people - {None}).values_list("pk", "username"))
+    names = dict(
+        User.objects.filter(pk__in=list(filter(None, people))).values_list("pk", "username")
+    )
     return [_entry(row, names) for row in rows]
 
 
