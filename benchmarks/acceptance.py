@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ def simulated(source: str, size: int = 5000) -> Pool:
     random = np.random.default_rng(SOURCES.index(source))
     doubt = random.random(size)
     usual = 0.01 + 0.5 * doubt**3
-    confidences, error_chance = {
+    sources: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {
         "good": (1 - doubt, usual),
         "poor": (1 - doubt, 0.2 + 0.3 * doubt),
         # It errs most where it is surest.
@@ -42,7 +42,8 @@ def simulated(source: str, size: int = 5000) -> Pool:
         # Just over the limit, where one lucky audit accepts the whole pool.
         "one score": (np.ones(size), np.arange(size) <= 0.05 * size),
         "abstaining": (np.where(random.random(size) < 0.3, np.nan, 1 - doubt), usual),
-    }[source]
+    }
+    confidences, error_chance = sources[source]
     return Pool(confidences, random.random(size) < error_chance)
 
 

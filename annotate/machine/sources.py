@@ -5,12 +5,12 @@ from collections import defaultdict
 from django.db.models import Count, Q
 from msgspec import Struct
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import NotFoundError
 from annotate.models import AutomaticRun, Project, Suggestion, SuggestionRun
+from annotate.quality import blind_labels
 from inference.comparison import Comparison, Pair, compare
-
-LATEST_BLIND = 2000
 
 
 class Source(Struct):
@@ -48,41 +48,27 @@ def sources_of(project: Project) -> list[Source]:
 
 
 def against_blind(project: Project) -> list[tuple[SuggestionRun, Comparison]]:
-    """Only first submissions count, since a revision may follow a look at anything."""
-    replaced = project.versions.exclude(pk=project.model_in_use_id or 0).exclude(run=None)
-    current = project.suggestion_runs.exclude(pk__in=replaced.values("run"))
-    runs = current.defer("settings").order_by("pk").in_bulk()
-    if not runs:
-        return []
-    blind = project.annotations.filter(blind=True, assignment__isnull=False, revision=1)
-    latest = blind.filter(finish="complete").order_by("-pk")[:LATEST_BLIND]
-    # A trace counts once, by its earliest.
-    truths = {
-        trace: (pk, ratings) for trace, pk, ratings in latest.values_list("trace", "pk", "ratings")
-    }
-    # A reward model is not measured on labels that it may have learnt from.
-    model = project.model_in_use
-    seen_until = {model.run_id: model.last_annotation_id} if model else {}
+    runs = blind_labels.current_runs(project)
     pairs = defaultdict(list)
-    rows = Suggestion.objects.filter(trace__in=truths, run__in=runs)
-    for row in rows.defer("transcripts", "raw_evidence"):
-        row.run, (annotation_id, truth) = runs[row.run_id], truths[row.trace_id]
-        if annotation_id > seen_until.get(row.run_id, 0):
-            pairs[row.run_id].append(Pair(truth, row.implied_ratings, row.scores, row.abstention))
-    return [(run, compare(pairs[pk])) for pk, run in runs.items()]
+    for label, row in blind_labels.beside_suggestions(project, runs, ["complete"]):
+        pair = Pair(label.ratings, row.implied_ratings, row.scores, row.abstention)
+        pairs[row.run_id].append(pair)
+    return [(run, compare(pairs[run.pk])) for run in runs]
 
 
 def change(
     project: Project, run_id: int, *, shown: bool | None = None, stop_automatic: bool = False
 ) -> None:
     run = project.suggestion_runs.filter(pk=run_id)
-    if not run.exists():
+    if (name := run.values_list("name", flat=True).first()) is None:
         raise NotFoundError(f"This project has no source {run_id}.")
     with writing():
-        if shown is not None:
-            run.update(is_shown=shown)
+        if shown is not None and run.exclude(is_shown=shown).update(is_shown=shown):
+            action, verb = ("source_shown", "Showed") if shown else ("source_hidden", "Hid")
+            trail.record(project, "models", action, f"{verb} the suggestions of {name}.")
         if shown is False and run.filter(version__isnull=False).exists():
             # Or the scores of an earlier version would show through.
             project.suggestion_runs.filter(version__isnull=False).update(is_shown=False)
-        if stop_automatic:
-            AutomaticRun.objects.filter(run=run_id).delete()
+        if stop_automatic and AutomaticRun.objects.filter(run=run_id).delete()[0]:
+            summary = f"Stopped running {name} on later imports."
+            trail.record(project, "models", "automatic_stopped", summary)

@@ -1,0 +1,135 @@
+"""What pages, the command and the API say of an acceptance."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Literal, cast
+
+from msgspec import Struct
+
+from annotate.models import Acceptance, Job, Project
+from annotate.models.acceptance import as_limit
+from annotate.quality.acceptance import outcomes, sample, settling
+from annotate.quality.acceptance.outcomes import AuditFindings
+from annotate.words import counted
+from training.quality import audits
+
+State = Acceptance.State
+Phase = Literal["freezing", "auditing", "done", "cancelled", "undone"]
+
+_IN_DOUBT = (
+    "Labels of the audit have changed since, and it would no longer accept all of these. "
+    "The promise does not hold for them: undo this acceptance, or restore those labels."
+)
+
+
+class SampleProgress(Struct):
+    """`tied` traces wait for a ruling. `lost` ones will get no blind label, and count as wrong."""
+
+    labelled: int = 0
+    awaited: int = 0
+    tied: int = 0
+    lost: int = 0
+
+
+class AcceptanceReport(Struct):
+    """`estimated_error` is among the accepted traces alone; `max_error` is of the whole `pool`.
+
+    `risk` is this `attempt`'s share of the 5%. `doubt` is empty unless the promise has lapsed.
+    """
+
+    id: int
+    source: str
+    state: Phase
+    accepted: int
+    message: str
+    promise: str | None
+    doubt: str
+    estimated_error: float | None
+    max_error: float
+    pool: int
+    audit: int
+    attempt: int
+    risk: float | None
+    progress: SampleProgress | None
+    findings: AuditFindings | None
+    is_imported: bool
+    job: int | None
+    frozen_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def error_limit(self) -> str:
+        return as_limit(self.max_error)
+
+
+class AcceptanceList(Struct):
+    acceptances: list[AcceptanceReport]
+
+
+def listed(project: Project) -> AcceptanceList:
+    return AcceptanceList([report_on(each) for each in project.acceptances.order_by("-pk")])
+
+
+def report_on(acceptance: Acceptance) -> AcceptanceReport:
+    """It settles what is due. It tells no result early, lest people bend the last labels to it."""
+    settling.catch_up(acceptance)
+    progress = None
+    if acceptance.state == State.AUDITING:
+        stages: Counter[str] = Counter(each.stage for each in sample.read(acceptance))
+        progress = SampleProgress(**stages)
+    is_in_doubt = settling.is_in_doubt(acceptance)
+    has_promise = acceptance.is_under_way or (acceptance.accepted and not is_in_doubt)
+    return AcceptanceReport(
+        id=acceptance.pk,
+        source=acceptance.source,
+        state=cast(Phase, acceptance.state),
+        accepted=acceptance.accepted,
+        message=_of_progress(acceptance, progress) if progress else _of_state(acceptance),
+        promise=acceptance.promise if has_promise else None,
+        doubt=_IN_DOUBT if is_in_doubt else "",
+        estimated_error=acceptance.estimated_error,
+        max_error=acceptance.max_error,
+        pool=acceptance.pool_size,
+        audit=min(acceptance.audit_size, acceptance.pool_size),
+        attempt=acceptance.attempt,
+        risk=None if acceptance.is_imported else audits.risk_of(acceptance.attempt),
+        progress=progress,
+        findings=outcomes.outcome_of(acceptance).findings,
+        is_imported=acceptance.is_imported,
+        job=acceptance.job_id,
+        frozen_at=acceptance.frozen_at,
+        ended_at=acceptance.ended_at,
+    )
+
+
+def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
+    size = min(acceptance.audit_size, acceptance.pool_size)
+    said = [f"People have labelled {progress.labelled:,} of the audit's {counted(size, 'trace')}."]
+    if progress.awaited:
+        said.append(f"Next in the queue, with no hints: {progress.awaited:,}.")
+    if progress.tied:
+        said.append(f"Tied, and waiting for a reviewer's ruling: {progress.tied:,}.")
+    if progress.lost:
+        said.append(f"Left without a blind label, and so counted as wrong: {progress.lost:,}.")
+    if size == acceptance.pool_size:
+        said.append("The audit is the whole pool, so it will leave nothing to accept.")
+    return " ".join(said)
+
+
+def _of_state(acceptance: Acceptance) -> str:
+    why = outcomes.outcome_of(acceptance).why_nothing
+    if acceptance.state == State.FREEZING:
+        stopped = Job.objects.filter(pk=acceptance.job_id or 0).exclude(state=Job.State.ACTIVE)
+        if job := stopped.exclude(state=Job.State.DONE).first():
+            return f"Freezing stopped. {job.cause} Resume job {job.pk}, or cancel the audit."
+        return f"Job {acceptance.job_id} is freezing the pool. Then it draws the sample."
+    if acceptance.state == State.CANCELLED:
+        return f"The audit was cancelled. {why}"
+    if acceptance.state == State.UNDONE:
+        return "It was undone, and its traces went back to the queue."
+    if not acceptance.accepted:
+        return f"Nothing was accepted. {why}"
+    traces = counted(acceptance.accepted, "trace")
+    if acceptance.is_imported:
+        return f"{traces} came in a file with labels that another project's audit accepted."
+    return f"{traces} left the queue with the machine's label. People label the rest of the pool."
