@@ -75,7 +75,8 @@ def line_plot(series: Sequence[Series], x_name: str, y_name: str) -> Plot | None
     points = [point for each in series for point in each.points]
     xs = [0, *(point.x for point in points)]
     x = _Axis(xs, _LEFT, _RIGHT, is_count=max(xs) >= 1 and all(float(v).is_integer() for v in xs))
-    y = _Axis([v for point in points for v in (point.y, *(point.span or ()))], _BOTTOM, _TOP, False)
+    ys = [v for point in points for v in (point.y, *(point.span or ()))]
+    y = _Axis(ys, _BOTTOM, _TOP, is_count=all(type(v) is int for v in ys))
     lines, legend_x = [], 6.0
     for each in series:
         placed = [

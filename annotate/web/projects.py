@@ -6,19 +6,19 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from annotate.machine import sources
-from annotate.machine.reward import triggers
 from annotate.models import Role
 from annotate.people.access import access_for, projects_for, require_admin
-from annotate.projects import progress, settings
-from annotate.web.charts import bar_chart
+from annotate.projects import settings
+from annotate.projects.disguise import progress_for
 from annotate.web.forms import NewProjectForm
-from annotate.web.jobs import LATEST, table_of
+from annotate.web.overview import overview_for
 from annotate.web.request import SignedInRequest, posted
 
 
 @require_GET
 def home(request: SignedInRequest) -> HttpResponse:
-    projects = [(each, progress.progress_of(each)) for each in projects_for(request.user)]
+    accesses = (access_for(request.user, each.slug) for each in projects_for(request.user))
+    projects = [(access.project, progress_for(access)) for access in accesses]
     return render(request, "home.html", {"projects": projects})
 
 
@@ -36,25 +36,10 @@ def new(request: SignedInRequest) -> HttpResponse:
 @require_GET
 def overview(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug)
-    # Annotators see their own figures: the others' would hint at what to expect.
-    project, only = access.project, None if access.can_review else request.user
-    findings = progress.findings_of(project, only)
-    context = {
-        "access": access,
-        "progress": progress.progress_of(project),
-        "annotations": progress.standing_annotations(project, only).count(),
-        "archived": progress.archived(project).count(),
-        "findings": findings,
-        "chart": bar_chart(findings.first_errors),
-        "people": progress.people_of(project, only),
-    }
-    if access.can_review:
-        context["bad_splits"] = progress.bad_splits(project)
-        context["comparisons"] = sources.against_blind(project)
-    if access.can_manage:
-        context["annotations_to_go"] = triggers.annotations_to_go(project)
-        context |= table_of(project.jobs.order_by("-pk")[:LATEST])
-    return render(request, "project/overview.html", context)
+    if "sources" in request.GET and access.can_review:
+        context = {"access": access, "comparisons": sources.against_blind(access.project)}
+        return render(request, "overview/sources.html", context)
+    return render(request, "project/overview.html", overview_for(access))
 
 
 @require_GET

@@ -1,0 +1,20 @@
+"""How good a project's labels are."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, user_of
+from annotate.people.access import access_for
+from annotate.quality.statistics.report import Quality, quality_for
+
+
+@extend_schema(
+    tags=["quality"],
+    description="Read agreement and each person's figures. An annotator gets only their own.",
+    responses={200: Quality, 404: Error},
+)
+@api_view(["GET"])
+def quality(request: Request, slug: str) -> Response:
+    return Response(quality_for(access_for(user_of(request), slug)))

@@ -1,0 +1,63 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from rich.progress import TaskProgressColumn, TimeRemainingColumn
+
+from annotate.management.base import SteplabelCommand, printable, progress_bar, text
+from annotate.projects import settings
+from annotate.quality.statistics.computing import refresh
+from annotate.quality.statistics.report import Interval, PersonQuality, Quality, quality_of
+from annotate.words import counted
+
+
+class Command(SteplabelCommand):
+    help = "Work out how far a project's people agree, and bring its review queue up to date."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--project", metavar="SLUG", type=text, required=True)
+
+    def run(self, **options: Any) -> None:
+        project = settings.find(options["project"])
+        with progress_bar(TaskProgressColumn(), TimeRemainingColumn()) as bar:
+            task = bar.add_task("Reading the labels", total=None)
+            refresh(project, lambda done, total: bar.update(task, advance=done, total=total))
+        quality = quality_of(project)
+        self.result(quality, printable("\n".join([*_summary(quality), *_table(quality.people)])))
+
+
+def _summary(quality: Quality) -> list[str]:
+    waiting = f"{counted(quality.to_review or 0, 'trace')} to review."
+    if not quality.traces_compared:
+        return [
+            "No trace has two people's ratings yet. Set overlap=2 to measure agreement.",
+            waiting,
+        ]
+    alpha, first_error = _agreement(quality)
+    return [
+        f"On {counted(quality.traces_compared, 'trace')} that two people or more have rated, "
+        "with 95% intervals:",
+        f"  alpha on steps     {alpha}",
+        f"  same first error   {first_error}",
+        waiting,
+    ]
+
+
+def _table(people: list[PersonQuality]) -> list[str]:
+    rows = [["name", "annotations", "alpha", "same first error", "gold", "stage"]]
+    for each in people:
+        gold = f"{each.gold.count} of {each.gold.of}" if each.gold.of else "-"
+        stage = each.stage.replace("_", " ")
+        rows.append([each.name, f"{each.annotations:,}", *_agreement(each), gold, stage])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)] * bool(people)
+
+
+def _agreement(figures: Quality | PersonQuality) -> tuple[str, str]:
+    return (
+        _figure(figures.alpha, figures.alpha_interval, ".2f"),
+        _figure(figures.first_error_agreement, figures.first_error_interval, ".1%"),
+    )
+
+
+def _figure(value: float | None, interval: Interval | None, style: str) -> str:
+    return f"{value:{style}} ({interval[0]:{style}} to {interval[1]:{style}})" if interval else "-"

@@ -1,0 +1,1 @@
+"""A project's slow figures: one pass over its labels, which a job stores."""
