@@ -14,7 +14,7 @@ from annotate.quality.notices import notices_for
 from annotate.quality.statistics import forecasts, people
 from annotate.quality.statistics.computing import DISCLOSED_EVERY
 from annotate.quality.statistics.figures import Figures, Person
-from annotate.quality.statistics.reading import SMALL_PROJECT, reading_of
+from annotate.quality.statistics.reading import SMALL_PROJECT, Reading, reading_of
 from annotate.web import charts
 from annotate.web.filters import duration, register
 from annotate.web.jobs import LATEST, table_of
@@ -34,7 +34,7 @@ def overview_for(access: Access) -> dict[str, Any]:
         "reading": reading,
     }
     if access.can_review:
-        context |= _work(reading.figures) | _for_reviewers(access, shown, reading.figures)
+        context |= _work(reading.figures) | _for_reviewers(access, shown, reading)
     else:
         own = people.oneself(access, reading.figures)
         context |= _work(own.figures if own else Person())
@@ -58,10 +58,10 @@ def _work(figures: Figures | Person) -> dict[str, Any]:
     }
 
 
-def _for_reviewers(access: Access, shown: progress.Progress, figures: Figures) -> dict[str, Any]:
-    project = access.project
+def _for_reviewers(access: Access, shown: progress.Progress, reading: Reading) -> dict[str, Any]:
+    project, figures = access.project, reading.figures
     everyone, accepted = people.everyone(project, figures), forecasts.accepted_in(project)
-    is_small = figures.effort.annotations <= SMALL_PROJECT
+    is_small = reading.computed_at and figures.effort.annotations <= SMALL_PROJECT
     return {
         "figures": figures,
         "people": everyone[:_MOST_PEOPLE],

@@ -95,7 +95,7 @@ def test_the_overview_says_where_and_what_the_errors_are(researcher, project):
 
     assert "Step 1: 1. Step 2: 2." in page.text
     assert "&lt;b&gt;Units 2" in words_on(page)
-    assert "67% of the labelled traces with a right answer have an error" in words_on(page)
+    assert "67% of 3 labelled traces with a right answer had an error" in words_on(page)
 
 
 def test_time_left_and_time_saved_come_from_the_measured_time(researcher, annotator, project):

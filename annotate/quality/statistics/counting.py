@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from annotate import labels
 from annotate.formats.records import AnnotationRecord, Label
+from annotate.labelling.slots import OPINIONS
 from annotate.quality.statistics.figures import DAYS_KEPT, Figures, Findings, Person
 from training.quality.agreement import AgreementTally, Opinion
 
@@ -49,8 +50,8 @@ class Counts:
         figures.agreement, figures.people = self._agreement.overall(), dict(self._people)
         for name, agreement in self._agreement.by_person().items():
             figures.people[name].agreement = agreement
-        for each in (figures, *figures.people.values()):
-            each.findings.kinds = dict(Counter(each.findings.kinds).most_common(_MOST_KINDS))
+        for findings in (figures.findings, *(each.findings for each in figures.people.values())):
+            findings.kinds = dict(Counter(findings.kinds).most_common(_MOST_KINDS))
         return figures
 
     def _add_label(
@@ -65,7 +66,7 @@ class Counts:
         _add_finding(figures.findings, error, is_bad, voters)
         if error is not None and outcome == "right":
             figures.lucky.add(error > 0)
-        if error is not None or is_bad:
+        if any(each.finish in OPINIONS for each in voters):
             figures.labelled += 1
             if day := self._recent_day(voters[0].timestamp):
                 _count(figures.labelled_by_day, day)
