@@ -2,6 +2,7 @@
 
 from django.db import close_old_connections
 
+from annotate import trail
 from annotate.corpus import snapshots, uploads
 from annotate.jobs import broker, leases
 from annotate.jobs.shift import Handler, Shift
@@ -9,6 +10,8 @@ from annotate.machine import automatic, outcomes, prelabelling, servers
 from annotate.machine.generating import job as generating
 from annotate.machine.reward import rescoring, training_job, triggers
 from annotate.models import Job
+from annotate.quality.acceptance import freezing, settling
+from annotate.quality.statistics import job as statistics
 from inference.reward.loading import release_memory
 
 HANDLERS: dict[str, Handler] = {
@@ -21,6 +24,8 @@ HANDLERS: dict[str, Handler] = {
     servers.KIND: servers.work,
     Job.TRAIN: training_job.work,
     rescoring.KIND: rescoring.work,
+    freezing.KIND: freezing.work,
+    statistics.KIND: statistics.work,
 }
 
 
@@ -45,10 +50,13 @@ def wake(queue: str) -> None:
     drain(queue)
 
 
+@trail.acting("worker")
 def look_for_work() -> None:
     leases.sweep()
     automatic.follow_imports()
+    settling.settle_what_is_due()
     triggers.start_what_is_due()
+    statistics.start_what_is_due()
 
 
 def schedule() -> None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
@@ -65,7 +65,7 @@ class Site:
         assert json.loads(run.output)["added"] == count, run.output
         return run
 
-    def page_times(self) -> dict[str, float]:
+    def page_times(self, pages: Sequence[str] = PAGES) -> dict[str, float]:
         port = free_port()
         command = [*_PROGRAM, "serve", "--port", str(port), "--without-worker"]
         with (
@@ -75,7 +75,7 @@ class Site:
             form = {"username": "lead", "password": _PASSWORD}
             token = client.get("/login/").cookies["csrftoken"]
             client.post("/login/", data=form | {"csrfmiddlewaretoken": token})
-            replies = {p: [client.get(f"/projects/p/{p}") for _ in range(5)] for p in PAGES}
+            replies = {p: [client.get(f"/projects/p/{p}") for _ in range(5)] for p in pages}
         return {
             page: median(each.raise_for_status().elapsed.total_seconds() for each in five)
             for page, five in replies.items()

@@ -32,7 +32,7 @@ def main() -> None:
 
 def usage() -> str:
     ours = sorted(name for name, app in get_commands().items() if app == "annotate")
-    rows = [f"  {name:<9}{load_command_class('annotate', name).help}" for name in ours]
+    rows = [f"  {name:<11}{load_command_class('annotate', name).help}" for name in ours]
     return "\n".join(
         ["usage: steplabel COMMAND", "", *rows, "", "“steplabel COMMAND --help” says more."]
     )

@@ -59,6 +59,11 @@ def researcher(hire):
 
 
 @pytest.fixture
+def reviewer(hire):
+    return hire("reviewer", "reviewer")
+
+
+@pytest.fixture
 def admin(project):
     return Person.create("admin", project, None, is_admin=True)
 

@@ -8,10 +8,12 @@ from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, user_of
 from annotate.formats.records import Ratings
-from annotate.labelling import annotations, finding, hints, queue, showing
+from annotate.labelling import annotations, feedback, finding, hints, queue, showing, stages
 from annotate.labelling.annotations import Outcome
+from annotate.labelling.feedback import Feedback
 from annotate.labelling.hints import Hints
 from annotate.labelling.showing import ShownTrace
+from annotate.labelling.stages import Exercise
 from annotate.labelling.work import Work
 from annotate.models import Assignment
 from annotate.people.access import access_for, assignment_for
@@ -19,10 +21,11 @@ from annotate.people.access import access_for, assignment_for
 TAGS = ["labelling"]
 
 
-class AssignmentReply(Struct):
+class AssignmentReply(Struct, omit_defaults=True):
     """`work` is the caller's draft or, when `revision` is above 0, their standing annotation.
 
-    `mode` is `every_step` for a trace with thinking, whatever the project's mode.
+    `mode` is `every_step` for a trace with thinking, whatever the project's mode. `exercise` is
+    set in practice and in the entry test, and `feedback` once there is an answer or a ruling.
     """
 
     assignment: int
@@ -32,6 +35,8 @@ class AssignmentReply(Struct):
     revision: int
     work: Work
     hints: Hints
+    exercise: Exercise | None = None
+    feedback: Feedback | None = None
 
 
 class Receipt(Struct, omit_defaults=True):
@@ -39,13 +44,15 @@ class Receipt(Struct, omit_defaults=True):
     revision: int
     ratings: Ratings
     warning: str = ""
+    feedback: Feedback | None = None
 
 
 _STORED = {201: Receipt, 200: Receipt, 400: Error, 404: Error, 409: Error}
 _DONE = {204: None, 404: Error, 409: Error}
 _NOTHING_FREE = OpenApiResponse(
     description="Nothing is free. The `Steplabel-Queue` header says why: "
-    "`empty`, `finished`, `done_for_you` or `held`."
+    "`empty`, `finished`, `done_for_you`, `held`, `paused`, `failed_test`, or `no_test` "
+    "while the entry test lacks gold."
 )
 
 
@@ -111,7 +118,12 @@ def _describe(assignment: Assignment) -> AssignmentReply:
     work, revision = annotations.current_work(assignment)
     trace, offered = showing.show(assignment)
     mode, state = showing.mode_of(assignment, trace), assignment.state
-    return AssignmentReply(assignment.pk, trace, mode, state, revision, work, offered)
+    reply = AssignmentReply(assignment.pk, trace, mode, state, revision, work, offered)
+    reply.exercise, reply.feedback = (
+        stages.exercise_of(assignment),
+        feedback.feedback_on(assignment),
+    )
+    return reply
 
 
 def _receipt(assignment: Assignment, outcome: Outcome) -> Response:
@@ -120,4 +132,6 @@ def _receipt(assignment: Assignment, outcome: Outcome) -> Response:
     is_sound = annotation.finish == "complete" and annotation.first_error is None
     if is_sound and hints.has_wrong_answer(assignment, assignment.trace):
         receipt.warning = hints.WRONG_ANSWER
+    if assignment.is_exercise:
+        receipt.feedback = feedback.feedback_on(assignment)
     return Response(receipt, 201 if outcome.is_new else 200)

@@ -13,7 +13,7 @@ from annotate.api.plumbing import Error, body_of, user_of
 from annotate.errors import InvalidError
 from annotate.jobs.status import JobStatus, status_of
 from annotate.machine import servers, sources
-from annotate.machine.planning import Estimate, Plan, Scope
+from annotate.machine.planning import CostEstimate, Plan, Scope
 from annotate.machine.recipes import recipe_for
 from annotate.machine.reward import rescoring
 from annotate.machine.sources import Source
@@ -66,7 +66,7 @@ class ServerList(Struct):
 @extend_schema(
     tags=TAGS,
     request=Order,
-    responses={202: JobStatus, 200: Estimate, 400: Error, 403: Error, 404: Error},
+    responses={202: JobStatus, 200: CostEstimate, 400: Error, 403: Error, 404: Error},
 )
 @api_view(["POST"])
 def prelabel(request: Request, slug: str) -> Response:

@@ -12,6 +12,7 @@ from annotate.api.plumbing import Error, body_of, user_of
 from annotate.models import Role
 from annotate.people.access import access_for, projects_for, require_admin
 from annotate.projects import settings
+from annotate.projects.disguise import progress_for
 from annotate.projects.summary import ProjectSummary, summary_of
 
 TAGS = ["projects"]
@@ -78,9 +79,7 @@ def collection(request: Request) -> Response:
 @api_view(["GET", "PATCH"])
 def detail(request: Request, slug: str) -> Response:
     is_change = request.method == "PATCH"
-    project = access_for(
-        user_of(request), slug, Role.RESEARCHER if is_change else Role.ANNOTATOR
-    ).project
+    access = access_for(user_of(request), slug, Role.RESEARCHER if is_change else Role.ANNOTATOR)
     if is_change:
-        settings.change(project, body_of(request, ProjectChanges).settings)
-    return Response(summary_of(project))
+        settings.change(access.project, body_of(request, ProjectChanges).settings)
+    return Response(summary_of(access.project, progress_for(access)))

@@ -2,6 +2,7 @@ from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 
 from annotate.api import (
+    acceptance,
     exports,
     generating,
     imports,
@@ -10,7 +11,10 @@ from annotate.api import (
     machine,
     models,
     projects,
+    quality,
+    review,
     traces,
+    trail,
 )
 
 app_name = "api"
@@ -34,6 +38,17 @@ urlpatterns = [
     path(
         "v1/projects/<slug:slug>/traces/<slug:trace_id>/split/", traces.split_again, name="resplit"
     ),
+    path("v1/projects/<slug:slug>/traces/<slug:trace_id>/ruling/", review.rule, name="rule"),
+    path("v1/projects/<slug:slug>/traces/<slug:trace_id>/gold/", review.gold_key, name="gold_key"),
+    path("v1/projects/<slug:slug>/review/", review.waiting, name="review"),
+    path("v1/projects/<slug:slug>/review/next/", review.next_case, name="next_case"),
+    path("v1/projects/<slug:slug>/gold/", review.gold_list, name="gold"),
+    path("v1/projects/<slug:slug>/annotators/", review.annotators, name="annotators"),
+    path(
+        "v1/projects/<slug:slug>/annotators/<int:annotator_id>/",
+        review.change_annotator,
+        name="annotator",
+    ),
     path("v1/projects/<slug:slug>/generate/", generating.generate, name="generate"),
     path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
     path("v1/assignments/<int:assignment>/", labelling.show, name="assignment"),
@@ -45,6 +60,23 @@ urlpatterns = [
     path("v1/projects/<slug:slug>/prelabel/", machine.prelabel, name="prelabel"),
     path("v1/projects/<slug:slug>/sources/", machine.source_list, name="sources"),
     path("v1/projects/<slug:slug>/sources/<int:source_id>/", machine.source, name="source"),
+    path("v1/projects/<slug:slug>/quality/", quality.quality, name="quality"),
+    path("v1/projects/<slug:slug>/acceptances/", acceptance.collection, name="acceptances"),
+    path(
+        "v1/projects/<slug:slug>/acceptances/estimate/", acceptance.estimate, name="estimate_saving"
+    ),
+    path(
+        "v1/projects/<slug:slug>/acceptances/<int:acceptance_id>/",
+        acceptance.detail,
+        name="acceptance",
+    ),
+    path(
+        "v1/projects/<slug:slug>/acceptances/<int:acceptance_id>/change/",
+        acceptance.change,
+        name="change_acceptance",
+    ),
+    path("v1/projects/<slug:slug>/trail/", trail.events, name="trail"),
+    path("v1/projects/<slug:slug>/trail/download/", trail.download, name="download_trail"),
     path("v1/projects/<slug:slug>/train/", models.train, name="train"),
     path("v1/projects/<slug:slug>/train/settings/", models.training_settings, name="training"),
     path("v1/projects/<slug:slug>/models/", models.collection, name="models"),

@@ -39,4 +39,5 @@ def _set_archived(project: Project, ids: list[int], is_archived: bool) -> int:
     changed = project.traces.filter(pk__in=ids).exclude(is_archived=is_archived)
     count = changed.update(is_archived=is_archived)
     slots.recount(ids)
+    project.note_label_change()
     return count

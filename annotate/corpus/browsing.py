@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from django.db.models import Exists, F, OuterRef
@@ -10,15 +9,14 @@ from django.db.models.functions import Left
 from msgspec import Meta, Struct
 
 from annotate import labels
-from annotate.corpus import matching
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import standing_by_trace
 from annotate.corpus.selecting import Selection
 from annotate.errors import NotFoundError
 from annotate.formats.ratings import lasting_error
-from annotate.formats.records import AnnotationRecord, Label
+from annotate.formats.records import Label
 from annotate.labelling.history import OPENING_CHARACTERS
-from annotate.models import Project, Sighting, Suggestion, Trace
+from annotate.labels import Resolved
+from annotate.models import Project, ReviewCase, Sighting, Suggestion, Trace
 from annotate.projects.progress import progress_of, standing_of
 
 PAGE_SIZE = 50
@@ -55,7 +53,7 @@ class Listing(Struct):
 
 def listing(selection: Selection, after: int = 0) -> Listing:
     ids, resume_after = selection.first(PAGE_SIZE, _SEARCH_SECONDS, after)
-    annotations = standing_by_trace(ids)
+    resolved = labels.Resolver(selection.project).of(ids)
     seen = Sighting.objects.filter(trace__in=ids).order_by("-pk")
     own_ids = dict(seen.values_list("trace", "record_id"))
     made = Suggestion.objects.filter(trace__in=ids, abstention="")
@@ -65,9 +63,10 @@ def listing(selection: Selection, after: int = 0) -> Listing:
         opening=Left("problem__text", OPENING_CHARACTERS),
         split=F("problem__split"),
         is_reported=Exists(standing_of(OuterRef("pk")).filter(reports_split=True)),
+        has_case=Exists(ReviewCase.objects.filter(trace=OuterRef("pk"))),
     )
     rows = [
-        _listed(each, own_ids.get(each.pk), annotations[each.pk], suggestions[each.pk])
+        _listed(each, own_ids.get(each.pk), resolved[each.pk], suggestions[each.pk])
         for each in described
     ]
     return Listing(rows, resume_after)
@@ -88,22 +87,24 @@ def find(project: Project, trace_id: str) -> Trace:
     return trace
 
 
-def status_of(trace: Trace, annotations: Sequence[AnnotationRecord], is_reported: bool) -> str:
+def status_of(trace: Trace, resolved: Resolved, *, is_reported: bool, has_case: bool) -> str:
     if trace.is_archived:
         return "archived"
     if is_reported:
         return "bad_split"
-    if any(each.finish == "bad_problem" for each in annotations):
+    if resolved.gold:
+        return "gold"
+    if labels.is_bad_problem(resolved.annotations):
         return "bad_problem"
+    if has_case:
+        return "in_review"
     if trace.wanted:
-        return "begun" if annotations else "unlabelled"
+        return "begun" if resolved.annotations else "unlabelled"
     return "labelled" if trace.rateable_steps else "empty"
 
 
-def _listed(
-    trace: Any, own_id: str | int | None, annotations: list[AnnotationRecord], suggestions: int
-) -> Listed:
-    label = labels.resolve(annotations)
+def _listed(trace: Any, own_id: str | int | None, resolved: Resolved, suggestions: int) -> Listed:
+    annotations, label = resolved.annotations, resolved.label
     return Listed(
         trace_id=trace.digest,
         id=own_id,
@@ -111,10 +112,10 @@ def _listed(
         split=trace.split,
         steps=trace.rateable_steps,
         outcome=trace.outcome or None,
-        status=status_of(trace, annotations, trace.is_reported),
+        status=status_of(trace, resolved, is_reported=trace.is_reported, has_case=trace.has_case),
         label=label,
         first_error=lasting_error(label.ratings, label.marks) if label else None,
-        is_sound=label is not None and matching.is_sound(label, annotations),
+        is_sound=labels.settled_error(label, annotations) == 0,
         annotations=len(annotations),
         suggestions=suggestions,
     )

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from annotate.errors import InvalidError
 from annotate.formats.protocol import LabelledBy
 from annotate.formats.reading import ReadOptions, parse_mapping
 from annotate.formats.records import Split
@@ -16,6 +17,7 @@ from annotate.models import Project
 class ImportOptions(ReadOptions):
     split: Split | None = None
     without_labels: bool = False
+    gold: bool = False
 
 
 class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -35,15 +37,19 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     ] = ""
     split: Annotated[Split | None, Meta(description="default: 80/10/10 by problem")] = None
     without_labels: Annotated[bool, Meta(description="leave out the file's labels")] = False
+    gold: Annotated[bool, Meta(description="make the labelled traces gold")] = False
 
     def options(self, project: Project | None) -> ImportOptions:
         rule = project.split_rule if project else SplitRule()
         if self.splitting or self.split_pattern:
             rule = SplitRule(self.splitting or "pattern", self.split_pattern or rule.pattern)
             check_rule(rule)
+        if self.gold and (self.without_labels or self.labelled_by == "machine"):
+            raise InvalidError("Gold takes its keys from the labels that people gave in the file.")
         return ImportOptions(
             splitting=rule,
-            labelled_by=self.labelled_by,
+            labelled_by="people" if self.gold else self.labelled_by,
+            gold=self.gold,
             format=self.format,
             encoding=self.encoding,
             delimiter=self.delimiter,

@@ -9,7 +9,16 @@ from annotate.formats.records import Split
 from inference.grading import Verdict
 
 Status = Literal[
-    "unlabelled", "begun", "labelled", "bad_problem", "bad_split", "empty", "archived", "any"
+    "unlabelled",
+    "begun",
+    "labelled",
+    "in_review",
+    "gold",
+    "bad_problem",
+    "bad_split",
+    "empty",
+    "archived",
+    "any",
 ]
 RatingFilter = Literal["incorrect", "sound", "neutral", "flagged", "marked"]
 _Text = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00\ud800-\udfff]*$")]
@@ -23,10 +32,10 @@ class Filter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
     ] = ""
     status: Annotated[Status | None, Meta(description="default: all but the archived")] = None
     outcome: Annotated[Verdict | None, Meta(description="of the final answer")] = None
-    rating: Annotated[RatingFilter | None, Meta(description="what people's label holds")] = None
+    rating: Annotated[RatingFilter | None, Meta(description="what the label holds")] = None
     annotator: Annotated[_Text, Meta(description="a username, or a name from a file")] = ""
     source: Annotated[
-        _Text, Meta(description="of the label, human or assisted; or the name of a machine's run")
+        _Text, Meta(description="of the label, human, assisted or machine; or the name of a run")
     ] = ""
     disagrees: Annotated[
         bool, Meta(description="people and a machine differ on whether a step is incorrect")

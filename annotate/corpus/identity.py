@@ -27,7 +27,7 @@ def sighting_digest(of_trace: str | None, sighting: SightingRecord) -> str:
 
 
 def annotation_digest(annotation: AnnotationRecord) -> str:
-    return _digest(replace(annotation, references=None, superseded_at=None))
+    return _digest(replace(annotation, references=None, superseded_at=None, set_aside=False))
 
 
 def _digest(value: Any) -> str:

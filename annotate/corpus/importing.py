@@ -7,12 +7,14 @@ from typing import IO
 import msgspec
 from django.db import transaction
 
+from annotate import trail
 from annotate.corpus import identity
 from annotate.corpus.choices import ImportOptions
 from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
 from annotate.corpus.storing_labels import store_annotations, store_suggestions
+from annotate.corpus.storing_quality import NO_KEY, key_from_labels, store_accepted, store_gold
 from annotate.db import in_bulk, refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches
@@ -41,6 +43,8 @@ class Importer:
         store_sightings(self.run, stored)
         store_annotations(project, stored, self.report)
         store_suggestions(project, stored, self.report)
+        store_gold(project, stored, self.report)
+        store_accepted(project, stored)
 
     def finish(self) -> None:
         self.run.report = msgspec.to_builtins(self.report)
@@ -50,6 +54,8 @@ class Importer:
     def announce(self) -> None:
         """Call also when the import stops short."""
         ranking.announce_traces(self.run.project)
+        summary = f"Imported {self.run.file_name}. {self.report.summary()}"
+        trail.record(self.run.project, "labels", "imported", summary)
         if self.report.added >= BATCH_RECORDS:
             transaction.on_commit(partial(refresh_statistics, Trace))
 
@@ -105,6 +111,7 @@ def count_new(
         report.duplicates += len(digests) - len(new)
         report.problems_without_trace += len(batch) - len(digests)
         report.annotations += sum(len(trace.annotations) for trace in batch)
+        report.gold += sum(trace.gold is not None for trace in batch)
         report.suggestions += sum(len(trace.suggestions) for trace in batch)
 
 
@@ -135,6 +142,11 @@ def traces_in(
             trace.split = options.split or trace.split
             if options.without_labels:
                 trace.annotations, trace.history, trace.suggestions = [], [], []
+                trace.gold, trace.accepted = None, None
+            if options.gold and not trace.gold:
+                trace.gold = key_from_labels(trace)
+                if trace.gold is None:
+                    report.warn(NO_KEY)
             yield trace
     except InvalidError as error:
         report.reject(Rejection(1, str(error)))

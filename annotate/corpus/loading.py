@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 from django.db.models import Max, QuerySet
 
-from annotate import labels
 from annotate.formats.records import (
     AnnotationRecord,
     References,
     SightingRecord,
     Split,
     Step,
-    StepNote,
     SuggestionRecord,
     TraceRecord,
 )
+from annotate.labels import Resolver
+from annotate.labels.stored import ANNOTATION_COLUMNS, accepted_by_trace, as_record, gold_by_trace
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
 
 PAGE = 200
@@ -35,26 +35,6 @@ _TRACE_COLUMNS: tuple[str, ...] = (
     "text__separators",
     "text__final_answer",
     "text__references",
-)
-_ANNOTATION_COLUMNS: tuple[str, ...] = (
-    "pk",
-    "trace_id",
-    "annotator__name",
-    "assignment_id",
-    "ratings",
-    "finish",
-    "notes",
-    "comment",
-    "mode",
-    "guidelines_version",
-    "active_ms",
-    "made_at",
-    "stored_at",
-    "superseded_at",
-    "origin",
-    "references",
-    "suggested_by",
-    "blind",
 )
 # After the trace's id, in the order of `SuggestionRecord`'s fields.
 _SUGGESTION_COLUMNS: tuple[str, ...] = (
@@ -75,6 +55,7 @@ class Corpus:
     def __init__(self, project: Project, *, blind_only: bool = False) -> None:
         self.project = project
         self.blind_only = blind_only
+        self.resolver = Resolver(project)
         # People go on labelling during a long export. Whatever comes after this is left out.
         self.last_annotation = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
 
@@ -91,10 +72,21 @@ class Corpus:
     def annotations(
         self, among: Callable[[set[int]], list[int]]
     ) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
-        """Yield, in the order of storing, the standing annotations of traces that `among` keeps."""
+        """Yield, in the order of storing, the standing annotations of traces that `among` keeps.
+
+        Each trace comes with its gold key and its ruling, but with no other annotation.
+        """
         stored = self.project.annotations.filter(pk__lte=self.last_annotation)
-        for page in _pages(stored, *_ANNOTATION_COLUMNS):
+        for page in _pages(stored, *ANNOTATION_COLUMNS):
             traces = load_traces(among({row["trace_id"] for row in page}))
+            for pk, key in gold_by_trace(traces).items():
+                traces[pk].gold = key
+            rulings = Annotation.objects.filter(
+                trace__in=traces, purpose="ruling", superseded_at=None
+            )
+            rulings = rulings.filter(pk__lte=self.last_annotation).order_by("pk")
+            for row, ruling in self._as_records(list(rulings.values(*ANNOTATION_COLUMNS))):
+                traces[row["trace_id"]].annotations = [ruling]
             for row, annotation in self._as_records(page):
                 if annotation.superseded_at is None and row["trace_id"] in traces:
                     annotation.timestamp = annotation.timestamp or row["stored_at"]
@@ -117,12 +109,15 @@ class Corpus:
 
     def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
         stored = Annotation.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
-        rows = [r for r in stored.values(*_ANNOTATION_COLUMNS) if r["pk"] <= self.last_annotation]
+        rows = [r for r in stored.values(*ANNOTATION_COLUMNS) if r["pk"] <= self.last_annotation]
         for row, annotation in self._as_records(rows):
             trace = traces[row["trace_id"]]
             (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
-        for trace in traces.values():
-            trace.label = labels.resolve(trace.annotations)
+        accepted = {} if self.blind_only else accepted_by_trace(traces)
+        gold = gold_by_trace(traces)
+        for pk, trace in traces.items():
+            trace.accepted, trace.gold = accepted.get(pk), gold.get(pk)
+            trace.label = self.resolver.resolve(trace.annotations, trace.accepted)
 
     def _as_records(self, rows: list[Any]) -> Iterator[tuple[Any, AnnotationRecord]]:
         """An annotation that was revised only after reading began still stands."""
@@ -133,38 +128,10 @@ class Corpus:
         for row in rows:
             if self.blind_only and not row["blind"]:
                 continue
-            annotation = _annotation(row)
-            if row["pk"] in standing:
+            annotation = as_record(row)
+            if row["pk"] in standing and not annotation.set_aside:
                 annotation.superseded_at = None
             yield row, annotation
-
-
-def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
-    """Return them by trace, oldest first. This reads no trace's text."""
-    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
-    found = defaultdict(list)
-    for row in stored.order_by("trace_id", "pk").values(*_ANNOTATION_COLUMNS):
-        found[row["trace_id"]].append(_annotation(row))
-    return found
-
-
-def _annotation(row: Any) -> AnnotationRecord:
-    return AnnotationRecord(
-        annotator=row["annotator__name"],
-        ratings=row["ratings"],
-        finish=row["finish"],
-        notes=msgspec.convert(row["notes"], list[StepNote]),
-        comment=row["comment"],
-        mode=row["mode"] or None,
-        guidelines_version=row["guidelines_version"],
-        active_ms=row["active_ms"],
-        timestamp=row["made_at"],
-        superseded_at=row["superseded_at"],
-        origin=row["origin"] or {},
-        references=row["references"] and References(**row["references"]),
-        suggested_by=row["suggested_by"] or [],
-        blind=row["blind"],
-    )
 
 
 def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]:

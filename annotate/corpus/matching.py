@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from annotate.formats.ratings import lasting_error
 from annotate.formats.records import AnnotationRecord, Json, Label, Ratings
+from annotate.labels import settled_error
 
 _WORD_OR_PHRASE = re.compile(r'["“]([^"“”]+)["”]|(\S+)')
 _PLAIN = re.compile(r"[a-z0-9]+")
@@ -53,20 +53,10 @@ def has_rating(kind: str, label: Label | None, annotations: Sequence[AnnotationR
     if label is None:
         return False
     if kind == "sound":
-        return is_sound(label, annotations)
+        return settled_error(label, annotations) == 0
     if kind == "marked":
         return label.marks is not None
     return (-1 if kind == "incorrect" else 0) in label.ratings
-
-
-def is_sound(label: Label, annotations: Sequence[AnnotationRecord]) -> bool:
-    """Someone read it all, and no error stands. A step on which people tied might be one."""
-    rated = zip(label.ratings, *(each.ratings for each in annotations), strict=True)
-    return (
-        lasting_error(label.ratings, label.marks) is None
-        and any(each.finish == "complete" for each in annotations)
-        and not any(resolved is None and -1 in votes for resolved, *votes in rated)
-    )
 
 
 def differ(label: Label | None, suggested: Ratings | None) -> bool:

@@ -14,6 +14,7 @@ _COUNTS = (
     "problems_without_trace",
     "annotations",
     "suggestions",
+    "gold",
     "rejected_count",
 )
 
@@ -26,6 +27,7 @@ class ImportReport(Struct):
     problems_without_trace: int = 0
     annotations: int = 0
     suggestions: int = 0
+    gold: int = 0
     rejected: list[Rejection] = []
     rejected_count: int = 0
     formats: list[str] = []
@@ -72,6 +74,8 @@ class ImportReport(Struct):
             if count:
                 added.append(counted(count, noun))
         sentences = [f"{'Would add' if self.dry_run else 'Added'} {', '.join(added)}."]
+        if self.gold:
+            sentences.append(f"{counted(self.gold, 'trace')} as gold.")
         if self.duplicates:
             sentences.append(f"{counted(self.duplicates, 'trace')} seen before.")
         if self.problems_without_trace:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Cast
@@ -17,15 +17,18 @@ from django.db.models.functions import Cast
 from annotate import labels
 from annotate.corpus import matching
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import PAGE, standing_by_trace
+from annotate.corpus.loading import PAGE
 from annotate.errors import InvalidError
+from annotate.formats.records import LabelSource
 from annotate.jobs.lifecycle import in_batches
-from annotate.models import Project, Sighting, Suggestion, Trace
+from annotate.models import PoolEntry, Project, ReviewCase, Sighting, Suggestion, Trace
 from annotate.projects.progress import standing_of
 
 WINDOW = 2000
-PEOPLE = ("human", "assisted")
+LABEL_SOURCES = get_args(LabelSource)
 _STANDING = standing_of(OuterRef("pk"))
+_ACCEPTED = PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)
+MAY_HAVE_LABEL = Q(Exists(_STANDING)) | Q(Exists(_ACCEPTED))
 
 
 class Found(NamedTuple):
@@ -40,7 +43,7 @@ class Selection:
         self.project, self.conditions = project, Filter.within(conditions)
         self._words = matching.words_in(conditions.search)
         self._asks_of_label = (
-            conditions.rating or conditions.disagrees or conditions.source in PEOPLE
+            conditions.rating or conditions.disagrees or conditions.source in LABEL_SOURCES
         )
         self._narrowed = project.traces.filter(
             _status(conditions.status), *self._of_labels(), *self._of_record(), *further
@@ -96,8 +99,8 @@ class Selection:
         if asked.annotator:
             yield Exists(_STANDING.filter(by__in=self._annotators()))
         if self._asks_of_label:
-            yield Exists(_STANDING)
-        if asked.disagrees or asked.source not in ("", *PEOPLE):
+            yield MAY_HAVE_LABEL
+        if asked.disagrees or asked.source not in ("", *LABEL_SOURCES):
             yield Exists(self._suggestions.filter(trace=OuterRef("pk")))
 
     def _of_record(self) -> Iterator[Q | Exists]:
@@ -128,7 +131,7 @@ class Selection:
     @cached_property
     def _suggestions(self) -> QuerySet[Suggestion]:
         source, made = self.conditions.source, Suggestion.objects.filter(abstention="")
-        if source in ("", *PEOPLE):
+        if source in ("", *LABEL_SOURCES):
             return made
         return made.filter(run=run_named(self.project, source))
 
@@ -156,9 +159,8 @@ class Selection:
             rows = self._suggestions.filter(trace__in=ids).select_related("run")
             for row in rows.only("trace", "ratings", "scores", "run__kind"):
                 suggested[row.trace_id].append(row.implied_ratings)
-        for pk, annotations in standing_by_trace(ids).items():
-            label = labels.resolve(annotations)
-            if asked.source in PEOPLE and (label is None or label.source != asked.source):
+        for pk, (annotations, label, *_) in labels.Resolver(self.project).of(ids).items():
+            if asked.source in LABEL_SOURCES and (label is None or label.source != asked.source):
                 continue
             if asked.rating and not matching.has_rating(asked.rating, label, annotations):
                 continue
@@ -177,12 +179,15 @@ def run_named(project: Project, name: str) -> int:
 def _status(status: str | None) -> Q:
     if status in ("any", "archived"):
         return Q() if status == "any" else Q(is_archived=True)
-    conditions = {
+    conditions: dict[str | None, Q] = {
         None: Q(),
         "unlabelled": Q(~Exists(_STANDING), wanted__gt=0),
         "begun": Q(Exists(_STANDING), wanted__gt=0),
         "labelled": Q(wanted=0, rateable_steps__gt=0),
-        "bad_problem": Q(Exists(_STANDING.filter(finish="bad_problem"))),
+        "in_review": Q(Exists(ReviewCase.objects.filter(trace=OuterRef("pk")))),
+        "gold": Q(gold__isnull=False),
+        "bad_problem": Q(Exists(_STANDING.filter(finish="bad_problem")))
+        & ~Q(Exists(_STANDING.filter(purpose="ruling", finish="complete"))),
         "bad_split": Q(Exists(_STANDING.filter(reports_split=True))),
         "empty": Q(rateable_steps=0),
     }

@@ -10,7 +10,7 @@ from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
 from annotate.db import insert
 from annotate.formats.records import References, Step, TraceRecord
-from annotate.labelling import ranking
+from annotate.labelling import ranking, slots
 from annotate.models import Problem, Project, Trace, TraceText
 from training.examples import hashed_split
 
@@ -108,13 +108,14 @@ def _store_new_traces(project: Project, batch: list[Stored]) -> None:
 
 def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
     rateable = sum(step.takes_rating for step in each.record.steps or ())
+    is_wanted = rateable and not each.record.is_archived
     return {
         "project_id": project.pk,
         "problem_id": each.problem_id,
         "digest": each.trace_digest,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, position),
-        "wanted": project.overlap if rateable and not each.record.is_archived else 0,
+        "wanted": slots.overlap_of(project, str(each.trace_digest)) if is_wanted else 0,
         "is_archived": each.record.is_archived,
         "outcome": each.record.outcome or "",
     }

@@ -6,7 +6,6 @@ from django.utils import timezone
 
 from annotate import labels
 from annotate.corpus import identity
-from annotate.corpus.loading import standing_by_trace
 from annotate.corpus.matching import differ
 from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
@@ -16,6 +15,7 @@ from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import AnnotationRecord, SuggestionRecord
 from annotate.formats.tables import step_rows
 from annotate.labelling import slots
+from annotate.labels.stored import standing_by_trace
 from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
 
 _OTHER_RUN = (
@@ -46,12 +46,15 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
     known = _known_annotations([each.trace_id for each in labelled if not each.trace_is_new])
     earlier = _earlier_opinions(labelled)
     now = timezone.now()
+    stopped = project.annotators.filter(stage=Annotator.Stage.SET_ASIDE)
+    set_aside = set(stopped.values_list("name", flat=True))
     rows: list[dict[str, Any]] = []
     for each in labelled:
         for annotation in each.record.history:
             annotation.superseded_at = annotation.superseded_at or now
         for annotation in each.record.annotations:
-            annotation.superseded_at = None
+            annotation.set_aside = annotation.annotator in set_aside
+            annotation.superseded_at = now if annotation.set_aside else None
         for annotation in (*each.record.history, *each.record.annotations):
             digest = identity.annotation_digest(annotation)
             annotator = annotators[annotation.annotator]
@@ -183,5 +186,7 @@ def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
         "origin": annotation.origin or None,
         "suggested_by": annotation.suggested_by or None,
         "blind": annotation.blind,
+        "purpose": annotation.purpose,
+        "is_set_aside": annotation.set_aside,
         "reports_split": any(note.bad_split for note in annotation.notes),
     }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.records import Label, Marks, Mode, Rating, Ratings, Step, StepNote
+from annotate.formats.records import GoldKey, Label, Marks, Mode, Rating, Ratings, Step, StepNote
 
 
 def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
@@ -23,6 +23,31 @@ def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
         if not step.takes_rating:
             raise InvalidError(f"Step {number} is context ({step.kind}) and takes no rating.")
     return [*values, *[None] * (len(steps) - len(values))]
+
+
+def checked_key(key: GoldKey, steps: Sequence[Step]) -> GoldKey:
+    """Return the key with its first errors in order, and "no error" last."""
+    for number in key.first_errors:
+        if number is not None and not 1 <= number <= len(steps):
+            raise InvalidError(f"Gold names step {number}, but the steps are 1 to {len(steps)}.")
+        if number and not steps[number - 1].takes_rating:
+            raise InvalidError(f"Step {number} is context, so it cannot be the first error.")
+    if not any(step.takes_rating for step in steps):
+        raise InvalidError("A trace with no step to rate cannot be gold.")
+    ordered = sorted(set(key.first_errors), key=lambda number: number or len(steps) + 1)
+    return GoldKey(ordered, key.explanation.replace("\r\n", "\n").strip())
+
+
+def ratings_up_to(error: int | None, steps: Sequence[Step]) -> Ratings:
+    """Return the ratings that say no more than where the first error is."""
+    return [
+        -1
+        if number == error
+        else 1
+        if step.takes_rating and number < (error or number + 1)
+        else None
+        for number, step in enumerate(steps, 1)
+    ]
 
 
 def check_one_note_a_step(notes: Sequence[StepNote]) -> None:
@@ -45,6 +70,14 @@ def lasting_error(ratings: Ratings, marks: Marks | None) -> int | None:
     if marks is None:
         return first_error(ratings)
     return first_error([None if mark else r for r, mark in zip(ratings, marks, strict=True)])
+
+
+def verdict_of(finish: str, error: int | None) -> str:
+    if finish in ("bad_problem", "give_up"):
+        return "bad problem" if finish == "bad_problem" else "gave up"
+    if finish == "partial":
+        return f"an error at step {error}" if error else "partly rated"
+    return f"first error at step {error}" if error else "no error"
 
 
 def ratings_to_learn(label: Label, *, forgive_corrected: bool = False) -> Ratings:

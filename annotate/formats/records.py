@@ -113,6 +113,12 @@ class GoldKey(Struct, omit_defaults=True, forbid_unknown_fields=True):
     first_errors: Annotated[list[int | None], Meta(min_length=1)]
     explanation: Annotated[str, Meta(max_length=20_000)] = ""
 
+    @property
+    def verdict(self) -> str:
+        steps = " or ".join(str(number) for number in self.first_errors if number)
+        parts = [steps and f"first error at step {steps}", None in self.first_errors and "no error"]
+        return ", or ".join(part for part in parts if part)
+
 
 class AcceptedLabel(Struct):
     """A machine's label that an audit let through, with what names the audit and its promise."""

@@ -8,8 +8,21 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k.origin import origin_of
-from annotate.formats.ratings import check_one_note_a_step, checked_ratings, first_unrated
-from annotate.formats.records import AnnotationRecord, Json, Step, StepNote, SuggestionRecord
+from annotate.formats.ratings import (
+    check_one_note_a_step,
+    checked_key,
+    checked_ratings,
+    first_unrated,
+)
+from annotate.formats.records import (
+    AcceptedLabel,
+    AnnotationRecord,
+    GoldKey,
+    Json,
+    Step,
+    StepNote,
+    SuggestionRecord,
+)
 
 T = TypeVar("T")
 
@@ -58,12 +71,42 @@ def annotation_from(entry: Json, steps: list[Step]) -> AnnotationRecord:
     # PRM800K has its own rule for what is finished. A damaged origin also fails here.
     if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
         raise InvalidError("`finish` is complete, but a step before any error has no rating.")
+    if annotation.purpose == "ruling" and annotation.finish not in ("complete", "bad_problem"):
+        raise InvalidError("A ruling must be complete, or call the problem bad.")
     if not entry.keys() <= _ANNOTATION_FIELDS:
         unknown = {k: v for k, v in entry.items() if k not in _ANNOTATION_FIELDS}
         annotation.origin = annotation.origin | {"traces": unknown}
     annotation.superseded_at = in_utc(annotation.superseded_at)
     annotation.timestamp = in_utc(annotation.timestamp)
     return annotation
+
+
+def is_gold_key(entry: Any) -> bool:
+    """In other people's files `gold` is as often the reference answer."""
+    return isinstance(entry, dict) and "first_errors" in entry
+
+
+def gold_from(entry: Any, steps: list[Step] | None) -> GoldKey | None:
+    if not is_gold_key(entry):
+        return None
+    try:
+        return checked_key(convert(_without_nulls(entry, GoldKey), GoldKey), steps or [])
+    except InvalidError as error:
+        raise InvalidError(f"gold: {error}") from None
+
+
+def accepted_from(entry: Any, steps: list[Step] | None) -> AcceptedLabel | None:
+    if entry is None:
+        return None
+    try:
+        accepted = convert(entry, AcceptedLabel)
+        accepted.ratings = checked_ratings(accepted.ratings, steps or [])
+        if not steps or first_unrated(accepted.ratings, steps, "first_error"):
+            raise InvalidError("A step before any error has no rating.")
+    except InvalidError as error:
+        raise InvalidError(f"accepted: {error}") from None
+    accepted.frozen_at = in_utc(accepted.frozen_at) or accepted.frozen_at
+    return accepted
 
 
 def check_marks(annotation: AnnotationRecord, steps: list[Step]) -> None:

@@ -19,7 +19,14 @@ from annotate.formats.records import (
 )
 from annotate.formats.splitting import SplitRule, split_response
 from annotate.formats.tables.columns import KNOWN_NAMES, leaves_a_guess
-from annotate.formats.trace_entries import annotation_from, read_each, suggestion_from
+from annotate.formats.trace_entries import (
+    accepted_from,
+    annotation_from,
+    gold_from,
+    is_gold_key,
+    read_each,
+    suggestion_from,
+)
 from inference.grading import Verdict
 from training.examples import SPLIT_NAMES
 
@@ -52,7 +59,7 @@ class _Record(Struct):
 FIELDS = frozenset(_Record.__struct_fields__)
 _STEP_FIELDS = frozenset(_Step.__struct_fields__)
 _OUTCOMES = get_args(Verdict)
-_DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome", "archived"})
+_DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome", "archived", "accepted"})
 _LISTS_OF_OBJECTS = frozenset({"seen", "annotations", "history", "suggestions"})
 _OTHER_SHAPES = {"split": str, "meta": dict, "separators": list, "label_source": str}
 
@@ -61,7 +68,7 @@ def claims(fields: Json) -> bool:
     """Leave to the reader `table` whatever needs a guess."""
     if "problem" not in fields:
         return False
-    if is_export(fields):
+    if is_export(fields) or is_gold_key(fields.get("gold")):
         return True
     if leaves_a_guess(tuple(fields)) or isinstance(fields.get("answer"), list | dict | bool):
         return False
@@ -120,6 +127,8 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
         raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
     record = convert(fields, _Record)
     steps, separators = _steps(record, context.splitting)
+    if gold := gold_from(fields.get("gold"), steps):
+        fields = {name: value for name, value in fields.items() if name != "gold"}
     return TraceRecord(
         problem=record.problem,
         steps=steps,
@@ -133,6 +142,8 @@ def trace_from(fields: Json, context: Context) -> TraceRecord:
         suggestions=read_each("suggestions", record.suggestions, steps, suggestion_from),
         outcome=_outcome(fields),
         is_archived=fields.get("archived") is True and is_export(fields),
+        gold=gold,
+        accepted=accepted_from(fields.get("accepted"), steps) if is_export(fields) else None,
         warnings=_warnings(record, fields),
     )
 
@@ -157,6 +168,10 @@ def write(trace: TraceRecord) -> Json:
     }
     if trace.is_archived:
         fields["archived"] = True
+    if trace.gold:
+        fields["gold"] = trace.gold
+    if trace.accepted:
+        fields["accepted"] = trace.accepted
     if trace.final_answer is not None:
         fields["final_answer"] = trace.final_answer
     if trace.separators is not None:

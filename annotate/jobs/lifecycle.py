@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import insert, writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.jobs import broker
@@ -16,6 +17,8 @@ State = Job.State
 
 # The items of a job that cannot be divided.
 WHOLE = [[0]]
+# Where the audit trail files a kind of job, if not under models.
+_TOPICS: dict[str, trail.Topic] = {"import": "labels", "snapshot": "exports"}
 
 
 def add(job: Job, batches: Sequence[Sequence[int]] = WHOLE) -> Job:
@@ -45,7 +48,10 @@ def end(job: Job, state: State, cause: str = "") -> None:
 
 
 def cancel(job: Job) -> None:
-    end(job, State.CANCELLED)
+    with writing():
+        if lock(job).state == State.ACTIVE:
+            end(job, State.CANCELLED)
+            _record(job, "job_cancelled", "Cancelled")
     if job.state == State.DONE:
         raise ConflictError("That job is done, so there is nothing to cancel.")
 
@@ -65,7 +71,13 @@ def resume(job: Job, token_budget: int | None = None) -> None:
         job.started_at, job.served_at, job.ended_at = None, timezone.now(), None
         job.save()
         job.batches.filter(holder="").update(failures=0, due_at=timezone.now())
+        _record(job, "job_resumed", "Resumed")
         transaction.on_commit(partial(broker.ring, job.queue))
+
+
+def _record(job: Job, action: str, verb: str) -> None:
+    summary = f"{verb} job {job.pk}: {job.title}."
+    trail.record(job.project, _TOPICS.get(job.kind, "models"), action, summary, job=job.pk)
 
 
 def refuse_second_training(project: Project) -> None:

@@ -5,15 +5,22 @@ from typing import NamedTuple, cast
 import msgspec
 from django.utils import timezone
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode
-from annotate.labelling import queue, ranking, slots
+from annotate.labelling import cases, feedback, gold, queue, ranking, slots, stages
 from annotate.labelling.work import Work, checked, finished, fitting_modes, notes_to_store
-from annotate.models import Annotation, Assignment
+from annotate.models import Annotation, Annotator, Assignment
 
 State = Assignment.State
+
+_TRIES = {
+    Assignment.PRACTICE: "a practice trace",
+    Assignment.SCREENING: "a trace of the entry test",
+    Assignment.GOLD: "a hidden gold trace",
+}
 
 
 class Outcome(NamedTuple):
@@ -37,6 +44,7 @@ def submit(assignment: Assignment, work: Work) -> Outcome:
     """Store the person's annotation once, however often it is sent, and even after the lease."""
     annotation = _annotation(assignment, work)
     with writing():
+        stages.lock(assignment.annotator)
         slots.lock_assignment(assignment)
         if assignment.state == State.SKIPPED:
             raise ConflictError("You skipped this trace, so it cannot be submitted.")
@@ -47,25 +55,29 @@ def submit(assignment: Assignment, work: Work) -> Outcome:
             raise ConflictError(
                 "This trace is already submitted with other ratings. Revise it to change them."
             )
-        return _store(assignment, annotation)
+        _store(assignment, annotation)
+    return _judged(assignment, annotation)
 
 
 def revise(assignment: Assignment, work: Work) -> Outcome:
     """Supersede the assignment's annotation. The earlier one stays as history."""
     annotation = _annotation(assignment, work)
     with writing():
+        stages.lock(assignment.annotator)
         slots.lock_assignment(assignment)
         earlier = standing(assignment)
         if earlier is None:
             raise ConflictError("There is nothing to revise: this trace is not submitted yet.")
         if _say_the_same(earlier, annotation):
             return Outcome(earlier, is_new=False)
+        _check_revisable(assignment, earlier)
         earlier.superseded_at = annotation.made_at
         earlier.save(update_fields=["superseded_at"])
         annotation.revision = earlier.revision + 1
         if annotation.active_ms is None:
             annotation.active_ms = earlier.active_ms
-        return _store(assignment, annotation)
+        _store(assignment, annotation)
+    return _judged(assignment, annotation)
 
 
 def standing(assignment: Assignment) -> Annotation | None:
@@ -105,21 +117,47 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         comment=work.comment,
         active_ms=work.active_ms,
         mode=mode,
-        blind=assignment.is_blind,
+        blind=assignment.is_blind and not assignment.purpose,
+        purpose=assignment.purpose,
         suggested_by=assignment.shown or None,
         guidelines_version=project.guidelines_version,
         made_at=timezone.now(),
     )
 
 
-def _store(assignment: Assignment, annotation: Annotation) -> Outcome:
+def _check_revisable(assignment: Assignment, earlier: Annotation) -> None:
+    """Copying an answer that one has been shown would flatter one's figures."""
+    if earlier.is_set_aside:
+        raise ConflictError("Your work in this project is set aside, so it cannot be revised.")
+    if assignment.purpose == Assignment.PRACTICE:
+        raise ConflictError("This was practice, and its answer is out, so it cannot be revised.")
+    if not assignment.purpose and feedback.rulings().filter(trace=assignment.trace_id).exists():
+        raise ConflictError("A reviewer has ruled on this trace, so it cannot be revised.")
+
+
+def _store(assignment: Assignment, annotation: Annotation) -> None:
+    if assignment.annotator.stage == Annotator.Stage.SET_ASIDE:
+        annotation.is_set_aside, annotation.superseded_at = True, annotation.made_at
     annotation.save()
     assignment.state, assignment.draft, assignment.mode = State.SUBMITTED, None, annotation.mode
     if annotation.finish not in slots.OPINIONS:
         assignment.slot = None
     assignment.save(update_fields=["state", "draft", "mode", "slot"])
-    slots.recount([assignment.trace_id])
-    ranking.after_submission(assignment, annotation.finish)
+    if assignment.purpose:
+        gold.score(assignment, annotation)
+    else:
+        slots.recount([assignment.trace_id])
+        ranking.after_submission(assignment, annotation.finish)
+        cases.refresh_held(annotation.project, [assignment.trace_id])
+    action = "revised" if annotation.revision > 1 else "submitted"
+    what = _TRIES.get(assignment.purpose, "an annotation")
+    summary = f"{action.capitalize()} {what}: {annotation.verdict}."
+    trail.record(annotation.project, "labels", action, summary, trace=assignment.trace.digest)
+
+
+def _judged(assignment: Assignment, annotation: Annotation) -> Outcome:
+    if assignment.purpose:
+        stages.after_try(assignment)
     return Outcome(annotation, is_new=True)
 
 

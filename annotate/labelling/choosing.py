@@ -4,41 +4,70 @@ import random
 from datetime import datetime
 from typing import NamedTuple
 
-from annotate.labelling import blind, finding
+from annotate.labelling import blind, finding, gold, hints, stages
 from annotate.models import Annotation, Annotator, Assignment, Forecast, Project
+from annotate.models.projects import digest_at
 from training.selection import RANDOM_SHARE
 
 
 class Choice(NamedTuple):
     trace_id: int
     reason: str
-    take_reserved: bool
+    take_reserved: bool = False
+    purpose: str = ""
+    # Hidden gold is shown as the trace would have been whose turn it took.
+    in_place_of: int | None = None
 
 
 def choose(annotator: Annotator, now: datetime, ahead: bool) -> Choice | None:
     """A trace that someone has only reserved is taken last, and never to be reserved again."""
+    if annotator.is_new and (purpose := stages.next_exercise(annotator)):
+        # What comes after an exercise depends on how it went, so none is fetched ahead.
+        exercise = None if ahead else gold.next_for(annotator, purpose)
+        return Choice(exercise.pk, Assignment.BLIND, purpose=purpose) if exercise else None
+    if annotator.stage != Annotator.Stage.WORKING:
+        return None
     for take_reserved in (False,) if ahead else (False, True):
         if found := _search(annotator, finding.Room(now, take_reserved)):
-            return Choice(*found, take_reserved)
+            return _or_gold(annotator, Choice(*found, take_reserved))
     return None
 
 
-def new_assignment(project: Project, choice: Choice) -> Assignment:
-    assignment = Assignment(trace_id=choice.trace_id, reason=choice.reason)
+def fill_in(assignment: Assignment, project: Project, choice: Choice) -> Assignment:
+    assignment.trace_id, assignment.reason = choice.trace_id, choice.reason
+    assignment.purpose = choice.purpose
+    assignment.pointed_step, assignment.is_focused, assignment.shown = None, False, []
     if assignment.is_blind:
         return assignment
+    model = choice.in_place_of or choice.trace_id
+    if choice.in_place_of:
+        assignment.shown = hints.sources_in_common(choice.trace_id, model)
     if project.model_in_use_id:
         shown = Forecast.objects.filter(trace=choice.trace_id, version__run__is_shown=True)
         assignment.pointed_step = shown.values_list("uncertain_step", flat=True).first()
     if assignment.pointed_step and project.focus and choice.reason != Assignment.CHANCE:
         # Whoever comes second reads it whole, or it might never be finished.
-        assignment.is_focused = not Annotation.objects.filter(trace=choice.trace_id).exists()
+        assignment.is_focused = not Annotation.objects.filter(trace=model).exists()
     return assignment
+
+
+def _or_gold(annotator: Annotator, ordinary: Choice) -> Choice:
+    project = annotator.project
+    if random.random() >= project.gold_share or not gold.is_tested(annotator):
+        return ordinary
+    if (hidden := gold.next_for(annotator, Assignment.GOLD)) is None:
+        return ordinary
+    # Its id is in sight, and an ordinary trace with so low an id never has hints.
+    is_low = hidden.trace.digest < digest_at(project.blind_share)
+    reason = Assignment.BLIND if is_low else ordinary.reason
+    return Choice(hidden.pk, reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
 
 
 def _search(annotator: Annotator, room: finding.Room) -> tuple[int, str] | None:
     """One random draw makes blind traces as large a share of the work as they are of the pool."""
     project, drawn = annotator.project, None
+    if sampled := finding.first_in_audit(annotator, room):
+        return sampled, Assignment.BLIND
     if blind.exists_in(project):
         if (drawn := finding.random_free(annotator, room)) is None:
             return None

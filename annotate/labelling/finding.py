@@ -6,12 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 from django.db import connection
 
-from annotate.labelling import blind
+from annotate.labelling import blind, stages
 from annotate.labelling.ranking import AWAITING
 from annotate.models import Annotator
 from annotate.models.projects import digest_at
 
-Shortage = Literal["empty", "finished", "done_for_you", "held"]
+Shortage = Literal[
+    "empty", "finished", "done_for_you", "held", "marking", "no_test", "failed_test", "paused"
+]
 
 _LOWEST_RANK = -1.0
 
@@ -27,6 +29,13 @@ _NEW_TO_THEM = f"""
 _IN_LINE = f" AND t.rank >= %(rank)s AND NOT {blind.SQL}"
 _IN_BLIND_SET = f" AND t.rank >= %(rank)s AND {blind.SQL}"
 _FROM_DIGEST = " AND t.digest >= %(digest)s"
+# Read here, not from the caller's project: a sampled trace must never go out with hints.
+_IN_AUDIT = """
+      AND t.id IN (
+        SELECT e.trace_id FROM annotate_poolentry e
+        WHERE e.is_sampled AND e.acceptance_id = (
+          SELECT audit_id FROM annotate_project WHERE id = %(project)s))
+"""
 _WITH_ROOM = """
       AND t.wanted > (
         SELECT COUNT(*) FROM annotate_assignment a
@@ -69,6 +78,14 @@ def first_free(annotator: Annotator, room: Room) -> int | None:
     return None
 
 
+def first_in_audit(annotator: Annotator, room: Room) -> int | None:
+    """Return such a trace from the sample of an audit, if one is under way."""
+    # The + 0 makes the planner start from the sample, and not from the project's traces.
+    query = _NEW_TO_THEM.replace("t.project_id =", "t.project_id + 0 =") + _IN_AUDIT + _WITH_ROOM
+    free = _first(query, annotator, "id + 0", **room.parameters)
+    return free.id if free else None
+
+
 def random_free(annotator: Annotator, room: Room) -> Found | None:
     """Return such a trace, blind or not: the first whose digest follows a random one."""
     query = _NEW_TO_THEM + _FROM_DIGEST + _WITH_ROOM
@@ -88,6 +105,10 @@ def awaiting_or(drawn: Found, annotator: Annotator, room: Room) -> int:
 
 def shortage(annotator: Annotator) -> Shortage:
     """Say why nothing is free."""
+    if annotator.is_stopped:
+        return "failed_test" if annotator.stage == Annotator.Stage.FAILED else "paused"
+    if annotator.is_new:
+        return "no_test" if stages.awaits_gold(annotator) else "marking"
     if _first(_NEW_TO_THEM, annotator, "rank"):
         return "held"
     traces = annotator.project.traces

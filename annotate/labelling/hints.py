@@ -61,7 +61,7 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     """Return the hints, and record on the assignment which sources they show."""
     # A held-out trace may have been handed out just before the project's first model came.
     is_held_out = trace.problem.split != "train" and blind.exists_in(assignment.annotator.project)
-    if assignment.is_blind or (is_held_out and not assignment.shown):
+    if assignment.is_blind or (is_held_out and not (assignment.shown or assignment.purpose)):
         return Hints()
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
     hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused
@@ -105,10 +105,18 @@ def transcripts_for(assignment: Assignment, step: int) -> list[tuple[str, list[T
     return sorted(sections, key=lambda section: len(section[1]))
 
 
+def sources_in_common(gold_id: int, ordinary_id: int) -> list[str]:
+    """Return the gold's sources that an ordinary trace has too. Another would give it away."""
+    rows = Suggestion.objects.filter(trace__in=(gold_id, ordinary_id), run__is_shown=True)
+    runs = [(row.trace_id, row.run) for row in rows.select_related("run").only("trace", "run")]
+    usual = {_lineage(run) for pk, run in runs if pk == ordinary_id}
+    return [run.name for pk, run in runs if pk == gold_id and _lineage(run) in usual]
+
+
 def _suggestions(assignment: Assignment) -> list[Suggestion]:
     """A later run of a method and model takes the place of an earlier one, also by abstaining."""
     rows = Suggestion.objects.filter(trace=assignment.trace_id)
-    if assignment.state == Assignment.State.SUBMITTED:
+    if assignment.state == Assignment.State.SUBMITTED or assignment.purpose:
         rows = rows.filter(run__name__in=assignment.shown)
     else:
         rows = rows.filter(run__is_shown=True)

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 
-from django.db.models import QuerySet
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 from django.db.models.functions import Left
 
+from annotate.labelling.feedback import rulings
 from annotate.models import Annotation, Annotator, Trace
 
 OPENING_CHARACTERS = 400
 
 
 def own_annotations(annotator: Annotator) -> QuerySet[Annotation]:
-    """Return the annotations that the person can revise, latest first."""
+    """Return the annotations that the person made here and that stand, latest first."""
     own = annotator.annotations.filter(superseded_at=None, assignment__isnull=False)
-    return own.order_by("-made_at")
+    ruled = Exists(rulings().filter(trace=OuterRef("trace"))) & Q(purpose="")
+    return own.annotate(is_ruled=ExpressionWrapper(ruled, BooleanField())).order_by("-made_at")
 
 
 def with_openings(annotations: Iterable[Annotation]) -> list[tuple[Annotation, str]]:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.labelling import choosing, slots
+from annotate.labelling import choosing, slots, stages
 from annotate.models import Annotator, Assignment, Project, User
 
 State = Assignment.State
@@ -22,7 +22,9 @@ def annotator_for(user: User, project: Project) -> Annotator:
         with writing():
             # An imported export may have brought their pseudonym here before them.
             annotator, _ = project.annotators.update_or_create(
-                name=str(user.pseudonym), defaults={"user": user}
+                name=str(user.pseudonym),
+                defaults={"user": user},
+                create_defaults={"user": user, "stage": Annotator.Stage.PRACTICE},
             )
     return annotator
 
@@ -39,7 +41,9 @@ def next_for(
         raise ConflictError("Your earlier labels must be saved before more traces are handed out.")
     while True:
         with writing():
-            Annotator.objects.select_for_update(no_key=True).only("pk").get(pk=annotator.pk)
+            stages.lock(annotator)
+            if annotator.is_stopped:
+                return None
             now = timezone.now()
             pending = list(
                 annotator.assignments.filter(state__in=(State.OPEN, State.RESERVED)).order_by("pk")
@@ -50,13 +54,10 @@ def next_for(
 
             if (choice := choosing.choose(annotator, now, ahead)) is None:
                 return None
-            trace_id, _, take_reserved = choice
-            slot, own = slots.free_slot(trace_id, annotator.pk, now, take_reserved=take_reserved)
-            if slot is None or (own and own.state != State.RESERVED):
+            if (leased := _claim(annotator, choice, now)) is None:
                 continue  # it changed between the search and the lock, as the next search will see
-            leased = own or choosing.new_assignment(annotator.project, choice)
             leased.annotator, leased.mode = annotator, annotator.project.mode
-            leased.state, leased.slot = State.RESERVED if ahead else State.OPEN, slot
+            leased.state = State.RESERVED if ahead else State.OPEN
             leased.expires_at = lease_end(annotator.project, now)
             leased.save()
             annotator.save(update_fields=["queue_rank"])
@@ -96,10 +97,28 @@ def lease_end(project: Project, now: datetime) -> datetime:
     return now + timedelta(minutes=project.lease_minutes)
 
 
+def _claim(annotator: Annotator, choice: choosing.Choice, now: datetime) -> Assignment | None:
+    """Return an unsaved assignment with its slot, or their earlier reservation. Gold takes none."""
+    if choice.purpose:
+        slot, own = None, annotator.assignments.filter(trace=choice.trace_id).first()
+    else:
+        slot, own = slots.free_slot(
+            choice.trace_id, annotator.pk, now, take_reserved=choice.take_reserved
+        )
+        if slot is None:
+            return None
+    if own and own.state != State.RESERVED:
+        return None
+    if own is None or own.purpose != choice.purpose:
+        own = choosing.fill_in(own or Assignment(), annotator.project, choice)
+    own.slot = slot
+    return own
+
+
 def _is_in_hand(assignment: Assignment) -> bool:
     """A trace that was lost to someone else is worth finishing only if work on it has begun."""
     has_claim = assignment.slot is not None or assignment.draft is not None
-    return assignment.state == State.OPEN and has_claim
+    return assignment.state == State.OPEN and (has_claim or bool(assignment.purpose))
 
 
 def _renew(assignment: Assignment, now: datetime) -> Assignment:
@@ -118,12 +137,15 @@ def _open(assignment: Assignment, was: State) -> bool:
     with writing():
         if slots.lock_assignment(assignment).state != was:
             return True
-        slot, _ = slots.free_slot(assignment.trace_id, annotator.pk, now, take_reserved=True)
-        if slot is not None:
-            assignment.state, assignment.slot = State.OPEN, slot
-            assignment.expires_at = lease_end(annotator.project, now)
-            assignment.save(update_fields=["state", "slot", "expires_at"])
-    return slot is not None
+        slot = None
+        if not assignment.purpose:
+            slot, _ = slots.free_slot(assignment.trace_id, annotator.pk, now, take_reserved=True)
+            if slot is None:
+                return False
+        assignment.state, assignment.slot = State.OPEN, slot
+        assignment.expires_at = lease_end(annotator.project, now)
+        assignment.save(update_fields=["state", "slot", "expires_at"])
+    return True
 
 
 def _drop_reservations(assignments: list[Assignment]) -> None:

@@ -10,8 +10,9 @@ their ids   under `sequential`
 """
 
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, When
@@ -36,7 +37,7 @@ def first_rank(project: Project, position: int) -> float:
     return random.random() + project.is_led_by_model
 
 
-def rerank(project: Project, trace_ids: Collection[int] | None = None) -> None:
+def rerank(project: Project, trace_ids: Iterable[Any] | None = None) -> None:
     """Rank these traces, or all, by the project's order. The caller holds the project."""
     traces = project.traces.filter(rank__gte=0)
     if trace_ids is not None:
@@ -80,7 +81,11 @@ def restart_searches(project: Project) -> None:
 
 
 def _is_begun(project: Project) -> Q:
-    return Q(wanted__gt=0, wanted__lt=project.overlap)
+    finished = Annotation.objects.filter(
+        trace=OuterRef("pk"), superseded_at=None, purpose="", finish__in=OPINIONS
+    )
+    # A trace outside the overlap's share wants fewer people from the start.
+    return Q(wanted__gt=0, wanted__lt=project.overlap) & Q(Exists(finished))
 
 
 def _by_order(project: Project) -> Combinable:

@@ -2,31 +2,50 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from django.db import connection
+from django.db.models import QuerySet
 
-from annotate.models import Assignment, Trace
+from annotate.models import Assignment, Project, Trace
 
 State = Assignment.State
 
 # A person who calls the problem bad has given their opinion; one who gives up has not.
 OPINIONS = ("complete", "bad_problem")
 
-# The overlap is read here, under the lock: the caller's copy of the project may be stale.
+_STANDING = """annotate_annotation a
+    WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL"""
+_VERDICT = "CASE WHEN a.finish = 'bad_problem' THEN -1 ELSE COALESCE(a.first_error, 0) END"
+_IS_SETTLED = f"""annotate_trace.is_archived
+    OR EXISTS (SELECT 1 FROM annotate_gold g WHERE g.trace_id = annotate_trace.id)
+    OR EXISTS (SELECT 1 FROM {_STANDING} AND a.purpose = 'ruling')
+    OR (EXISTS (SELECT 1 FROM annotate_poolentry e
+                WHERE e.trace_id = annotate_trace.id AND e.is_accepted)
+        AND NOT EXISTS (SELECT 1 FROM {_STANDING} AND a.purpose = '' AND a.finish <> 'give_up'))"""
+# The settings are read here, under the lock: the caller's copy of the project may be stale.
 _RECOUNT = f"""
-    UPDATE annotate_trace SET wanted = (
-        SELECT CASE WHEN missing > 0 AND NOT annotate_trace.is_archived THEN missing ELSE 0 END
+    UPDATE annotate_trace SET wanted = CASE WHEN {_IS_SETTLED} THEN 0 ELSE (
+        SELECT CASE
+            WHEN people < needed THEN needed - people
+            WHEN extra_opinion AND verdicts > 1 AND people IN (2, needed) THEN 1
+            ELSE 0 END
         FROM (
-            SELECT p.overlap - (
-                SELECT COUNT(DISTINCT a.annotator_id) FROM annotate_annotation a
-                WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL
-                  AND a.finish IN {OPINIONS}
-            ) AS missing
+            SELECT extra_opinion, CASE WHEN SUBSTR(annotate_trace.digest, 9, 8) < overlap_end
+                THEN overlap ELSE 1 END AS needed
             FROM annotate_project p WHERE p.id = annotate_trace.project_id
+        ) AS settings, (
+            SELECT COUNT(DISTINCT a.annotator_id) AS people, COUNT(DISTINCT {_VERDICT}) AS verdicts
+            FROM {_STANDING} AND a.purpose = '' AND a.finish IN {OPINIONS}
         ) AS counted
-    )
+    ) END
     WHERE rateable_steps > 0 AND
 """
+
+
+def overlap_of(project: Project, digest: str) -> int:
+    """The blind set goes by the start of the digest, so this goes by the part after it."""
+    return project.overlap if digest[8:16] < project.overlap_end else 1
 
 
 def lock(trace_id: int) -> int:
@@ -51,11 +70,17 @@ def recount(trace_ids: Sequence[int]) -> None:
             cursor.execute(f"{_RECOUNT} id IN ({places})", list(trace_ids))
 
 
-def recount_project(project_id: int) -> None:
+def recount_among(trace_ids: QuerySet[Any, Any]) -> None:
+    """Recount the traces whose ids a query gives. The caller holds the project."""
+    query, parameters = trace_ids.query.sql_with_params()
     with connection.cursor() as cursor:
         # The first statement waits for submissions under way, so that the second counts them.
-        cursor.execute("UPDATE annotate_trace SET wanted = 0 WHERE project_id = %s", [project_id])
-        cursor.execute(f"{_RECOUNT} project_id = %s", [project_id])
+        cursor.execute(f"UPDATE annotate_trace SET rank = rank WHERE id IN ({query})", parameters)
+        cursor.execute(f"{_RECOUNT} id IN ({query})", parameters)
+
+
+def recount_project(project: Project) -> None:
+    recount_among(project.traces.values("pk"))
 
 
 def free_slot(

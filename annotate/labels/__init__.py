@@ -1,5 +1,28 @@
 """Resolve a trace's label. Exports, training and statistics all come through here."""
 
-from annotate.labels.resolving import resolve, resolve_or_suggested
+from annotate.labels.resolving import (
+    deciding,
+    error_of,
+    is_bad_problem,
+    is_overruled,
+    opinions,
+    resolve,
+    ruling_in,
+    settled_error,
+    suggested,
+)
+from annotate.labels.stored import Resolved, Resolver
 
-__all__ = ["resolve", "resolve_or_suggested"]
+__all__ = [
+    "Resolved",
+    "Resolver",
+    "deciding",
+    "error_of",
+    "is_bad_problem",
+    "is_overruled",
+    "opinions",
+    "resolve",
+    "ruling_in",
+    "settled_error",
+    "suggested",
+]

@@ -1,46 +1,91 @@
-"""Resolve a trace's label. Exports, training and statistics all come through here."""
+"""From the annotations of a trace to its label."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from annotate.formats.records import AnnotationRecord, Label, Marks, Rating, Ratings, TraceRecord
+from annotate.formats.ratings import lasting_error, marks_in
+from annotate.formats.records import (
+    AcceptedLabel,
+    AnnotationRecord,
+    Label,
+    Marks,
+    Rating,
+    Ratings,
+    TraceRecord,
+)
+from annotate.labels.skills import Skills
 from inference.comparison import ratings_from
 
+# Where Dawid-Skene's chance of “incorrect” is this near to even, it is a tie.
+_TOO_CLOSE = 0.1
 
-def resolve(annotations: Iterable[AnnotationRecord]) -> Label | None:
-    """Return the majority's rating of each step, given the standing annotations, oldest first.
 
-    A person counts once, by their latest annotation, and not at all if they gave up. An unrated
-    step is no vote. A partial annotation votes too, but loses a tie to those who read the whole.
+def resolve(
+    annotations: Sequence[AnnotationRecord],
+    skills: Skills | None = None,
+    accepted: AcceptedLabel | None = None,
+) -> Label | None:
+    """A ruling wins; else the people decide; and only where they are silent, a machine.
+
+    `annotations` are those that stand, oldest first.
     """
-    latest = {each.annotator: each for each in annotations if each.finish != "give_up"}
-    opinions = [each for each in latest.values() if each.finish != "bad_problem"]
-    if 2 * len(opinions) <= len(latest):
-        return None
-    whole = [each for each in opinions if each.finish != "partial"]
-    partial = [each.ratings for each in opinions if whole and each.finish == "partial"]
-    ratings: Ratings = []
-    is_past_error = False
-    for at, main in enumerate(zip(*(each.ratings for each in whole or opinions), strict=True)):
-        votes = (
-            (*main, *(each[at] for each in partial if each[at] is not None)) if partial else main
-        )
-        # Those who stopped at an error leave the later steps to the very people they outvoted.
-        is_too_few = is_past_error and 2 * votes.count(None) >= len(votes)
-        rating = _majority(votes)
-        ratings.append(None if is_too_few else _majority(main) if rating is None else rating)
-        is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
-    if all(rating is None for rating in ratings):
-        return None
-    is_assisted = any(each.suggested_by for each in latest.values())
-    return Label(ratings, "assisted" if is_assisted else "human", _marks(opinions, ratings))
+    if ruling := ruling_in(annotations):
+        return _voted([ruling], None)
+    if said := opinions(annotations):
+        return _voted(said, skills)
+    return Label(accepted.ratings, "machine") if accepted else None
 
 
-def resolve_or_suggested(trace: TraceRecord, source: str) -> Label | None:
-    """A machine's label stands in only where people have given none, nor faulted the problem."""
-    label = resolve(trace.annotations)
-    if label or any(each.finish == "bad_problem" for each in trace.annotations):
-        return label
+def ruling_in(annotations: Sequence[AnnotationRecord]) -> AnnotationRecord | None:
+    return next((each for each in reversed(annotations) if each.purpose == "ruling"), None)
+
+
+def opinions(annotations: Iterable[AnnotationRecord]) -> list[AnnotationRecord]:
+    """A person counts once, by their latest ordinary annotation, and not if they gave up."""
+    votes = (each for each in annotations if not each.purpose and each.finish != "give_up")
+    return list({each.annotator: each for each in votes}.values())
+
+
+def deciding(annotations: Sequence[AnnotationRecord]) -> list[AnnotationRecord]:
+    """Return the annotations that the label comes from."""
+    ruling = ruling_in(annotations)
+    return [ruling] if ruling else opinions(annotations)
+
+
+def error_of(annotation: AnnotationRecord) -> int | None:
+    ratings = annotation.ratings
+    return lasting_error(ratings, marks_in(annotation.notes, len(ratings)))
+
+
+def settled_error(label: Label | None, annotations: Sequence[AnnotationRecord]) -> int | None:
+    """Return the first error, or 0 for a sound trace. None while a tie or a gap leaves it open."""
+    if label is None:
+        return None
+    error = lasting_error(label.ratings, label.marks) or 0
+    if label.source == "machine":
+        return error
+    said = [each for each in deciding(annotations) if each.finish != "bad_problem"]
+    by_step = zip(label.ratings[: error or None], *(each.ratings for each in said), strict=False)
+    is_tied = any(rating is None and -1 in votes for rating, *votes in by_step)
+    return None if is_tied or all(each.finish != "complete" for each in said) else error
+
+
+def is_overruled(annotation: AnnotationRecord, ruling: AnnotationRecord) -> bool:
+    """Whether the two differ on the problem, or on whether a step that both rated is incorrect."""
+    if "bad_problem" in (annotation.finish, ruling.finish):
+        return annotation.finish != ruling.finish
+    pairs = zip(annotation.ratings, ruling.ratings, strict=True)
+    return any(None not in pair and pair.count(-1) == 1 for pair in pairs)
+
+
+def is_bad_problem(annotations: Sequence[AnnotationRecord]) -> bool:
+    return any(each.finish == "bad_problem" for each in deciding(annotations))
+
+
+def suggested(trace: TraceRecord, source: str) -> Label | None:
+    """Return a source's label, for a trace that has no other. A faulted problem takes none."""
+    if is_bad_problem(trace.annotations):
+        return None
     for each in trace.suggestions:
         if each.source == source:
             scores = each.scores if each.kind == "correctness" else None
@@ -51,16 +96,52 @@ def resolve_or_suggested(trace: TraceRecord, source: str) -> Label | None:
     return None
 
 
-def _marks(opinions: Sequence[AnnotationRecord], ratings: Ratings) -> Marks | None:
+def _voted(said: list[AnnotationRecord], skills: Skills | None) -> Label | None:
+    """An unrated step is no vote. A partial annotation loses a tie to those who read the whole."""
+    rated = [each for each in said if each.finish != "bad_problem"]
+    if 2 * len(rated) <= len(said):
+        return None
+    whole = [each for each in rated if each.finish != "partial"] or rated
+    voters = whole + [each for each in rated if each.finish == "partial" and whole is not rated]
+    ratings: Ratings = []
+    is_past_error = False
+    for votes in zip(*(each.ratings for each in voters), strict=True):
+        main = votes[: len(whole)]
+        # Those who stopped at an error leave the later steps to the very people they outvoted.
+        silent = main.count(None)
+        is_too_few = is_past_error and silent >= len(votes) - votes.count(None)
+        if skills and -1 in votes and (0 in votes or 1 in votes):
+            rating = _weighed(voters, votes, skills)
+        elif (rating := _majority(votes)) is None:
+            rating = _majority(main)
+        ratings.append(None if is_too_few else rating)
+        is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
+    if all(rating is None for rating in ratings):
+        return None
+    is_assisted = any(each.suggested_by for each in said)
+    return Label(ratings, "assisted" if is_assisted else "human", _marks(rated, ratings))
+
+
+def _weighed(
+    voters: Sequence[AnnotationRecord], votes: Sequence[Rating | None], skills: Skills
+) -> Rating | None:
+    cast = zip(voters, votes, strict=True)
+    chance = skills.chance_incorrect({a.annotator: v == -1 for a, v in cast if v is not None})
+    if abs(chance - 0.5) < _TOO_CLOSE:
+        return None
+    return -1 if chance > 0.5 else _majority([vote for vote in votes if vote != -1])
+
+
+def _marks(rated: Sequence[AnnotationRecord], ratings: Ratings) -> Marks | None:
     """A mark needs half of those who rated the step, since leaving it off takes no thought."""
-    votes = Counter((n.step - 1, n.mark) for each in opinions for n in each.notes if n.mark)
+    votes = Counter((n.step - 1, n.mark) for each in rated for n in each.notes if n.mark)
     if not votes:
         return None
     marks: Marks = [None] * len(ratings)
     for (at, mark), count in votes.most_common():
         if at >= len(ratings) or marks[at] or (mark == "corrected_later" and ratings[at] != -1):
             continue
-        if 2 * count >= sum(each.ratings[at] is not None for each in opinions):
+        if 2 * count >= sum(each.ratings[at] is not None for each in rated):
             marks[at] = mark
     return marks if any(marks) else None
 

@@ -11,6 +11,7 @@ import msgspec
 from django.db.models import Exists, Max, OuterRef, QuerySet
 from msgspec import Meta, Struct, field
 
+from annotate import trail
 from annotate.corpus.filters import Filter
 from annotate.corpus.selecting import Selection
 from annotate.db import writing
@@ -49,7 +50,7 @@ class Scope(Struct, forbid_unknown_fields=True, kw_only=True):
     where: Filter = field(default_factory=Filter)
 
 
-class Estimate(Struct):
+class CostEstimate(Struct):
     """`traces` are those that the source has not seen. Stored samples make the cost lower."""
 
     source: str
@@ -95,7 +96,7 @@ class Plan:
             )
         )
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> CostEstimate:
         ids, cost_of = self.trace_ids, self.recipe.labeller.cost
         name = (
             self.run.name
@@ -103,12 +104,12 @@ class Plan:
             else recipes.free_name(self.project, self.recipe.method, self.recipe.model)
         )
         if not (ids and cost_of):
-            return Estimate(name, len(ids), 0, 0, 0)
+            return CostEstimate(name, len(ids), 0, 0, 0)
         measured = loading.load(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1], self.recipe)
         settings = self.recipe.typed_settings
         costs = [msgspec.structs.astuple(cost_of(trace, settings)) for trace in measured.values()]
         totals = (sum(column) * len(ids) // len(costs) for column in zip(*costs, strict=True))
-        return Estimate(name, len(ids), *totals)
+        return CostEstimate(name, len(ids), *totals)
 
     def start(self, user: User | None = None) -> Job:
         ids = self.trace_ids
@@ -119,7 +120,9 @@ class Plan:
             job = self._job(prelabelling.KIND, run.title, ids, run)
             job.user, job.is_foreground = user, self.in_foreground
             size = _BATCH_WITH_MODEL if self.recipe.spec else _BATCH_WITHOUT
-            return lifecycle.add(job, lifecycle.in_batches(ids, size))
+            lifecycle.add(job, lifecycle.in_batches(ids, size))
+            record_start(job, run.name, self.scope)
+        return job
 
     def make_automatic(self) -> None:
         """Have the scheduler start this recipe on the traces that arrive from now on."""
@@ -173,14 +176,24 @@ class Plan:
         return {item for items in batches.values_list("items", flat=True) for item in items}
 
 
+def record_start(job: Job, source: str, scope: Scope) -> None:
+    later = ", and those of later imports" if scope.automatic else ""
+    summary = f"Started pre-labelling {counted(job.total, 'trace')} by {source}{later}."
+    trail.record(job.project, "models", "prelabelling_started", summary, job=job.pk, scope=scope)
+
+
 def by_problem(
     project: Project, traces: QuerySet[Trace], scope: Scope, besides: Collection[int] = ()
 ) -> list[list[int]]:
     """Return ids in the order that people will meet them, but with each problem's together."""
-    parts = [traces.filter(wanted__gt=0).order_by("rank")]
+    # Gold must look like any other trace, so no run leaves it out.
+    gold = traces.filter(gold__isnull=False, is_archived=False).order_by("pk")
+    parts = [gold, traces.filter(wanted__gt=0).order_by("rank")]
     if not scope.unlabelled_only:
         parts.append(
-            traces.filter(wanted=0, rateable_steps__gt=0, is_archived=False).order_by("pk")
+            traces.filter(wanted=0, rateable_steps__gt=0, is_archived=False, gold=None).order_by(
+                "pk"
+            )
         )
     most = scope.limit + len(besides) if scope.limit and not scope.where else None
     rows: Iterable[tuple[int, int]] = chain.from_iterable(

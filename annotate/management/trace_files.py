@@ -76,6 +76,7 @@ class TraceFiles:
             if (first := merged.setdefault(key, record)) is not record:
                 first.annotations += record.annotations
                 first.suggestions += record.suggestions
+                first.gold = first.gold or record.gold
         splits: dict[str, Split] = {}
         moved = 0
         for record in merged.values():
@@ -91,7 +92,7 @@ class TraceFiles:
         return list(merged.values())
 
     def examples(self, outcome_field: str | None = None, machine_source: str = "") -> list[Example]:
-        records = self.records()
+        records = [record for record in self.records() if not record.gold]
         examples = [example_of(record, machine_source) for record in records]
         if machine_source and not any(each.is_machine for each in examples):
             raise InvalidError(

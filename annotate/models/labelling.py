@@ -1,6 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
+from annotate.formats.ratings import verdict_of
 from annotate.models.fields import JsonField
 
 
@@ -25,6 +26,8 @@ class Annotator(models.Model):
         max_length=10, choices=Stage, default=Stage.WORKING, db_default=Stage.WORKING
     )
     failed_tries = models.PositiveSmallIntegerField(default=0, db_default=0)
+    # How many were right, and of how many, in their last finished try of the entry test.
+    test_result = JsonField(null=True)
     # Only assignments with higher ids count in this try of the test, or towards a pause.
     judged_after = models.BigIntegerField(default=0, db_default=0)
 
@@ -33,6 +36,14 @@ class Annotator(models.Model):
             models.UniqueConstraint(fields=["project", "name"], name="annotator_name_once"),
             models.UniqueConstraint(fields=["project", "user"], name="annotator_user_once"),
         ]
+
+    @property
+    def is_new(self) -> bool:
+        return self.stage in (self.Stage.PRACTICE, self.Stage.TEST)
+
+    @property
+    def is_stopped(self) -> bool:
+        return not self.is_new and self.stage != self.Stage.WORKING
 
     @property
     def shown_name(self) -> str:
@@ -94,6 +105,11 @@ class Assignment(models.Model):
         return self.state in (self.State.RESERVED, self.State.OPEN)
 
     @property
+    def is_exercise(self) -> bool:
+        """Gold that the person knows to be gold."""
+        return self.purpose in (self.PRACTICE, self.SCREENING)
+
+    @property
     def is_blind(self) -> bool:
         return self.reason == self.BLIND
 
@@ -101,7 +117,9 @@ class Assignment(models.Model):
 class Annotation(models.Model):
     """One person's pass over a trace. Rows are added; what they say never changes."""
 
-    project = models.ForeignKey("Project", models.CASCADE, related_name="annotations")
+    project = models.ForeignKey(
+        "Project", models.CASCADE, related_name="annotations", db_index=False
+    )
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="annotations", db_index=False)
     annotator = models.ForeignKey(
         Annotator, models.CASCADE, related_name="annotations", db_index=False
@@ -143,9 +161,14 @@ class Annotation(models.Model):
             models.UniqueConstraint(fields=["trace", "digest"], name="imported_once"),
         ]
         indexes = [
+            models.Index(fields=["project", "id"], name="annotation_by_project"),
             models.Index(fields=["annotator", "made_at"], name="annotation_by_person"),
             models.Index(fields=["project", "id"], condition=models.Q(blind=True), name="blind"),
             models.Index(
                 fields=["project"], condition=models.Q(reports_split=True), name="split_reports"
             ),
         ]
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.finish, self.first_error)

@@ -8,6 +8,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
+from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.splitting import SplitRule, check_rule
@@ -16,6 +17,7 @@ from annotate.models import Project
 from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BEAR_ON_LABELS = {"overlap", "overlap_share", "extra_opinion", "resolution", "spot_check_share"}
 
 
 class LinesField(forms.CharField):
@@ -66,6 +68,15 @@ class SettingsForm(forms.ModelForm[Project]):
             "name",
             "mode",
             "overlap",
+            "overlap_share",
+            "extra_opinion",
+            "resolution",
+            "spot_check_share",
+            "gold_share",
+            "practice_traces",
+            "test_traces",
+            "test_tries",
+            "pass_mark",
             "order",
             "lease_minutes",
             "blind_share",
@@ -77,6 +88,13 @@ class SettingsForm(forms.ModelForm[Project]):
             "split_pattern",
         ]
         labels = {
+            "overlap_share": "Share of traces with that overlap",
+            "extra_opinion": "Where people disagree, ask one more",
+            "resolution": "Where votes split",
+            "spot_check_share": "Share of traces to spot check",
+            "gold_share": "Share of hidden gold",
+            "test_traces": "Traces in the entry test",
+            "test_tries": "Tries at the entry test",
             "show_references": "Show the reference answer and solution to annotators",
             "focus": "Focus: ask only for the step that the reward model is least sure of",
             "retrain_every": "Retrain after this many annotations",
@@ -91,6 +109,15 @@ class SettingsForm(forms.ModelForm[Project]):
             "retrain_hours": "0 for never. Only if there are new labels.",
             "splitting": "For later imports and generated traces. Stored ones never change.",
             "overlap": "How many people label each trace.",
+            "overlap_share": "From 0 to 1. One person labels each of the others.",
+            "resolution": "A tie goes to review either way.",
+            "spot_check_share": "From 0 to 1. They go to review once they are labelled.",
+            "gold_share": "From 0 to 1, of each annotator's work, while their gold lasts.",
+            "practice_traces": "Gold that newcomers get first, with the answers.",
+            "test_traces": "0 for no test.",
+            "test_tries": "Each try takes new gold.",
+            "pass_mark": "From 0 to 1. For the test, and for hidden gold: someone who is surely "
+            "below it is paused.",
             "lease_minutes": "A trace left untouched this long can go to someone else.",
             "blind_share": "This share of traces, from 0 to 1, is drawn at random and shown "
             "without suggestions, to measure the machines by. So are the held-out problems.",
@@ -143,6 +170,7 @@ def create(slug: str, changes: Mapping[str, Any] | None = None) -> Project:
         if not is_new:
             raise ConflictError(f"There is already a project “{slug}”.")
         project.all_guidelines.create(version=1, text=text.strip())
+        trail.record(project, "settings", "created", "Created the project.")
         if changes:
             change(project, changes)
     return project
@@ -185,10 +213,16 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
                 version=project.guidelines_version, text=after["guidelines"]
             )
         project.save()
-        if project.overlap != before["overlap"]:
-            slots.recount_project(project.pk)
-        if any(after[name] != before[name] for name in ("order", "blind_share", "overlap")):
+        changed = trail.changes_between(before, settings_of(project))
+        if changed.keys() & {"overlap", "overlap_share", "extra_opinion"}:
+            slots.recount_project(project)
+        if changed.keys() & {"order", "blind_share", "overlap"}:
             ranking.rerank(project)
+        if changed.keys() & _BEAR_ON_LABELS:
+            project.note_label_change()
+        if changed:
+            summary = f"Changed the settings: {', '.join(changed)}."
+            trail.record(project, "settings", "changed", summary, changes=changed)
     ranking.restart_searches(project)
 
 
@@ -196,7 +230,7 @@ def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str,
     if unknown := [name for name in changes if name not in current]:
         raise InvalidError(f"“{unknown[0]}” is not a setting. Settings: {', '.join(current)}.")
     values = current | dict(changes)
-    for name in ("show_references", "focus"):
+    for name in ("show_references", "focus", "extra_opinion"):
         values[name] = _TRUTH.get(str(values[name]).lower())
         if values[name] is None:
             raise InvalidError(f"{name}: Write true or false.")

@@ -3,7 +3,7 @@ from typing import Any
 from msgspec import Struct
 
 from annotate.models import Project
-from annotate.projects.progress import progress_of, standing_annotations
+from annotate.projects.progress import Progress, progress_of, standing_annotations
 from annotate.projects.settings import settings_of
 
 
@@ -18,8 +18,8 @@ class ProjectSummary(Struct):
     settings: dict[str, Any]
 
 
-def summary_of(project: Project) -> ProjectSummary:
-    progress = progress_of(project)
+def summary_of(project: Project, progress: Progress | None = None) -> ProjectSummary:
+    progress = progress or progress_of(project)
     return ProjectSummary(
         slug=project.slug,
         traces=progress.traces,

@@ -5,7 +5,7 @@ from typing import Any, get_args
 from django import forms
 
 from annotate.corpus.filters import Filter
-from annotate.corpus.selecting import PEOPLE
+from annotate.corpus.selecting import LABEL_SOURCES
 from annotate.formats.records import Split
 from annotate.models import Project
 from annotate.web.forms import options
@@ -15,6 +15,8 @@ STATUS_NAMES = {
     "unlabelled": "Unlabelled",
     "begun": "Needs more people",
     "labelled": "Labelled",
+    "in_review": "Awaits review",
+    "gold": "Gold",
     "bad_problem": "Bad problem",
     "bad_split": "Bad split",
     "empty": "Nothing to rate",
@@ -62,4 +64,4 @@ class FilterForm(forms.Form):
         names = sorted({username or name for username, name in people} | {chosen.annotator} - {""})
         self.fields["annotator"] = _select("Annotator", [("", "any"), *((n, n) for n in names)])
         runs = [(run.name, run.title) for run in project.suggestion_runs.defer("settings")]
-        self.fields["source"] = _select("Source", [*options("any", PEOPLE), *runs])
+        self.fields["source"] = _select("Source", [*options("any", LABEL_SOURCES), *runs])

@@ -38,6 +38,7 @@ class ChoicesForm(forms.Form):
     without_labels = forms.BooleanField(
         label="Leave out its labels, to have the traces labelled afresh", required=False
     )
+    gold = forms.BooleanField(label="Make its labelled traces gold", required=False)
     split = forms.ChoiceField(
         choices=options("80/10/10 by problem", get_args(Split)), required=False
     )

@@ -6,17 +6,27 @@ from typing import Any
 from django.conf import settings
 from django.core.paginator import Paginator
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_GET, require_POST
 from msgspec import Struct
 
 from annotate.errors import NotFoundError
 from annotate.formats.decoding import convert, parse_json
-from annotate.labelling import annotations, finding, hints, history, queue, showing
+from annotate.labelling import (
+    annotations,
+    feedback,
+    finding,
+    hints,
+    history,
+    queue,
+    showing,
+    stages,
+)
 from annotate.models import Annotator, Assignment
 from annotate.people.access import Access, access_for, assignment_for
 from annotate.projects import progress
+from annotate.projects.disguise import progress_for
 from annotate.web.request import SignedInRequest
 from annotate.web.step_rows import step_groups
 
@@ -40,6 +50,8 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
     access, annotator = _enter(request, slug)
     if assignment_id is None:
         assignment = queue.next_for(annotator)
+        if unread := feedback.to_read_first(annotator):
+            return redirect("feedback", slug, unread.pk)
     else:
         assignment = assignment_for(request.user, assignment_id)
         if assignment.annotator != annotator:
@@ -58,6 +70,8 @@ def supply(request: SignedInRequest, slug: str) -> HttpResponse:
     assignment = queue.next_for(annotator, besides=asked.besides, ahead=asked.ahead)
     if assignment is None and asked.ahead:
         response = HttpResponse(status=204)
+    elif not asked.ahead and (unread := feedback.to_read_first(annotator)):
+        response = render(request, "label/to_read.html", {"access": access, "unread": unread})
     else:
         response = render(request, "label/sheet.html", _sheet(access, annotator, assignment))
     response["Steplabel-Lost"] = ",".join(map(str, lost))
@@ -102,6 +116,7 @@ def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) 
         "mode": showing.mode_of(assignment, trace),
         "hints": offered,
         "groups": step_groups(trace, offered),
+        "exercise": stages.exercise_of(assignment),
         "work": work,
         "revision": revision,
     }
@@ -109,6 +124,8 @@ def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) 
 
 def _tally(access: Access, annotator: Annotator) -> dict[str, Any]:
     return {
-        "progress": progress.progress_of(access.project),
+        "access": access,
+        "progress": progress_for(access),
+        "rulings": list(feedback.unread(annotator).filter(purpose="").values_list("pk", flat=True)),
         "today": progress.labelled_today(annotator),
     }

@@ -6,11 +6,14 @@ from typing import NamedTuple
 from annotate.formats.records import (
     AnnotationRecord,
     Rating,
+    Ratings,
     Step,
     StepNote,
     SuggestionRecord,
     TraceRecord,
 )
+
+_PURPOSES = {"practice": "practice", "screening": "test", "gold": "gold try", "ruling": "ruling"}
 
 
 class Cell(NamedTuple):
@@ -44,13 +47,11 @@ def table_of(
     steps, names = trace.steps or [], names or {}
     people = [(names.get(each.annotator, each.annotator), each) for each in trace.annotations]
     columns = [_by_person(name, each) for name, each in people]
-    if trace.label and len(people) > 1:
-        columns.insert(0, Column("Label", "resolved", list(map(Cell, trace.label.ratings))))
+    if trace.label and (len(people) > 1 or trace.label.source == "machine"):
+        role = "accepted" if trace.label.source == "machine" else "resolved"
+        columns.insert(0, Column("Label", role, list(map(Cell, trace.label.ratings))))
     columns += [_by_machine(each, len(steps)) for each in trace.suggestions]
-    rows = [
-        Row(step, [column.cells[at] for column in columns], [])
-        for at, step in enumerate(steps[:most])
-    ]
+    rows = _rows(steps[:most], columns)
     for name, annotation in people:
         for note in annotation.notes:
             if note.step <= len(rows):
@@ -58,9 +59,22 @@ def table_of(
     return Table(columns, rows, len(steps) - len(rows))
 
 
+def table_of_ratings(steps: list[Step], ratings: Mapping[str, Ratings]) -> Table:
+    columns = [Column(title, "", list(map(Cell, each))) for title, each in ratings.items()]
+    return Table(columns, _rows(steps, columns), 0)
+
+
+def _rows(steps: list[Step], columns: list[Column]) -> list[Row]:
+    return [
+        Row(step, [column.cells[at] for column in columns], []) for at, step in enumerate(steps)
+    ]
+
+
 def _by_person(name: str, annotation: AnnotationRecord) -> Column:
     role = "assisted" if annotation.suggested_by else "blind" if annotation.blind else "person"
-    return Column(name, role, list(map(Cell, annotation.ratings)))
+    return Column(
+        name, _PURPOSES.get(annotation.purpose, role), list(map(Cell, annotation.ratings))
+    )
 
 
 def _by_machine(suggestion: SuggestionRecord, length: int) -> Column:

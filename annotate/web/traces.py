@@ -18,6 +18,8 @@ from annotate.corpus.selecting import Selection
 from annotate.errors import InvalidError
 from annotate.formats.queries import as_query, from_query
 from annotate.formats.recutting import CUTTABLE_KINDS
+from annotate.labelling import sample
+from annotate.labels import Resolved
 from annotate.models import Role
 from annotate.people.access import access_for
 from annotate.projects import progress
@@ -75,14 +77,22 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
 def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
-    record = Corpus(access.project).some_traces([trace.pk], with_suggestions=True)[trace.pk]
+    is_audited = sample.under_audit(trace.pk).exists()
+    record = Corpus(access.project).some_traces([trace.pk], with_suggestions=not is_audited)[
+        trace.pk
+    ]
     reported = resplitting.reported_steps(trace)
+    resolved = Resolved(record.annotations, record.label, record.accepted, record.gold)
+    status = browsing.status_of(
+        trace, resolved, is_reported=bool(reported), has_case=trace.cases.exists()
+    )
     context = {
         "access": access,
         "trace": trace,
         "reported": reported,
         "record": record,
-        "status": STATUS_NAMES[browsing.status_of(trace, record.annotations, bool(reported))],
+        "is_audited": is_audited,
+        "status": STATUS_NAMES[status],
         "table": table_of(record, usernames_in(trace)),
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],

@@ -99,6 +99,14 @@ class Project:
     def train(self, **settings: Any) -> Job:
         return self._start("train/", **settings)
 
+    def quality(self) -> Json:
+        return self._call("GET", "quality/")
+
+    def accept(self, source: str, max_error: float, audit: int, *, again: bool = False) -> Json:
+        """Start an audit. The same call again reports on it, until its `state` is `done`."""
+        terms = {"source": source, "max_error": max_error, "audit": audit, "again": again}
+        return self._call("POST", "acceptances/", json=terms)
+
     def jobs(self) -> list[Job]:
         return [Job(self._connection, each) for each in self._call("GET", "jobs/")["jobs"]]
 

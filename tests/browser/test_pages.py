@@ -1,15 +1,13 @@
 import json
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.needs import missing
+from tests.browser.accessibility import serious_findings
 from tests.support.records import SLIP, as_lines, from_lines, numbered
 
 pytestmark = pytest.mark.browser
 
-AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
 PROJECT_PAGES = [
     "prelabels/",
     "prelabels/?method=judge",
@@ -21,6 +19,10 @@ PROJECT_PAGES = [
     "import/",
     "generate/",
     "traces/",
+    "gold/",
+    "quality/",
+    "accept/",
+    "trail/",
     "export/",
     "people/",
     "settings/",
@@ -38,21 +40,15 @@ SITE_PAGES = [
 MARKUP = "<img src=x onerror=alert(1)></script></textarea>\"'>"
 
 
-def serious_findings(page):
-    if not AXE.exists():
-        missing("axe-core")
-    page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run().then(result => result.violations)")
-    return [
-        (page.url, violation["id"], [node["html"][:120] for node in violation["nodes"]])
-        for violation in found
-        if violation["impact"] in ("serious", "critical")
-    ]
-
-
 def project_pages(screen):
     trace = screen.api.get(f"projects/{screen.slug}/traces/").json()["traces"][0]["trace_id"]
-    paths = [*PROJECT_PAGES, f"traces/{trace}/", f"traces/{trace}/split/"]
+    paths = [
+        *PROJECT_PAGES,
+        f"traces/{trace}/",
+        f"traces/{trace}/split/",
+        f"review/{trace}/",
+        f"gold/{trace}/",
+    ]
     return [f"/projects/{screen.slug}/{path}" for path in paths]
 
 

@@ -24,6 +24,7 @@ ANYONE, SIGNED_IN, MEMBERS, REVIEWERS, RESEARCHERS, ADMINS = (ROLES[start:] for 
 # The assignment is the annotator's. No other role, however high, may act as them.
 ITS_OWNER = ["annotator"]
 RATINGS = {"ratings": [-1]}
+AUDIT = {"source": "arithmetic", "max_error": 0.1, "audit": 50}
 SERVER = {"name": "local", "kind": "transformers", "model": "some/model"}
 
 # Route, method, who is let in, what is sent.
@@ -55,6 +56,23 @@ TABLE = [
     ("tally", "GET", MEMBERS, None),
     ("my_labels", "GET", MEMBERS, None),
     ("reopen", "GET", ITS_OWNER, None),
+    ("feedback", "GET", ITS_OWNER, None),
+    ("feedback", "POST", ITS_OWNER, {}),
+    ("review", "GET", REVIEWERS, None),
+    ("case", "GET", REVIEWERS, None),
+    ("case", "POST", REVIEWERS, {"ratings": "[-1]"}),
+    ("gold", "GET", REVIEWERS, None),
+    ("edit_gold", "GET", REVIEWERS, None),
+    ("edit_gold", "POST", REVIEWERS, {"first_error": "1"}),
+    ("annotator", "GET", REVIEWERS, None),
+    ("annotator", "POST", REVIEWERS, {"action": "pause"}),
+    ("quality", "GET", REVIEWERS, None),
+    ("accept", "GET", RESEARCHERS, None),
+    ("accept", "POST", RESEARCHERS, {}),
+    ("acceptance", "GET", RESEARCHERS, None),
+    ("change_acceptance", "POST", RESEARCHERS, {"action": "cancel"}),
+    ("trail", "GET", RESEARCHERS, None),
+    ("download_trail", "GET", RESEARCHERS, None),
     ("settings", "GET", RESEARCHERS, None),
     ("settings", "POST", RESEARCHERS, {}),
     ("import", "GET", RESEARCHERS, None),
@@ -111,6 +129,22 @@ TABLE = [
     ("api:trace", "GET", REVIEWERS, None),
     ("api:resplit", "POST", REVIEWERS, {"steps": [" ".join(SLIP["steps"])]}),
     ("api:act_on_traces", "POST", RESEARCHERS, {"action": "archive", "where": {}}),
+    ("api:review", "GET", REVIEWERS, None),
+    ("api:next_case", "POST", REVIEWERS, {}),
+    ("api:rule", "POST", REVIEWERS, RATINGS),
+    ("api:gold", "GET", REVIEWERS, None),
+    ("api:gold_key", "PUT", REVIEWERS, {"first_errors": [1]}),
+    ("api:gold_key", "DELETE", REVIEWERS, None),
+    ("api:annotators", "GET", REVIEWERS, None),
+    ("api:annotator", "POST", REVIEWERS, {"action": "pause"}),
+    ("api:quality", "GET", MEMBERS, None),
+    ("api:acceptances", "GET", RESEARCHERS, None),
+    ("api:acceptances", "POST", RESEARCHERS, AUDIT),
+    ("api:estimate_saving", "GET", RESEARCHERS, AUDIT),
+    ("api:acceptance", "GET", RESEARCHERS, None),
+    ("api:change_acceptance", "POST", RESEARCHERS, {"action": "cancel"}),
+    ("api:trail", "GET", RESEARCHERS, None),
+    ("api:download_trail", "GET", RESEARCHERS, None),
     ("api:generate", "POST", RESEARCHERS, {"server": "local"}),
     ("api:prelabel", "POST", RESEARCHERS, {"method": "arithmetic"}),
     ("api:sources", "GET", RESEARCHERS, None),
@@ -193,8 +227,15 @@ def address_of(cast, colleague):
     path = default_storage.save("empty", ContentFile(b""))
     project.imports.update(rejects_path=path)
     project.snapshots.create(name=server.name, format="csv", options={}, path=path, sha256="0")
+    acceptance = project.acceptances.create(
+        source=source.name, max_error=0.1, audit_size=50, state="auditing"
+    )
 
     def address(name):
+        if name == "api:estimate_saving":
+            annotator.act(assignment, "skip")
+        if name == "api:gold_key":
+            project.gold.get_or_create(trace=project.traces.get(), first_errors=[1])
         if name == "preview":
             return cast["researcher"].preview([SLIP])
         if name == "api:revise":
@@ -202,6 +243,8 @@ def address_of(cast, colleague):
         link = links.sign_in if name == "sign_in_link" else links.password_reset
         values = {
             "slug": project.slug,
+            "acceptance_id": acceptance.pk,
+            "annotator_id": project.annotators.get().pk,
             "assignment": assignment,
             "assignment_id": assignment,
             "format_name": "traces",
@@ -275,7 +318,18 @@ def test_an_id_from_one_project_opens_nothing_in_another(cast, address_of):
     outsider.send_form(f"invitations/{invitation.pk}/withdraw/")
 
     assert Invitation.objects.exists()
-    for name in ("preview", "rejected", "trace", "api:trace", "api:snapshot"):
+    for name in (
+        "preview",
+        "rejected",
+        "trace",
+        "api:trace",
+        "api:snapshot",
+        "case",
+        "edit_gold",
+        "annotator",
+        "acceptance",
+        "api:acceptance",
+    ):
         theirs = address_of(name).replace("/maths/", "/elsewhere/")
         assert outsider.browser.get(theirs).status_code == 404, name
     assert outsider.send_form(f"people/{cast['reviewer'].user.pk}/", remove="").status_code == 404

@@ -69,7 +69,7 @@ def test_the_overview_shows_progress_and_annotators_only_their_own_figures(
 
     assert "Traces labelled 2 of 5" in whole
     assert "1 with an error, 1 sound" in whole
-    assert "annotator 1 100% 4.5 colleague 1 0%" in whole
+    assert "annotator 1 100% 4.5 – – colleague 1 0%" in whole
     assert "1 with an error, 0 sound" in own
     assert "colleague" not in own
 

@@ -178,3 +178,23 @@ def test_a_project_hears_of_a_server_that_it_relies_on_but_not_of_its_address(
         "Removed the model server local.",
     ]
     assert model.url not in admin.get("trail/").text
+
+
+def test_a_prelabel_run_and_what_is_done_with_its_source(researcher, trace, work):
+    job = researcher.order("arithmetic", automatic=True).json()["id"]
+    for action in ("cancel", "cancel", "resume"):
+        researcher.job(job, action)
+    researcher.upload(numbered(2))
+    work()
+    address = f"/api/v1/projects/maths/sources/{researcher.sources()['arithmetic']['id']}/"
+    for _ in range(2):
+        researcher.api.patch(address, {"shown": False, "automatic": False}, "application/json")
+
+    assert [(e["user"], e["via"], e["action"]) for e in events(researcher, topic="models")] == [
+        ("researcher", "api", "prelabelling_started"),
+        ("researcher", "api", "job_cancelled"),
+        ("researcher", "api", "job_resumed"),
+        (None, "worker", "prelabelling_started"),
+        ("researcher", "api", "source_hidden"),
+        ("researcher", "api", "automatic_stopped"),
+    ]

@@ -137,6 +137,26 @@ class Person:
             return self.api.post(self._url(f"models/{path}"), body, "application/json")
         return self.api.get(self._url("models/")).json()
 
+    def mark_gold(self, trace_id, *first_errors, explanation=""):
+        key = {"first_errors": first_errors, "explanation": explanation}
+        return self.api.put(self._url(f"traces/{trace_id}/gold/"), key, "application/json")
+
+    def unmark_gold(self, trace_id):
+        return self.api.delete(self._url(f"traces/{trace_id}/gold/"))
+
+    def rule(self, trace_id, ratings, **more):
+        return self.post(f"traces/{trace_id}/ruling/", ratings=ratings, **more)
+
+    def cases(self):
+        """Return how many traces await review for each reason."""
+        return self.get("review/").json()["reasons"]
+
+    def annotators(self):
+        return {each["name"]: each for each in self.get("annotators/").json()["annotators"]}
+
+    def supervise(self, name, action):
+        return self.post(f"annotators/{self.annotators()[name]['id']}/", action=action)
+
     def summary(self):
         return self.api.get(self._url("")).json()
 

@@ -92,6 +92,15 @@ def several_planted(count, error=2):
     return [planted(error, problem=f"What is number {n}?") for n in range(count)]
 
 
+def golden(count, start=0, **fields):
+    """Return gold traces, each with its first error at step 2."""
+    key = {"first_errors": [2], "explanation": "Step 2 is a blunder."}
+    return [
+        planted(2, problem=f"Known {n}") | {"gold": key} | fields
+        for n in range(start, start + count)
+    ]
+
+
 def suggested(*ratings, record=SLIP):
     """Return `record` with one suggestion for each list of ratings, each from another source."""
     given = [{"source": f"machine-{n}", "ratings": each} for n, each in enumerate(ratings, 1)]

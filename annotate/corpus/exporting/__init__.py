@@ -77,7 +77,7 @@ class Export:
             known = ", ".join(EXPORTERS)
             raise NotFoundError(f"“{format_name}” is not an export format. Choose from {known}.")
         self.exporter = EXPORTERS[format_name]
-        material = Material(project, options, holds_archived=format_name == "traces")
+        material = Material(project, options, holds_everything=format_name == "traces")
         self.chunks, self.report = self.exporter.chunks(material), material.report
         stem = "-".join(filter(None, [project.slug, format_name, options.split]))
         self.file_name = stem + self.exporter.suffix

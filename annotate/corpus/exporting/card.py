@@ -4,12 +4,16 @@ import json
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import msgspec
 from django.template.loader import render_to_string
 
+from annotate import labels
 from annotate.corpus.exporting.material import Material
 from annotate.formats.records import Label, TraceRecord
+from annotate.labelling import sample
+from annotate.models import Acceptance
 from annotate.projects.settings import guidelines_of
 
 _NAMED = 20
@@ -22,15 +26,21 @@ class Census:
     guidelines_versions: set[int] = field(default_factory=set)
     blind: int = 0
     repeated: int = 0
+    ruled: int = 0
+    # By the source and the time that name an acceptance.
+    accepted: Counter[tuple[str, datetime]] = field(default_factory=Counter)
 
     def add(self, trace: TraceRecord, label: Label) -> None:
         steps = zip(label.ratings, trace.steps or (), strict=True)
         rated = [rating for rating, step in steps if step.takes_rating]
         self.by_split[str(trace.split)].update(["traces", *rated])
-        if label.source != "machine":
+        if label.source == "machine" and trace.accepted:
+            self.accepted[trace.accepted.source, trace.accepted.frozen_at] += 1
+        elif label.source != "machine":
             people = {each.annotator for each in trace.annotations}
+            self.ruled += labels.ruling_in(trace.annotations) is not None
             self.annotators.update(people)
-            self.repeated += len(people) > 1
+            self.repeated += len(labels.opinions(trace.annotations)) > 1
             self.blind += all(each.blind for each in trace.annotations)
             self.guidelines_versions.update(
                 each.guidelines_version for each in trace.annotations if each.guidelines_version
@@ -59,6 +69,11 @@ def card_of(material: Material, census: Census) -> str:
         "imported": [(_code(name), count) for name, count in imported[:_NAMED]],
         "more_imported": len(imported[_NAMED:]),
         "machine": run and _code(", ".join(filter(None, [run.name, run.method, run.model]))),
+        "acceptances": [
+            (each, _code(each.source), count, sample.is_in_doubt(each))
+            for each in project.acceptances.filter(state=Acceptance.State.DONE).order_by("pk")
+            if (count := census.accepted[each.source, each.frozen_at])
+        ],
         "options": options,
         "chosen": _code(msgspec.json.encode(options).decode()) if options else "",
         "project": project,

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import msgspec
+from django.db.models import Q
 from msgspec.structs import replace
 
+from annotate import labels
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.filters import Filter
 from annotate.formats import traces
@@ -62,14 +64,21 @@ def csv_lines(material: Material) -> Iterator[bytes]:
 
 def _by_people(material: Material) -> Iterator[Json]:
     for trace, annotation in material.corpus.annotations(material.selection.among):
+        ruling = labels.ruling_in(trace.annotations)
+        if ruling and not annotation.purpose and labels.is_overruled(annotation, ruling):
+            material.writing.lose("annotations left out, as a reviewer overruled them")
+            continue
         material.count("assisted" if annotation.suggested_by else "human")
         yield prm800k.write(trace, annotation, material.writing)
 
 
 def _by_machine(material: Material) -> Iterator[Json]:
-    source = material.options.machine_labels
-    for trace, label in material.labelled() if source else ():
+    # People's gold is in the lines above, and must not be counted as left out.
+    for trace, label in (
+        material.labelled(None, Q(gold=None)) if material.has_machine_labels else ()
+    ):
         if label.source == "machine":
+            source = trace.accepted.source if trace.accepted else material.options.machine_labels
             ratings = label.ratings
             is_whole = first_unrated(ratings, trace.steps or (), "first_error") is None
             finish: Finish = "complete" if is_whole else "partial"

@@ -11,14 +11,17 @@ from msgspec.structs import replace
 
 from annotate import labels
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import Corpus, standing_by_trace
-from annotate.corpus.selecting import Selection, run_named
+from annotate.corpus.loading import Corpus
+from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Label, LabelSource, Split, TraceRecord
-from annotate.models import Project, Suggestion
+from annotate.labels import skills
+from annotate.labels.stored import standing_by_trace
+from annotate.models import Acceptance, Project, Suggestion
 from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
 
+_GOLD = "gold traces left out (--status gold exports them)"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
 
 
@@ -59,33 +62,40 @@ class ExportReport(Struct):
 
 
 class Material:
-    def __init__(self, project: Project, options: ExportOptions, *, holds_archived: bool) -> None:
+    def __init__(self, project: Project, options: ExportOptions, *, holds_everything: bool) -> None:
         source = options.machine_labels
         self._run_id = run_named(project, source) if source else None
-        if options.status is None and (holds_archived or options.trace):
+        if options.status is None and (holds_everything or options.trace):
             options = replace(options, status="any")
         self.project, self.options = project, options
         self.selection = Selection(project, options)
+        skills.up_to_date(project)
         self.corpus = Corpus(project, blind_only=options.blind_only)
+        accepted = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
+        self.has_machine_labels = bool(source) or (accepted.exists() and not options.blind_only)
+        self._holds_gold = holds_everything or options.status in ("gold", "any")
         self.writing = Writing(
             neutral=options.neutral,
             forgive_corrected=options.forgive_corrected,
             for_training=options.for_training,
-            names_source=options.label_source or bool(options.machine_labels),
+            names_source=options.label_source or self.has_machine_labels,
         )
+        self._gold_left_out: set[int] = set()
         self.report = ExportReport(losses=self.writing.losses)
         if options.status is None:
             labelled = archived(project).filter(Exists(standing_of(OuterRef("pk"))))
             self.writing.lose("labelled traces in the archive, left out", labelled.count())
 
-    def labelled(self, split: Split | None = None) -> Iterator[tuple[TraceRecord, Label]]:
+    def labelled(
+        self, split: Split | None = None, *further: Q
+    ) -> Iterator[tuple[TraceRecord, Label]]:
         """Pass over the others unread, or a client might wait minutes for its first byte."""
         conditions = replace(self.selection.conditions, split=split or self.options.split)
-        has_opinion = Q(Exists(standing_of(OuterRef("pk"))))
+        has_opinion = MAY_HAVE_LABEL
         if self._run_id:
             suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id)
             has_opinion |= Q(Exists(suggested))
-        traces = self._traces(Selection(self.project, conditions, has_opinion))
+        traces = self._traces(Selection(self.project, conditions, has_opinion, *further))
         return ((trace, trace.label) for trace in traces if trace.label)
 
     def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
@@ -100,8 +110,12 @@ class Material:
             # Annotations that are left out as not blind still overrule a machine.
             hinted = standing_by_trace(ids) if source and self.options.blind_only else {}
             for pk, trace in page.items():
+                if trace.gold and not self._holds_gold:
+                    self._gold_left_out.add(pk)
+                    self.writing.losses[_GOLD] = len(self._gold_left_out)
+                    continue
                 if source and trace.label is None and pk not in hinted:
-                    trace.label = labels.resolve_or_suggested(trace, source)
+                    trace.label = labels.suggested(trace, source)
                 yield trace
 
     def count(self, source: LabelSource | None, rows: int = 1, *, is_named: bool = False) -> None:

@@ -16,6 +16,7 @@ from annotate.formats.records import (
 from inference.final_answer import final_answer
 
 _NO_NOTE = StepNote(1)
+_SCREENING_ROUND = -1
 
 
 def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) -> Json:
@@ -35,6 +36,10 @@ def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) ->
     line = build(trace, replace(annotation, ratings=ratings), origin)
     for difference in origin.differences:
         apply(difference, line)
+    if annotation.purpose in ("practice", "screening"):
+        line |= {"generation": _SCREENING_ROUND, "is_initial_screening_question": True}
+    elif (trace.gold or annotation.purpose == "gold") and not origin.screening:
+        line["is_quality_control_question"] = True
     return line | {SOURCE_FIELD: label.source} if writing.names_source else line
 
 

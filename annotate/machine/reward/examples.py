@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from annotate import labels
 from annotate.formats.ratings import ratings_to_learn
-from annotate.formats.records import IS_RIGHT, Step, TraceRecord, given_answer
+from annotate.formats.records import IS_RIGHT, Label, Step, TraceRecord, given_answer
+from annotate.labels.skills import Skills
 from inference.grading import quick_grade
 from inference.reward.protocol import Trace
 from training.examples import Example, hashed_split
@@ -23,16 +24,18 @@ def outcome_of(record: TraceRecord) -> bool | None:
     return IS_RIGHT.get(verdict or "")
 
 
-def example_of(record: TraceRecord, machine_source: str = "") -> Example:
+def example_of(
+    record: TraceRecord, machine_source: str = "", skills: Skills | None = None
+) -> Example:
     """A held-out trace takes no rating from a machine, nor from anyone who saw a machine's."""
     trace = as_reward_trace(record.problem, record.steps or ())
     split = record.split or hashed_split(record.problem)
     if split == "train":
-        opinions, label = record.annotations, labels.resolve_or_suggested(record, machine_source)
+        label = labels.resolve(record.annotations, skills, record.accepted)
+        label = label or labels.suggested(record, machine_source)
     else:
-        opinions = [each for each in record.annotations if not each.suggested_by]
-        label = labels.resolve(opinions)
-    is_bad_problem = label is None and any(each.finish == "bad_problem" for each in opinions)
+        label = _unassisted_label(record, skills)
+    is_bad_problem = label is None and labels.is_bad_problem(record.annotations)
     ratings = label and ratings_to_learn(label)
     return Example(
         trace,
@@ -41,3 +44,9 @@ def example_of(record: TraceRecord, machine_source: str = "") -> Example:
         None if is_bad_problem else outcome_of(record),
         is_machine=label is not None and label.source == "machine",
     )
+
+
+def _unassisted_label(record: TraceRecord, skills: Skills | None) -> Label | None:
+    """What a ruling overruled does not come back because the ruling cannot be used."""
+    deciding = labels.deciding(record.annotations)
+    return labels.resolve([each for each in deciding if not each.suggested_by], skills)

@@ -10,7 +10,7 @@ from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
 from annotate.machine import planning
-from annotate.machine.planning import Estimate, Scope
+from annotate.machine.planning import CostEstimate, Scope
 from annotate.machine.reward import folders
 from annotate.machine.reward.scored_batch import ScoredBatch
 from annotate.machine.tally import ScoringTally
@@ -22,16 +22,20 @@ _POOL = Scope(unlabelled_only=True)
 _BATCH_QUICK, _BATCH_WITH_LANGUAGE_MODEL = 250, 32
 
 
-def estimate(project: Project, scope: Scope) -> Estimate:
+def estimate(project: Project, scope: Scope) -> CostEstimate:
     version = _in_use(project)
-    return Estimate(version.source, sum(map(len, _unscored(version, scope))), 0, 0, 0)
+    return CostEstimate(version.source, sum(map(len, _unscored(version, scope))), 0, 0, 0)
 
 
 def start(
     project: Project, scope: Scope, user: User | None = None, *, in_foreground: bool = False
 ) -> Job:
     version = _in_use(project)
-    return _add(version, _unscored(version, scope), user, in_foreground)
+    problems = _unscored(version, scope)
+    with writing():
+        job = _add(version, problems, user, in_foreground)
+        planning.record_start(job, version.source, scope)
+    return job
 
 
 def follow(project: Project, *, in_foreground: bool = False) -> Job | None:
@@ -80,7 +84,9 @@ def _in_use(project: Project) -> ModelVersion:
 
 def _lacking(version: ModelVersion) -> QuerySet[Trace]:
     has_scores = Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run=version.run_id))
-    has_place = Q(wanted=0) | Exists(Forecast.objects.filter(trace=OuterRef("pk"), version=version))
+    has_place = Q(wanted=0, gold=None) | Exists(
+        Forecast.objects.filter(trace=OuterRef("pk"), version=version)
+    )
     return Trace.objects.filter(project=version.project_id).exclude(has_scores & has_place)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, Q
 
 from annotate.corpus.loading import load_traces
 from annotate.db import insert
@@ -47,7 +47,7 @@ class ScoredBatch:
 
     def _appraised(self) -> Iterator[Row]:
         waiting = defaultdict(list)
-        wanted = Trace.objects.filter(pk__in=self._traces, wanted__gt=0)
+        wanted = Trace.objects.filter(Q(wanted__gt=0) | Q(gold__isnull=False), pk__in=self._traces)
         for pk, problem in wanted.order_by("pk").values_list("pk", "problem"):
             waiting[problem].append(pk)
         finished = Trace.objects.filter(

@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from annotate.corpus.loading import PAGE, Corpus
 from annotate.jobs.lifecycle import in_batches
+from annotate.labels import skills
 from annotate.machine.reward.examples import as_reward_trace, example_of
-from annotate.models import Project, Suggestion
+from annotate.models import PoolEntry, Project, Suggestion
 from annotate.projects.progress import archived
 from training.examples import Data, Example, Split
 from training.settings import Settings
@@ -65,8 +66,9 @@ class Snapshot:
 
 
 def take(project: Project, settings: Settings) -> Snapshot:
+    weights = skills.up_to_date(project)
     corpus, source = Corpus(project), settings.machine_labels
-    unrated = Q(pk__in=[])
+    unrated = Q(Exists(PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)))
     if settings.beta:
         unrated |= Q(outcome__in=("right", "wrong", ""))
     if source:
@@ -74,10 +76,11 @@ def take(project: Project, settings: Settings) -> Snapshot:
     ids = set(project.annotations.values_list("trace", flat=True))
     ids.update(project.traces.filter(unrated, problem__split="train").values_list("pk", flat=True))
     ids.difference_update(archived(project).values_list("pk", flat=True))
+    ids.difference_update(project.gold.values_list("pk", flat=True))
     examples = {}
     for page in in_batches(sorted(ids), PAGE):
         for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
-            example = example_of(record, source)
+            example = example_of(record, source, weights)
             if settings.has_use_for(example):
                 # Grading that finishes later is no news to a model that ignores it.
                 examples[str(record.trace_id)] = (

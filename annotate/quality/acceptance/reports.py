@@ -6,9 +6,10 @@ from typing import Literal, cast
 
 from msgspec import Struct
 
+from annotate.labelling import sample
 from annotate.models import Acceptance, Job, Project
 from annotate.models.acceptance import as_limit
-from annotate.quality.acceptance import outcomes, sample, settling
+from annotate.quality.acceptance import outcomes, settling
 from annotate.quality.acceptance.outcomes import AuditFindings
 from annotate.words import counted
 from training.quality import audits
@@ -77,7 +78,7 @@ def report_on(acceptance: Acceptance) -> AcceptanceReport:
     if acceptance.state == State.AUDITING:
         stages: Counter[str] = Counter(each.stage for each in sample.read(acceptance))
         progress = SampleProgress(**stages)
-    is_in_doubt = settling.is_in_doubt(acceptance)
+    is_in_doubt = sample.is_in_doubt(acceptance)
     has_promise = acceptance.is_under_way or (acceptance.accepted and not is_in_doubt)
     return AcceptanceReport(
         id=acceptance.pk,

@@ -10,12 +10,12 @@ from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.jobs import lifecycle
-from annotate.labelling import ranking, slots
+from annotate.labelling import ranking, sample, slots
+from annotate.labelling.sample import Audited
 from annotate.models import Acceptance, Job, Project, ReviewCase
 from annotate.projects import progress
-from annotate.quality.acceptance import outcomes, pools, sample
+from annotate.quality.acceptance import outcomes, pools
 from annotate.quality.acceptance.outcomes import AuditFindings, Outcome
-from annotate.quality.acceptance.sample import Audited
 from annotate.words import counted
 from training.quality import audits
 
@@ -89,16 +89,6 @@ def undo(acceptance: Acceptance) -> None:
 
 
 ACTIONS = {"finish": finish, "cancel": cancel, "undo": undo}
-
-
-def is_in_doubt(acceptance: Acceptance) -> bool:
-    """Whether the sample's labels have so changed that it would no longer accept all it did."""
-    least = outcomes.outcome_of(acceptance).least_accepted_confidence
-    if acceptance.state != State.DONE or least is None:
-        return False
-    audited = sample.read(acceptance)
-    wrong = [not each.agrees for each in audited]
-    return least <= sample.verdict_on(acceptance, audited, wrong).threshold
 
 
 def _complete_sample(acceptance: Acceptance) -> list[Audited]:

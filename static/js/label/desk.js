@@ -8,7 +8,7 @@ import { Sheet } from "./sheet.js";
 import { storage } from "./storage.js";
 
 const KEPT_BEHIND = 20;
-const ASK_AGAIN_MS = { failed: 3000, idle: 5000 };
+const ASK_AGAIN_MS = { failed: 3000, idle: 5000, marking: 150 };
 
 /** Decides which trace is on the screen: the next, the one before, or none. */
 export class Desk {
@@ -19,6 +19,7 @@ export class Desk {
   #behind = [];
   #putAside = [];
   #isFetching = false;
+  #isLeaving = false;
   #askAgain = 0;
 
   constructor(root) {
@@ -114,7 +115,7 @@ export class Desk {
     if (reply.outcome === "done") this.#receive(reply);
     if (this.sheet !== shown) this.supply();
     else if (reply.outcome !== "done") this.#askLater(ASK_AGAIN_MS.failed);
-    else if (!this.sheet) this.#askLater(ASK_AGAIN_MS.idle);
+    else if (!this.sheet) this.#wait(this.stage.firstElementChild?.dataset.shortage);
     paintBar(this);
   }
 
@@ -123,12 +124,21 @@ export class Desk {
     if (arrival && "trace" in arrival.dataset) {
       this.#ahead = this.#sheetFrom(arrival);
       if (!this.sheet) this.#advance();
+    } else if (arrival?.dataset.go && !this.sheet) {
+      this.#isLeaving = true;
+      location.assign(arrival.dataset.go);
     } else if (arrival && !this.sheet) {
       const isNews = this.stage.firstElementChild?.dataset.shortage !== arrival.dataset.shortage;
       if (isNews) this.stage.replaceChildren(arrival);
     }
     const lost = (headers.get("Steplabel-Lost") ?? "").split(",").map(Number);
     if (lost.includes(this.sheet?.assignment) && this.sheet.work.isBlank) this.#advance();
+  }
+
+  /** What follows an exercise is known only once the server has it. */
+  #wait(shortage) {
+    const isSoon = shortage === "marking" && !this.outbox.trouble && !this.#isLeaving;
+    this.#askLater(isSoon ? ASK_AGAIN_MS.marking : ASK_AGAIN_MS.idle);
   }
 
   #askLater(delay) {

@@ -85,6 +85,22 @@ def verdict_on(acceptance: Acceptance, sample: list[Audited], wrong: list[bool])
     return audits.judge(confidences, wrong, acceptance.max_error, risk)
 
 
+def is_in_doubt(acceptance: Acceptance) -> bool:
+    """Whether the sample's labels have so changed that it would no longer accept all it did."""
+    least: float | None = (acceptance.result or {}).get("least_accepted_confidence")
+    if acceptance.state != Acceptance.State.DONE or least is None:
+        return False
+    audited = read(acceptance)
+    return least <= verdict_on(acceptance, audited, [not each.agrees for each in audited]).threshold
+
+
+def under_audit(trace_id: int | OuterRef) -> QuerySet[PoolEntry]:
+    """A reviewer who saw what the source says of such a trace could tilt its audit."""
+    return PoolEntry.objects.filter(
+        trace=trace_id, is_sampled=True, acceptance__state=Acceptance.State.AUDITING
+    )
+
+
 def _labellers(project: Project) -> set[int]:
     """A member who has never taken a trace, as many a researcher, is not waited for."""
     members = Q(user__is_admin=True) | Q(user__in=project.memberships.values("user"))

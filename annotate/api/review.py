@@ -1,0 +1,136 @@
+"""The review queue, rulings, gold, and the standing of annotators. All are for reviewers."""
+
+from typing import Annotated
+
+from drf_spectacular.utils import extend_schema
+from msgspec import Meta, Struct
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.corpus import browsing
+from annotate.formats.records import GoldKey
+from annotate.labelling import cases
+from annotate.models import Project, Role
+from annotate.people.access import access_for
+from annotate.quality import keys, review, supervising
+from annotate.quality.keys import GoldTrace
+from annotate.quality.review import Case
+from annotate.quality.rulings import NewRuling
+from annotate.quality.supervising import AnnotatorChange, AnnotatorStatus
+
+TAGS = ["review"]
+_ERRORS = {400: Error, 403: Error, 404: Error}
+_PAGE_SIZE = 200
+
+
+class Waiting(Struct):
+    """A trace may wait for several reasons."""
+
+    traces: int
+    reasons: dict[str, int]
+
+
+class NextCase(Struct, forbid_unknown_fields=True):
+    reason: Annotated[str, Meta(description="only cases of this kind")] = ""
+    besides: Annotated[list[str], Meta(max_length=1000, description="trace ids to pass over")] = []
+
+
+class GoldPage(Struct):
+    offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
+
+
+class GoldList(Struct):
+    """`gold` holds up to 200 of the `total`, from `offset` on."""
+
+    total: int
+    gold: list[GoldTrace]
+
+
+class Annotators(Struct):
+    annotators: list[AnnotatorStatus]
+
+
+@extend_schema(tags=TAGS, responses={200: Waiting, **_ERRORS})
+@api_view(["GET"])
+def waiting(request: Request, slug: str) -> Response:
+    """Count the traces that await a ruling."""
+    project = _project(request, slug)
+    return Response(Waiting(cases.waiting(project), review.counts(project)))
+
+
+@extend_schema(tags=TAGS, request=NextCase, responses={200: Case, 204: None, **_ERRORS})
+@api_view(["POST"])
+def next_case(request: Request, slug: str) -> Response:
+    """Get the most pressing case. Other reviewers get others for the next 10 minutes."""
+    project = _project(request, slug)
+    asked = body_of(request, NextCase) if request.body else NextCase()
+    trace = review.next_for(project, user_of(request), asked.reason, asked.besides)
+    return Response(review.case_of(trace)) if trace else Response(status=204)
+
+
+@extend_schema(tags=TAGS, request=NewRuling, responses={201: Case, 409: Error, **_ERRORS})
+@api_view(["POST"])
+def rule(request: Request, slug: str, trace_id: str) -> Response:
+    """Rule on a trace, whether or not it is in the queue. This supersedes an earlier ruling."""
+    trace = browsing.find(_project(request, slug), trace_id)
+    keys.rule(trace, user_of(request), body_of(request, NewRuling))
+    return Response(review.case_of(trace), 201)
+
+
+@extend_schema(tags=TAGS, parameters=parameters_of(GoldPage), responses={200: GoldList, **_ERRORS})
+@api_view(["GET"])
+def gold_list(request: Request, slug: str) -> Response:
+    """List the gold, with how people did on it. What most of them miss comes first."""
+    gold, start = keys.all_gold(_project(request, slug)), query_of(request, GoldPage).offset
+    return Response(GoldList(gold.count(), keys.described(gold[start : start + _PAGE_SIZE])))
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["PUT"],
+    description="Make a trace gold, or change or confirm its key.",
+    request=GoldKey,
+    responses={200: GoldKey, **_ERRORS},
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["DELETE"],
+    description="Make it an ordinary trace again.",
+    responses={204: None, **_ERRORS},
+)
+@api_view(["PUT", "DELETE"])
+def gold_key(request: Request, slug: str, trace_id: str) -> Response:
+    trace = browsing.find(_project(request, slug), trace_id)
+    if request.method == "PUT":
+        return Response(keys.mark(trace, user_of(request), body_of(request, GoldKey)))
+    keys.unmark(trace)
+    return Response(status=204)
+
+
+@extend_schema(tags=TAGS, responses={200: Annotators, **_ERRORS})
+@api_view(["GET"])
+def annotators(request: Request, slug: str) -> Response:
+    """List everyone who has labelled, with their stage and their score on gold."""
+    project = _project(request, slug)
+    return Response(Annotators(supervising.statuses(project, supervising.everyone(project))))
+
+
+@extend_schema(
+    tags=TAGS,
+    operation_id="projects_annotators_change",
+    request=AnnotatorChange,
+    responses={200: AnnotatorStatus, 409: Error, **_ERRORS},
+)
+@api_view(["POST"])
+def change_annotator(request: Request, slug: str, annotator_id: int) -> Response:
+    """Pause someone or let them work, or set all of their work aside or restore it."""
+    project = _project(request, slug)
+    annotator = supervising.find(project, annotator_id)
+    supervising.act(annotator, body_of(request, AnnotatorChange).action)
+    return Response(supervising.statuses(project, [annotator])[0])
+
+
+def _project(request: Request, slug: str) -> Project:
+    return access_for(user_of(request), slug, Role.REVIEWER).project

@@ -1,0 +1,155 @@
+"""Which traces await a ruling, and why. The rows are derived from the labels, so cannot drift."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from annotate import labels
+from annotate.db import writing
+from annotate.formats.records import AnnotationRecord, Label
+from annotate.jobs.lifecycle import in_batches
+from annotate.labelling import sample
+from annotate.labels.stored import standing_by_trace
+from annotate.models import (
+    Annotation,
+    Annotator,
+    Project,
+    ReviewCase,
+    Suggestion,
+    Trace,
+)
+from annotate.models.projects import digest_at
+
+Reason = ReviewCase.Reason
+
+# Most steps are sound, so a model must be far surer to dispute an error than to claim one.
+SURELY_INCORRECT, SURELY_SOUND = 0.05, 0.99
+_PAGE = 500
+
+
+class Dispute(NamedTuple):
+    # The model's chance that people's rating is right.
+    chance: float
+    step: int
+    source: str
+
+
+class _Case(NamedTuple):
+    trace_id: int
+    reason: str
+    rank: float
+    detail: str
+
+
+def queued(project: Project) -> QuerySet[ReviewCase]:
+    return project.cases.filter(trace__is_archived=False)
+
+
+def waiting(project: Project) -> int:
+    return queued(project).values("trace").distinct().count()
+
+
+def refresh(project: Project, trace_ids: Collection[int]) -> None:
+    """Bring these traces' cases up to date. Where nothing has changed, nothing is locked."""
+    for page in in_batches(sorted(trace_ids), _PAGE):
+        if changed := {case.trace_id for case in _derived(project, page) ^ _stored(page)}:
+            with writing():
+                Project(pk=project.pk).lock()
+                list(Trace.objects.select_for_update(no_key=True).filter(pk__in=changed).only("pk"))
+                refresh_held(project, changed)
+
+
+def refresh_held(project: Project, trace_ids: Collection[int]) -> None:
+    """Likewise, for a caller who holds the traces."""
+    derived, stored = _derived(project, trace_ids), _stored(trace_ids)
+    for reason in {case.reason for case in stored - derived}:
+        gone = [case.trace_id for case in stored - derived if case.reason == reason]
+        ReviewCase.objects.filter(trace__in=gone, reason=reason).delete()
+    ReviewCase.objects.bulk_create(
+        ReviewCase(project=project, **case._asdict()) for case in derived - stored
+    )
+
+
+def refresh_work_of(annotator: Annotator) -> None:
+    refresh(annotator.project, set(annotator.annotations.values_list("trace", flat=True)))
+
+
+def unbiased_suggestions(trace_ids: Collection[int]) -> QuerySet[Suggestion]:
+    """Return the chances from models that cannot have learnt these traces' labels."""
+    learnt = Annotation.objects.filter(
+        trace=OuterRef("trace"), pk__lte=OuterRef("run__version__last_annotation_id")
+    )
+    scored = Suggestion.objects.filter(
+        trace__in=trace_ids, run__kind="correctness", scores__isnull=False, abstention=""
+    )
+    audited = sample.under_audit(OuterRef("trace"))
+    return scored.filter(~Exists(audited), ~Exists(learnt) | ~Q(trace__problem__split="train"))
+
+
+def disputes(label: Label, source: str, scores: Sequence[float | None]) -> Iterator[Dispute]:
+    """Ratings after the first error are left alone, as models are not taught them."""
+    for step, (rating, score) in enumerate(zip(label.ratings, scores, strict=True), 1):
+        if rating == -1:
+            if score is not None and score >= SURELY_SOUND:
+                yield Dispute(1 - score, step, source)
+            return
+        if rating is not None and score is not None and score <= SURELY_INCORRECT:
+            yield Dispute(score, step, source)
+
+
+def _stored(trace_ids: Collection[int]) -> set[_Case]:
+    rows = ReviewCase.objects.filter(trace__in=trace_ids).values_list(*_Case._fields)
+    return {_Case(*row) for row in rows}
+
+
+def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
+    standing, resolver = standing_by_trace(trace_ids), labels.Resolver(project)
+    stopped = project.annotators.filter(stage=Annotator.Stage.PAUSED)
+    paused = set(stopped.values_list("name", flat=True))
+    scores = defaultdict(list)
+    scored = unbiased_suggestions(trace_ids).values_list("trace", "run__name", "scores")
+    for pk, source, chances in scored:
+        scores[pk].append((source, chances))
+    found = set()
+    traces = Trace.objects.filter(pk__in=standing, gold=None)
+    for pk, digest, wanted in traces.values_list("pk", "digest", "wanted"):
+        annotations = standing[pk]
+        if labels.ruling_in(annotations):
+            continue
+        label = resolver.resolve(annotations)
+        reasons = set(_reported(annotations, paused))
+        if not wanted:
+            reasons.update(_differences(annotations, label))
+            if label and digest[16:24] < digest_at(project.spot_check_share):
+                reasons.add(Reason.SPOT_CHECK)
+            against = (d for each in scores[pk] if label for d in disputes(label, *each))
+            if worst := min(against, default=None):
+                rank = _rank(Reason.DISPUTED) + round(worst.chance, 4)
+                found.add(_Case(pk, Reason.DISPUTED.value, rank, worst.source))
+        found.update(_Case(pk, reason.value, _rank(reason), "") for reason in reasons)
+    return found
+
+
+def _reported(annotations: list[AnnotationRecord], paused: set[str]) -> Iterator[Reason]:
+    """These need not wait for the other opinions."""
+    if any(note.flagged for each in annotations if not each.purpose for note in each.notes):
+        yield Reason.FLAG
+    for each in labels.opinions(annotations):
+        if each.finish == "bad_problem":
+            yield Reason.BAD_PROBLEM
+        if each.annotator in paused:
+            yield Reason.PAUSED
+
+
+def _differences(annotations: list[AnnotationRecord], label: Label | None) -> Iterator[Reason]:
+    finished = [each for each in labels.opinions(annotations) if each.finish == "complete"]
+    if label and finished and labels.settled_error(label, annotations) is None:
+        yield Reason.TIE
+    elif len({labels.error_of(each) for each in finished}) > 1:
+        yield Reason.DISAGREEMENT if label else Reason.TIE
+
+
+def _rank(reason: Reason) -> float:
+    return Reason.values.index(reason)

@@ -1,0 +1,123 @@
+"""Read what is stored of traces' labels. This reads no trace's text."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from annotate.formats.records import (
+    AcceptedLabel,
+    AnnotationRecord,
+    GoldKey,
+    Label,
+    References,
+    StepNote,
+)
+from annotate.labels import resolving, skills
+from annotate.models import Annotation, Gold, PoolEntry, Project
+
+ANNOTATION_COLUMNS: tuple[str, ...] = (
+    "pk",
+    "trace_id",
+    "annotator__name",
+    "assignment_id",
+    "ratings",
+    "finish",
+    "notes",
+    "comment",
+    "mode",
+    "guidelines_version",
+    "active_ms",
+    "made_at",
+    "stored_at",
+    "superseded_at",
+    "origin",
+    "references",
+    "suggested_by",
+    "blind",
+    "purpose",
+    "is_set_aside",
+)
+# After the trace's id, in the order of `AcceptedLabel`'s fields.
+_ACCEPTED_COLUMNS: tuple[str, ...] = (
+    "trace_id",
+    "acceptance__source",
+    "ratings",
+    "confidence",
+    "acceptance__max_error",
+    "acceptance__pool_size",
+    "acceptance__audit_size",
+    "acceptance__frozen_at",
+)
+
+
+class Resolved(NamedTuple):
+    annotations: list[AnnotationRecord]
+    label: Label | None
+    accepted: AcceptedLabel | None
+    gold: GoldKey | None
+
+
+class Resolver:
+    """Resolves labels by one project's rule."""
+
+    def __init__(self, project: Project) -> None:
+        self.skills = skills.stored(project)
+
+    def resolve(
+        self, annotations: Sequence[AnnotationRecord], accepted: AcceptedLabel | None = None
+    ) -> Label | None:
+        return resolving.resolve(annotations, self.skills, accepted)
+
+    def of(self, trace_ids: Collection[int]) -> dict[int, Resolved]:
+        standing = standing_by_trace(trace_ids)
+        accepted, gold = accepted_by_trace(trace_ids), gold_by_trace(trace_ids)
+        return {
+            pk: Resolved(
+                standing[pk],
+                self.resolve(standing[pk], accepted.get(pk)),
+                accepted.get(pk),
+                gold.get(pk),
+            )
+            for pk in trace_ids
+        }
+
+
+def accepted_by_trace(trace_ids: Collection[int]) -> dict[int, AcceptedLabel]:
+    entries = PoolEntry.objects.filter(trace_id__in=trace_ids, is_accepted=True)
+    return {pk: AcceptedLabel(*fields) for pk, *fields in entries.values_list(*_ACCEPTED_COLUMNS)}
+
+
+def gold_by_trace(trace_ids: Collection[int]) -> dict[int, GoldKey]:
+    return {each.pk: each.key for each in Gold.objects.filter(pk__in=trace_ids)}
+
+
+def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
+    """Return them by trace, oldest first."""
+    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
+    found = defaultdict(list)
+    for row in stored.order_by("trace_id", "pk").values(*ANNOTATION_COLUMNS):
+        found[row["trace_id"]].append(as_record(row))
+    return found
+
+
+def as_record(row: Any) -> AnnotationRecord:
+    return AnnotationRecord(
+        annotator=row["annotator__name"],
+        ratings=row["ratings"],
+        finish=row["finish"],
+        notes=msgspec.convert(row["notes"], list[StepNote]),
+        comment=row["comment"],
+        mode=row["mode"] or None,
+        guidelines_version=row["guidelines_version"],
+        active_ms=row["active_ms"],
+        timestamp=row["made_at"],
+        superseded_at=row["superseded_at"],
+        origin=row["origin"] or {},
+        references=row["references"] and References(**row["references"]),
+        suggested_by=row["suggested_by"] or [],
+        blind=row["blind"],
+        purpose=row["purpose"],
+        set_aside=row["is_set_aside"],
+    )

@@ -1,0 +1,146 @@
+"""Make a trace gold, change its key, make it ordinary again, and see how people do on it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from django.db.models import Exists, F, Max, OuterRef, QuerySet
+from django.db.models.functions import Left
+from msgspec import Struct
+
+from annotate import labels, trail
+from annotate.db import writing
+from annotate.errors import InvalidError, NotFoundError
+from annotate.formats.ratings import checked_key, ratings_up_to
+from annotate.formats.records import GoldKey
+from annotate.labelling import cases, gold, ranking, slots
+from annotate.labelling.history import OPENING_CHARACTERS
+from annotate.models import Annotation, Annotator, Gold, Project, Trace, User
+from annotate.projects import progress
+from annotate.quality import rulings
+from annotate.quality.rulings import NewRuling
+from inference.comparison import Share
+
+_MISSES_SHOWN = 25
+
+
+class GoldTrace(Struct):
+    """`right` counts tries in the entry test and as hidden gold, and `misses` what they said."""
+
+    trace_id: str
+    problem: str
+    key: GoldKey
+    is_flagged: bool
+    right: Share
+    misses: dict[str, int]
+
+
+def mark(trace: Trace, user: User, key: GoldKey) -> GoldKey:
+    """Saving the same key again says that it is right, though people miss it."""
+    project, key = trace.project, checked_key(key, trace.text.steps)
+    reviewer = rulings.reviewer_for(user, trace)
+    with writing():
+        project.lock()
+        slots.lock(trace.pk)
+        annotations, label, _, before = labels.Resolver(project).of([trace.pk])[trace.pk]
+        error = labels.settled_error(label, annotations)
+        is_by_people = label is not None and label.source != "machine"
+        if not is_by_people or error is None or (error or None) not in key.first_errors:
+            # Or the trace's label would contradict its key.
+            ratings = ratings_up_to(key.first_errors[0], trace.text.steps)
+            rulings.store(trace, reviewer, ratings, key.explanation)
+        fields = {
+            "project": project,
+            "first_errors": key.first_errors,
+            "explanation": key.explanation,
+            "is_doubted": False,
+            "confirmed_through": trace.assignments.aggregate(last=Max("pk"))["last"] or 0,
+        }
+        Gold.objects.update_or_create(trace=trace, defaults=fields)
+        action, summary = ("gold_changed", "Saved the key of") if before else ("gold", "Marked")
+        trail.record(
+            project, "labels", action, f"{summary} a gold trace: {key.verdict}.", trace=trace.digest
+        )
+        _follow(trace, key)
+    progress.forget(project)
+    return key
+
+
+def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
+    """Store a ruling and, if that is asked, make it the trace's key: both, or neither."""
+    if not asked.gold:
+        return rulings.rule(trace, user, asked)
+    if asked.finish != "complete":
+        raise InvalidError("A bad problem cannot be gold.")
+    with writing():
+        trace.project.lock()
+        ruling = rulings.rule(trace, user, asked)
+        mark(trace, user, GoldKey([ruling.first_error], asked.reason))
+    return ruling
+
+
+def unmark(trace: Trace) -> None:
+    """Its label stays, and goes to training. The tries at it count for nothing."""
+    project = trace.project
+    with writing():
+        project.lock()
+        slots.lock(trace.pk)
+        if not Gold.objects.filter(trace=trace).delete()[0]:
+            raise NotFoundError("This trace is not gold.")
+        summary = "Made a gold trace ordinary again."
+        trail.record(project, "labels", "gold_removed", summary, trace=trace.digest)
+        _follow(trace, None)
+    ranking.restart_searches(project)
+    progress.forget(project)
+
+
+def all_gold(project: Project) -> QuerySet[Gold]:
+    """Those that most people miss come first."""
+    in_order = project.gold.filter(trace__is_archived=False).order_by("-is_doubted", "-pk")
+    return in_order.annotate(
+        digest=F("trace__digest"), opening=Left("trace__problem__text", OPENING_CHARACTERS)
+    )
+
+
+def described(rows: Collection[Gold]) -> list[GoldTrace]:
+    """The rows come from `all_gold`."""
+    right: dict[int, Share] = defaultdict(Share)
+    misses: dict[int, Counter[str]] = defaultdict(Counter)
+    tries = Annotation.objects.filter(
+        trace__in=[each.pk for each in rows],
+        purpose__in=("screening", "gold"),
+        superseded_at=None,
+        assignment__is_right__isnull=False,
+    )
+    for each in tries.annotate(is_right=F("assignment__is_right")):
+        right[each.trace_id].add(each.is_right)
+        if not each.is_right:
+            misses[each.trace_id][each.verdict] += 1
+    return [
+        GoldTrace(
+            each.digest,  # type: ignore[attr-defined]
+            each.opening,  # type: ignore[attr-defined]
+            each.key,
+            each.is_doubted,
+            right[each.pk],
+            dict(misses[each.pk].most_common()),
+        )
+        for each in rows
+    ]
+
+
+def latest_misses(annotator: Annotator) -> QuerySet[Annotation]:
+    missed = annotator.assignments.filter(purpose__gt="", is_right=False)
+    later = Annotation.objects.filter(assignment=OuterRef("assignment"), pk__gt=OuterRef("pk"))
+    tries = Annotation.objects.filter(
+        ~Exists(later), assignment__in=missed.exclude(purpose="practice")
+    )
+    return tries.select_related("trace__gold").order_by("-pk")[:_MISSES_SHOWN]
+
+
+def _follow(trace: Trace, key: GoldKey | None) -> None:
+    gold.score_again(trace.pk, key.first_errors if key else None)
+    slots.recount([trace.pk])
+    cases.refresh_held(trace.project, [trace.pk])
+    trace.project.note_label_change()
+    # The reward model must score gold, for it to look like the rest.
+    Project.objects.filter(pk=trace.project_id).update(calls_for_scoring=F("calls_for_scoring") + 1)

@@ -1,0 +1,146 @@
+"""The review queue: which case a reviewer gets next, and all that they need to rule on it."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from django.db.models import Count, Q, QuerySet
+from django.utils import timezone
+from msgspec import Struct
+
+from annotate import labels
+from annotate.corpus.history import usernames_in
+from annotate.corpus.loading import Corpus
+from annotate.db import writing
+from annotate.errors import InvalidError
+from annotate.formats.records import (
+    AnnotationRecord,
+    Label,
+    References,
+    Step,
+    SuggestionRecord,
+)
+from annotate.labelling import cases
+from annotate.models import Annotator, Project, ReviewCase, Suggestion, Trace, User
+from annotate.quality import rulings
+
+Reason = ReviewCase.Reason
+
+_HOLD = timedelta(minutes=10)
+
+
+class Why(Struct):
+    reason: str
+    text: str
+    # Where to look first, from 1.
+    step: int | None = None
+
+
+class Case(Struct):
+    """`annotations` go by username. `ruling` names the one that stands, and is 0 if none does.
+
+    `suggestions` holds only a model that disputes the label, so that no other sways the ruling.
+    """
+
+    trace_id: str
+    problem: str
+    references: References
+    steps: list[Step]
+    why: list[Why]
+    annotations: list[AnnotationRecord]
+    suggestions: list[SuggestionRecord]
+    label: Label | None
+    ruling: int
+
+    @property
+    def reason(self) -> str:
+        standing = labels.ruling_in(self.annotations)
+        return standing.comment if standing else ""
+
+
+def counts(project: Project) -> dict[str, int]:
+    """Return how many traces wait for each reason. A trace may have several."""
+    found = dict(cases.queued(project).values_list("reason").annotate(Count("pk")))
+    return {reason: found[reason] for reason in Reason.values if reason in found}
+
+
+def matching(project: Project, reason: str) -> QuerySet[ReviewCase]:
+    if reason and reason not in Reason.values:
+        raise InvalidError(f"“{reason}” is no reason for review. Choose from {', '.join(Reason)}.")
+    return cases.queued(project).filter(reason=reason) if reason else cases.queued(project)
+
+
+def next_for(
+    project: Project, user: User, reason: str = "", besides: Collection[str] = ()
+) -> Trace | None:
+    """Return the most pressing trace that no other reviewer has open, and hold it for a while."""
+    now = timezone.now()
+    with writing():
+        Project(pk=project.pk).lock()
+        project.cases.filter(held_by=user).update(held_by=None)
+        held = project.cases.filter(~Q(held_by=None), held_until__gt=now).values("trace")
+        free = matching(project, reason).exclude(trace__in=held).exclude(trace__digest__in=besides)
+        if (first := free.select_related("trace").order_by("rank", "trace").first()) is None:
+            return None
+        first.trace.cases.update(held_by=user, held_until=now + _HOLD)
+    return first.trace
+
+
+def case_of(trace: Trace) -> Case:
+    record = Corpus(trace.project).some_traces([trace.pk])[trace.pk]
+    names, why, suggestions = usernames_in(trace), [], []
+    annotations = [each for each in record.annotations if each.purpose in ("", "ruling")]
+    paused = trace.project.annotators.filter(stage=Annotator.Stage.PAUSED)
+    suspects = {names.get(name, name) for name in paused.values_list("name", flat=True)}
+    for each in annotations:
+        each.annotator = names.get(each.annotator, each.annotator)
+    for row in trace.cases.order_by("rank"):
+        if row.reason != Reason.DISPUTED:
+            why.append(_why(Reason(row.reason), annotations, suspects))
+        elif disputing := trace.suggestions.filter(run__name=row.detail).first():
+            why.append(_why_disputed(disputing, record.label))
+            suggestions.append(SuggestionRecord(row.detail, "correctness", scores=disputing.scores))
+    return Case(
+        trace.digest,
+        record.problem,
+        record.references,
+        record.steps or [],
+        why,
+        annotations,
+        suggestions,
+        record.label,
+        rulings.standing_id(trace),
+    )
+
+
+def _why(reason: Reason, annotations: list[AnnotationRecord], paused: set[str]) -> Why:
+    said = labels.opinions(annotations)
+    step = min(filter(None, map(labels.error_of, said)), default=None)
+    match reason:
+        case Reason.TIE:
+            text = "People are tied on the first error, so the label has a gap."
+        case Reason.DISAGREEMENT:
+            text = "People disagree on the first error, and someone is outvoted."
+        case Reason.BAD_PROBLEM:
+            names = [each.annotator for each in said if each.finish == "bad_problem"]
+            text = f"Called a bad problem by {', '.join(names)}."
+        case Reason.FLAG:
+            flagged = sorted({n.step for each in annotations for n in each.notes if n.flagged})
+            text, step = f"Flagged as unclear: step {', '.join(map(str, flagged))}.", flagged[0]
+        case Reason.PAUSED:
+            names = [each.annotator for each in said if each.annotator in paused]
+            text = f"Labelled by {', '.join(names)}, who is paused."
+        case _:
+            text = "Drawn at random for a spot check."
+    return Why(reason.value, text, step)
+
+
+def _why_disputed(suggestion: Suggestion, label: Label | None) -> Why:
+    title = suggestion.run.title
+    worst = min(cases.disputes(label, title, suggestion.scores) if label else (), default=None)
+    if worst is None:
+        return Why(Reason.DISPUTED.value, f"{title} disputed an earlier label.")
+    chance = suggestion.scores[worst.step - 1]
+    text = (
+        f"{title} never saw this label. Its chance that step {worst.step} is sound: {chance:.0%}."
+    )
+    return Why(Reason.DISPUTED.value, text, worst.step)

@@ -1,0 +1,25 @@
+"""One annotator's record, and what a reviewer can do about it."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods
+
+from annotate.formats.decoding import convert
+from annotate.models import Role
+from annotate.people.access import access_for
+from annotate.quality import keys, supervising
+from annotate.web.request import SignedInRequest
+
+
+@require_http_methods(["GET", "POST"])
+def annotator_page(request: SignedInRequest, slug: str, annotator_id: int) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    annotator = supervising.find(access.project, annotator_id)
+    if request.method == "POST":
+        asked = convert({"action": request.POST.get("action")}, supervising.AnnotatorChange)
+        messages.success(request, supervising.act(annotator, asked.action))
+        return redirect("annotator", slug, annotator_id)
+    (person,) = supervising.statuses(access.project, [annotator])
+    context = {"access": access, "person": person, "misses": keys.latest_misses(annotator)}
+    return render(request, "gold/annotator.html", context)

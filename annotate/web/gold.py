@@ -1,0 +1,79 @@
+"""The list of gold, and the page that sets a trace's key."""
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_http_methods
+
+from annotate import labels
+from annotate.corpus import browsing
+from annotate.corpus.history import usernames_in
+from annotate.corpus.loading import Corpus
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert, parse_json
+from annotate.formats.records import GoldKey
+from annotate.models import Role
+from annotate.people.access import access_for
+from annotate.quality import keys, notices, supervising
+from annotate.web.request import SignedInRequest
+from annotate.web.trace_tables import table_of
+
+PAGE_SIZE = 25
+_NO_ERROR = "0"
+
+
+@require_GET
+def gold_list(request: SignedInRequest, slug: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    project = access.project
+    page = Paginator(keys.all_gold(project), PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {
+        "access": access,
+        "page": page,
+        "rows": keys.described(list(page)),
+        "notices": list(notices.of_gold(project)),
+        "people": supervising.statuses(project, supervising.everyone(project).exclude(user=None)),
+    }
+    return render(request, "gold/list.html", context)
+
+
+@require_http_methods(["GET", "POST"])
+def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    trace, error = browsing.find(access.project, trace_id), ""
+    if "remove" in request.POST:
+        keys.unmark(trace)
+        messages.success(request, f"Trace {trace_id[:8]} is an ordinary trace again.")
+        return redirect("gold", slug)
+    if request.method == "POST":
+        try:
+            key = keys.mark(trace, request.user, _key_in(request.POST))
+        except InvalidError as fault:
+            error = str(fault)
+        else:
+            messages.success(request, f"Trace {trace_id[:8]} is gold: {key.verdict}.")
+            return redirect("gold", slug)
+    record = Corpus(access.project).some_traces([trace.pk])[trace.pk]
+    settled = labels.settled_error(record.label, record.annotations)
+    ticked = record.gold.first_errors if record.gold else [] if settled is None else [settled]
+    record.annotations = [each for each in record.annotations if each.purpose in ("", "ruling")]
+    context = {
+        "access": access,
+        "trace": trace,
+        "record": record,
+        "table": table_of(record, usernames_in(trace)),
+        "ticked": [] if error else [number or 0 for number in ticked],
+        "explanation": request.POST.get("explanation", record.gold and record.gold.explanation),
+        "gold": next(iter(keys.described(keys.all_gold(access.project).filter(pk=trace.pk))), None),
+        "error": error,
+    }
+    return render(request, "gold/edit.html", context, status=400 if error else 200)
+
+
+def _key_in(posted: QueryDict) -> GoldKey:
+    ticked = posted.getlist("first_error")
+    if not ticked:
+        raise InvalidError("Tick each step that counts as the first error, or “No error”.")
+    errors = [None if each == _NO_ERROR else parse_json(each) for each in ticked]
+    return convert({"first_errors": errors, "explanation": posted.get("explanation", "")}, GoldKey)

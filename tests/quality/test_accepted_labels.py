@@ -1,0 +1,66 @@
+"""What becomes of accepted machine labels: in exports, in training, and against people's."""
+
+import io
+import zipfile
+
+import pytest
+
+from annotate.machine.reward import snapshots
+from tests.support.records import numbered
+from training.settings import Settings
+
+SOUND = [1, 1, 1]
+TERMS = ("--project", "maths", "--source", "my-prm", "--max-error", 0.3, "--audit", 10, "--json")
+
+
+@pytest.fixture
+def accepted(admin, annotator, steplabel, transactional_db):
+    """People have audited 10 traces, and the other 20 have the machine's label."""
+    scores = [{"source": "my-prm", "scores": [0.99, 0.98, 0.97]}]
+    admin.upload([each | {"suggestions": scores, "split": "train"} for each in numbered(30)])
+    assert steplabel("accept", *TERMS).json["state"] == "auditing"
+    for _ in range(10):
+        assert not annotator.ask().json()["hints"]
+        annotator.label(SOUND)
+    assert steplabel("accept", *TERMS).json["accepted"] == 20
+
+
+def card_of(person):
+    folder = b"".join(person.get("exports/huggingface/").streaming_content)
+    return zipfile.ZipFile(io.BytesIO(folder)).read("README.md").decode()
+
+
+def test_every_exported_label_names_its_source(admin, accepted):
+    for name in ("prm800k", "stepwise", "processbench", "math_shepherd", "rlhflow"):
+        sources = [row["label_source"] for row in admin.export(name)]
+        assert sorted(sources) == ["human"] * 10 + ["machine"] * 20, name
+    assert len(admin.export("stepwise", "blind_only=true")) == 10
+    assert len(admin.find(source="machine")) == 20
+
+
+def test_the_card_states_the_promise_while_the_audit_supports_it(admin, accepted):
+    promise = "With 95% confidence, at most 30% of the whole pool of 30 traces"
+    assert promise in card_of(admin)
+    assert "Among the accepted traces alone" in card_of(admin)
+
+    admin.rule(admin.find(source="human")[0]["trace_id"], [-1])
+
+    assert promise not in card_of(admin)
+    assert "no longer supports" in admin.page().text
+
+
+def test_a_persons_label_wins_and_an_export_keeps_the_rest_a_machines(admin, accepted):
+    admin.rule(admin.find(source="machine")[0]["trace_id"], [-1])
+    exported, copy = admin.export_text("traces"), admin.in_new_project("copy")
+
+    copy.upload(exported)
+
+    assert len(admin.find(source="machine")) == 19
+    assert copy.export_text("traces") == exported
+    assert copy.summary()["left"] == 0
+
+
+def test_training_takes_them_as_a_machines(admin, accepted):
+    examples = snapshots.take(admin.project, Settings("quick")).examples.values()
+
+    assert sorted(each.is_machine for each in examples) == [False] * 10 + [True] * 20
