@@ -88,14 +88,20 @@ def next_for(
 def case_of(trace: Trace) -> Case:
     record = Corpus(trace.project).some_traces([trace.pk])[trace.pk]
     names, why, suggestions = usernames_in(trace), [], []
-    annotations = [each for each in record.annotations if each.purpose in ("", "ruling")]
+    # A file may hold several annotations by one person, whose latest counts.
+    shown = {
+        (each.annotator, each.purpose, each.finish == "give_up"): each
+        for each in record.annotations
+        if each.purpose in ("", "ruling")
+    }
+    annotations = list(shown.values())
     paused = trace.project.annotators.filter(stage=Annotator.Stage.PAUSED)
     suspects = {names.get(name, name) for name in paused.values_list("name", flat=True)}
-    for each in annotations:
+    for each in record.annotations:
         each.annotator = names.get(each.annotator, each.annotator)
     for row in trace.cases.order_by("rank"):
         if row.reason != Reason.DISPUTED:
-            why.append(_why(Reason(row.reason), annotations, suspects))
+            why.append(_why(Reason(row.reason), record.annotations, suspects))
         elif disputing := trace.suggestions.filter(run__name=row.detail).first():
             why.append(_why_disputed(disputing, record.label))
             suggestions.append(SuggestionRecord(row.detail, "correctness", scores=disputing.scores))
@@ -125,7 +131,8 @@ def _why(reason: Reason, annotations: list[AnnotationRecord], paused: set[str]) 
             text = f"Called a bad problem by {', '.join(names)}."
         case Reason.FLAG:
             flagged = sorted({n.step for each in annotations for n in each.notes if n.flagged})
-            text, step = f"Flagged as unclear: step {', '.join(map(str, flagged))}.", flagged[0]
+            text = f"Flagged as unclear: step {', '.join(map(str, flagged))}."
+            step = min(flagged, default=None)
         case Reason.PAUSED:
             names = [each.annotator for each in said if each.annotator in paused]
             text = f"Labelled by {', '.join(names)}, who is paused."

@@ -88,6 +88,7 @@ def test_a_disagreement_can_call_for_one_more_opinion(researcher, hire, reviewer
     assert three.ask().json()["trace"]["problem"] == "Problem 2"
     three.label([-1])
     assert hire("four").next() is None
+    assert reviewer.get("quality/").json()["first_error_agreement"] == 0.5
     assert reviewer.cases() == {"disagreement": 1}
     assert researcher.export("traces")[1]["label"]["ratings"] == [-1, None, None]
 

@@ -28,7 +28,7 @@ def work_out(project: Project, after_page: AfterPage | None = None) -> Figures:
     """Writes nothing. Memory grows by only 8 bytes a trace."""
     annotated = project.annotations.values_list("trace", flat=True).distinct().order_by("trace")
     ids = array("q", annotated.iterator())
-    resolver, counts, influence = Resolver(project), Counts(), Influence(project)
+    resolver, counts, influence = Resolver(project), Counts(project), Influence(project)
     for start in range(0, len(ids), _PAGE):
         page = ids[start : start + _PAGE].tolist()
         current = Trace.objects.filter(pk__in=page, is_archived=False).order_by("pk")

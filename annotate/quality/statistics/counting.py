@@ -10,6 +10,7 @@ from django.utils import timezone
 from annotate import labels
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.labelling.slots import OPINIONS
+from annotate.models import Project
 from annotate.quality.statistics.figures import DAYS_KEPT, Figures, Findings, Person
 from training.quality.agreement import AgreementTally, Opinion
 
@@ -20,7 +21,9 @@ _MOST_KINDS = 30
 
 
 class Counts:
-    def __init__(self) -> None:
+    def __init__(self, project: Project) -> None:
+        # An extra opinion comes only after a disagreement, so it would count those twice over.
+        self._compared = max(2, project.overlap) if project.extra_opinion else None
         self._figures = Figures()
         self._people: defaultdict[str, Person] = defaultdict(Person)
         self._agreement: AgreementTally[str] = AgreementTally()
@@ -36,7 +39,7 @@ class Counts:
         for each in {each.annotator: each for each in work}.values():
             findings = self._people[each.annotator].findings
             _add_finding(findings, _first_error(each), each.finish == "bad_problem", [each])
-        opinions = labels.opinions(annotations)
+        opinions = labels.opinions(annotations)[: self._compared]
         if len(opinions) > 1:
             votes = (each for each in opinions if each.finish != "bad_problem")
             self._agreement.add({v.annotator: Opinion(v.ratings, _first_error(v)) for v in votes})
