@@ -85,7 +85,9 @@ def unbiased_suggestions(trace_ids: Collection[int]) -> QuerySet[Suggestion]:
         trace__in=trace_ids, run__kind="correctness", scores__isnull=False, abstention=""
     )
     audited = sample.under_audit(OuterRef("trace"))
-    return scored.filter(~Exists(audited), ~Exists(learnt) | ~Q(trace__problem__split="train"))
+    is_ready_made = Q(run__version__origin__isnull=False)
+    is_held_out = ~Q(trace__problem__split="train")
+    return scored.filter(~Exists(audited), ~Exists(learnt) | is_ready_made | is_held_out)
 
 
 def disputes(label: Label, source: str, scores: Sequence[float | None]) -> Iterator[Dispute]:

@@ -31,13 +31,13 @@ def in_use(project: Project) -> QuerySet[Gold]:
 
 
 def unseen(annotator: Annotator) -> QuerySet[Gold]:
-    had = Assignment.objects.filter(trace=OuterRef("pk"), annotator=annotator)
-    # The + 0 keeps SQLite from walking all of this person's work.
-    labelled = Annotation.objects.filter(trace=OuterRef("pk")).alias(by=F("annotator") + 0)
-    return in_use(annotator.project).filter(
-        ~Exists(had.exclude(state=Assignment.State.RESERVED)),
-        ~Exists(labelled.filter(by=annotator.pk)),
-    )
+    return _unseen(annotator.project, annotator.pk)
+
+
+def run_out(project: Project) -> QuerySet[Annotator]:
+    """Return those at work who have had all the gold."""
+    working = tested(project).filter(stage=Stage.WORKING)
+    return working.exclude(Exists(_unseen(project, OuterRef(OuterRef("pk")))))
 
 
 def next_for(annotator: Annotator, purpose: str) -> Gold | None:
@@ -104,6 +104,16 @@ def own_score(annotator: Annotator) -> Share:
     marks = list(tries.values_list("is_right", flat=True))
     told = marks[: len(marks) - len(marks) % OWN_SCORE_STEP]
     return Share(told.count(True), len(told))
+
+
+def _unseen(project: Project, annotator_id: int | OuterRef) -> QuerySet[Gold]:
+    had = Assignment.objects.filter(trace=OuterRef("pk"), annotator=annotator_id)
+    # The + 0 keeps SQLite from walking all of this person's work.
+    labelled = Annotation.objects.filter(trace=OuterRef("pk")).alias(by=F("annotator") + 0)
+    return in_use(project).filter(
+        ~Exists(had.exclude(state=Assignment.State.RESERVED)),
+        ~Exists(labelled.filter(by=annotator_id)),
+    )
 
 
 def _doubt_if_most_miss(gold: Gold) -> None:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count
 
 from annotate.labelling import gold
 from annotate.labelling.slots import OPINIONS, overlap_of
-from annotate.models import Annotation
+from annotate.models import Annotation, Assignment
 from annotate.people.access import Access
 from annotate.projects.progress import Progress, progress_of
 
@@ -16,9 +16,16 @@ def progress_for(access: Access) -> Progress:
     project, progress = access.project, progress_of(access.project)
     if access.can_review or not (project.gold_share and progress.left):
         return progress
-    tries = Annotation.objects.filter(purpose="gold", finish__in=OPINIONS, superseded_at=None)
-    own = tries.filter(trace=OuterRef("trace"), annotator__user=access.user)
-    tried = tries.filter(Exists(own), trace__in=gold.in_use(project).values("pk"))
+    own = Assignment.objects.filter(
+        annotator__in=project.annotators.filter(user=access.user).values("pk"),
+        purpose__gt="",
+        purpose=Assignment.GOLD,
+        annotations__finish__in=OPINIONS,
+    )
+    finished = gold.in_use(project).filter(pk__in=own.values("trace"))
+    tried = Annotation.objects.filter(
+        trace__in=finished.values("pk"), purpose="gold", finish__in=OPINIONS, superseded_at=None
+    )
     done = sum(
         people >= overlap_of(project, digest)
         for digest, people in tried.values_list("trace__digest").annotate(Count("pk"))

@@ -43,11 +43,12 @@ def of_gold(project: Project) -> Iterator[Notice]:
             f"Every try of the entry test would take {needed:,} gold traces. There are {supply:,}."
         )
         yield Notice(text, "Add gold", url)
-    if project.gold_share and supply and project.traces.filter(wanted__gt=0).exists():
-        tested = gold.tested(project).filter(stage=Stage.WORKING).select_related("user")
-        if names := [each.shown_name for each in tested if not gold.unseen(each).exists()]:
-            text = f"Gold has run out for {_some(names)}. Their work goes on unchecked."
-            yield Notice(text, "Add gold", url)
+    is_needed = project.gold_share and supply and project.traces.filter(wanted__gt=0).exists()
+    if is_needed and (unchecked := list(gold.run_out(project).select_related("user"))):
+        names = _some([each.shown_name for each in unchecked])
+        yield Notice(
+            f"Gold has run out for {names}. Their work goes on unchecked.", "Add gold", url
+        )
 
 
 def _of_people(project: Project) -> Iterator[Notice]:

@@ -1,9 +1,10 @@
 """Pause a person or let them work, and set all of their work aside or restore it."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection
 from typing import Literal
 
-from django.db.models import F, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, NotFoundError
 from annotate.labelling import cases, gold, ranking, slots, stages
-from annotate.models import Annotator, Project
+from annotate.models import Annotation, Annotator, Project
 from annotate.projects import progress
 from annotate.words import counted
 from inference.comparison import Share
@@ -72,8 +73,13 @@ def named(project: Project, name: str) -> Annotator:
     raise NotFoundError(f"No one called “{name}” has labelled in this project.")
 
 
-def statuses(project: Project, annotators: Iterable[Annotator]) -> list[AnnotatorStatus]:
+def statuses(project: Project, annotators: Collection[Annotator]) -> list[AnnotatorStatus]:
     scores = gold.scores_of(project)
+    theirs = Annotation.objects.filter(
+        Q(superseded_at=None) | Q(is_set_aside=True), annotator__in=annotators
+    )
+    rows = theirs.values_list("annotator", "is_set_aside").annotate(Count("pk"))
+    counts = Counter({(pk, is_set_aside): count for pk, is_set_aside, count in rows})
     return [
         AnnotatorStatus(
             id=each.pk,
@@ -82,9 +88,9 @@ def statuses(project: Project, annotators: Iterable[Annotator]) -> list[Annotato
             stage=each.stage,
             gold=scores.get(each.pk, Share()),
             test=each.test_result and Share(*each.test_result),
-            annotations=each.annotations.filter(superseded_at=None).count(),
-            set_aside=each.annotations.filter(is_set_aside=True).count(),
-            actions=_offered(each),
+            annotations=counts[each.pk, False],
+            set_aside=counts[each.pk, True],
+            actions=_offered(each, has_set_aside=counts[each.pk, True] > 0),
         )
         for each in annotators
     ]
@@ -96,7 +102,8 @@ def act(annotator: Annotator, action: Action) -> str:
     with writing():
         project.lock()
         stages.lock(annotator)
-        if action not in _offered(annotator):
+        has_set_aside = annotator.annotations.filter(is_set_aside=True).exists()
+        if action not in _offered(annotator, has_set_aside=has_set_aside):
             now = Stage(annotator.stage).label
             raise ConflictError(f"{annotator.shown_name} is {now}, so that does not apply.")
         if action in ("set_aside", "restore"):
@@ -115,13 +122,11 @@ def act(annotator: Annotator, action: Action) -> str:
     return told.replace("{person}", annotator.shown_name)
 
 
-def _offered(annotator: Annotator) -> list[Action]:
-    # A file can bring work that was set aside elsewhere.
-    if (
-        annotator.stage == Stage.SET_ASIDE
-        or annotator.annotations.filter(is_set_aside=True).exists()
-    ):
-        return ["restore"] if annotator.stage == Stage.SET_ASIDE else ["restore", "set_aside"]
+def _offered(annotator: Annotator, *, has_set_aside: bool) -> list[Action]:
+    if annotator.stage == Stage.SET_ASIDE:
+        return ["restore"]
+    if has_set_aside:  # a file brought it so
+        return ["restore", "set_aside"]
     if annotator.stage == Stage.FAILED:
         return ["retest", "resume"]
     if annotator.is_new:

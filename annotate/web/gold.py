@@ -13,11 +13,13 @@ from annotate.corpus.loading import Corpus
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.records import GoldKey
+from annotate.labelling import gold
 from annotate.models import Role
 from annotate.people.access import access_for
 from annotate.quality import keys, notices, supervising
 from annotate.web.request import SignedInRequest
 from annotate.web.trace_tables import table_of
+from inference.comparison import Share
 
 PAGE_SIZE = 25
 _NO_ERROR = "0"
@@ -28,12 +30,13 @@ def gold_list(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
     project = access.project
     page = Paginator(keys.all_gold(project), PAGE_SIZE).get_page(request.GET.get("page"))
+    scores, members = gold.scores_of(project), supervising.everyone(project).exclude(user=None)
     context = {
         "access": access,
         "page": page,
         "rows": keys.described(list(page)),
         "notices": list(notices.of_gold(project)),
-        "people": supervising.statuses(project, supervising.everyone(project).exclude(user=None)),
+        "people": [(each, scores.get(each.pk, Share())) for each in members],
     }
     return render(request, "gold/list.html", context)
 
