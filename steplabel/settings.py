@@ -77,6 +77,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "annotate.web.middleware.refusing_nul",
     "annotate.web.middleware.readers_time_zone",
     "annotate.web.middleware.naming_the_actor",
     "annotate.web.middleware.UserErrorPages",

@@ -14,7 +14,6 @@ from annotate.corpus import actions, browsing
 from annotate.corpus.actions import ActionName
 from annotate.corpus.browsing import Listing, PageQuery
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import Corpus
 from annotate.corpus.resplitting import resplit
 from annotate.corpus.selecting import Selection
 from annotate.formats import traces
@@ -63,8 +62,7 @@ def collection(request: Request, slug: str) -> Response:
 def detail(request: Request, slug: str, trace_id: str) -> Response:
     """Return a trace with its whole history, as a record of the format `traces`."""
     project = access_for(user_of(request), slug, Role.REVIEWER).project
-    pk = browsing.find(project, trace_id).pk
-    return Response(traces.write(Corpus(project).some_traces([pk], with_suggestions=True)[pk]))
+    return Response(traces.write(browsing.record_of(browsing.find(project, trace_id))))
 
 
 @extend_schema(tags=TAGS, request=Act, responses={200: Acted, **_ERRORS})

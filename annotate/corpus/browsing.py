@@ -10,10 +10,12 @@ from msgspec import Meta, Struct
 
 from annotate import labels
 from annotate.corpus.filters import Filter
+from annotate.corpus.loading import Corpus
 from annotate.corpus.selecting import Selection
 from annotate.errors import NotFoundError
 from annotate.formats.ratings import lasting_error
-from annotate.formats.records import Label
+from annotate.formats.records import Label, TraceRecord
+from annotate.labelling import sample
 from annotate.labelling.history import OPENING_CHARACTERS
 from annotate.labels import Resolved
 from annotate.models import Project, ReviewCase, Sighting, Suggestion, Trace
@@ -85,6 +87,12 @@ def find(project: Project, trace_id: str) -> Trace:
     if trace is None:
         raise NotFoundError(f"This project has no trace {trace_id[:40]}.")
     return trace
+
+
+def record_of(trace: Trace) -> TraceRecord:
+    """Return all that a reviewer may see of it."""
+    is_open = not sample.under_audit(trace.pk).exists()
+    return Corpus(trace.project).some_traces([trace.pk], with_suggestions=is_open)[trace.pk]
 
 
 def status_of(trace: Trace, resolved: Resolved, *, is_reported: bool, has_case: bool) -> str:

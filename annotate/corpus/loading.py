@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from django.db.models import Max, QuerySet
 
+from annotate import labels
 from annotate.formats.records import (
     AnnotationRecord,
     References,
@@ -16,6 +19,7 @@ from annotate.formats.records import (
     SuggestionRecord,
     TraceRecord,
 )
+from annotate.labelling import sample
 from annotate.labels import Resolver
 from annotate.labels.stored import ANNOTATION_COLUMNS, accepted_by_trace, as_record, gold_by_trace
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
@@ -88,7 +92,8 @@ class Corpus:
             for row, ruling in self._as_records(list(rulings.values(*ANNOTATION_COLUMNS))):
                 traces[row["trace_id"]].annotations = [ruling]
             for row, annotation in self._as_records(page):
-                if annotation.superseded_at is None and row["trace_id"] in traces:
+                is_chosen = row["trace_id"] in traces and (annotation.blind or not self.blind_only)
+                if annotation.superseded_at is None and is_chosen:
                     annotation.timestamp = annotation.timestamp or row["stored_at"]
                     yield traces[row["trace_id"]], annotation
 
@@ -117,7 +122,15 @@ class Corpus:
         gold = gold_by_trace(traces)
         for pk, trace in traces.items():
             trace.accepted, trace.gold = accepted.get(pk), gold.get(pk)
+            if trace.accepted:
+                trace.accepted.in_doubt = trace.accepted.audit in self._doubted_audits
+            if self.blind_only:
+                _keep_blind(trace)
             trace.label = self.resolver.resolve(trace.annotations, trace.accepted)
+
+    @cached_property
+    def _doubted_audits(self) -> set[tuple[str, datetime]]:
+        return {(each.source, each.frozen_at) for each in sample.in_doubt(self.project)}
 
     def _as_records(self, rows: list[Any]) -> Iterator[tuple[Any, AnnotationRecord]]:
         """An annotation that was revised only after reading began still stands."""
@@ -126,12 +139,21 @@ class Corpus:
         latest = in_time.values("assignment").annotate(last=Max("pk"))
         standing = set(latest.values_list("last", flat=True)) if revised else set()
         for row in rows:
-            if self.blind_only and not row["blind"]:
-                continue
             annotation = as_record(row)
             if row["pk"] in standing and not annotation.set_aside:
                 annotation.superseded_at = None
             yield row, annotation
+
+
+def _keep_blind(trace: TraceRecord) -> None:
+    """What a ruling overruled does not come back because the ruling was not blind."""
+    ruling = labels.ruling_in(trace.annotations)
+    trace.history = [each for each in trace.history if each.blind]
+    trace.annotations = [
+        each
+        for each in trace.annotations
+        if each.blind and (not ruling or ruling.blind or not labels.is_overruled(each, ruling))
+    ]
 
 
 def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]:

@@ -29,6 +29,10 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         raise InvalidError("Those are the steps that the trace already has.")
     with writing():
         project.lock()
+        if project.gold.filter(trace=old).exists():
+            raise ConflictError(
+                "It is gold, and its key names these steps. Make it ordinary first."
+            )
         other = archiving.other_splits_in_use(old.pk).first()
         if other and other.digest != digest:
             raise ConflictError(f"It has been split again already, as {other.digest}. Edit that.")

@@ -21,6 +21,7 @@ from annotate.corpus.loading import PAGE
 from annotate.errors import InvalidError
 from annotate.formats.records import LabelSource
 from annotate.jobs.lifecycle import in_batches
+from annotate.labelling import sample
 from annotate.models import PoolEntry, Project, ReviewCase, Sighting, Suggestion, Trace
 from annotate.projects.progress import standing_of
 
@@ -156,7 +157,8 @@ class Selection:
         asked = self.conditions
         suggested: dict[int, list[Any]] = defaultdict(list)
         if asked.disagrees:
-            rows = self._suggestions.filter(trace__in=ids).select_related("run")
+            audited = Exists(sample.under_audit(OuterRef("trace")))
+            rows = self._suggestions.filter(~audited, trace__in=ids).select_related("run")
             for row in rows.only("trace", "ratings", "scores", "run__kind"):
                 suggested[row.trace_id].append(row.implied_ratings)
         for pk, (annotations, label, *_) in labels.Resolver(self.project).of(ids).items():

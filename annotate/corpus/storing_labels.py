@@ -14,7 +14,7 @@ from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, ste
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import AnnotationRecord, SuggestionRecord
 from annotate.formats.tables import step_rows
-from annotate.labelling import slots
+from annotate.labelling import precedence, slots
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Annotation, Annotator, Project, Suggestion, SuggestionRun, Trace
 
@@ -68,6 +68,10 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
             rows.append(keys | {"digest": digest, "stored_at": now} | _columns(annotation))
             report.annotations += annotation.superseded_at is None
     insert(Annotation, rows)
+    if ruled := {
+        r["trace_id"] for r in rows if r["purpose"] == "ruling" and not r["superseded_at"]
+    }:
+        precedence.settle(ruled)
     slots.recount(sorted({row["trace_id"] for row in rows}))
 
 

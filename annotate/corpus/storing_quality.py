@@ -58,7 +58,7 @@ def store_accepted(project: Project, batch: list[Stored]) -> None:
     by_audit: dict[object, list[tuple[int, AcceptedLabel]]] = defaultdict(list)
     for pk, label in given.items():
         if pk not in known:
-            by_audit[label.source, label.frozen_at].append((pk, label))
+            by_audit[label.audit].append((pk, label))
     for new in by_audit.values():
         first = new[0][1]
         # An old export must not bring back what this project has undone since.
@@ -92,4 +92,7 @@ def _imported_audit(project: Project, label: AcceptedLabel) -> Acceptance:
             "ended_at": timezone.now(),
         },
     )
+    if label.in_doubt:
+        audit.result = {"in_doubt": True}
+        audit.save(update_fields=["result"])
     return audit

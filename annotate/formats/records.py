@@ -27,7 +27,6 @@ Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
-TRIES_AT_GOLD = ("practice", "screening", "gold")
 CONTEXT_KINDS = frozenset({"observation", "user_turn", "system", "other"})
 # Any other outcome is unknown.
 IS_RIGHT = {"right": True, "wrong": False}
@@ -120,7 +119,7 @@ class GoldKey(Struct, omit_defaults=True, forbid_unknown_fields=True):
         return ", or ".join(part for part in parts if part)
 
 
-class AcceptedLabel(Struct):
+class AcceptedLabel(Struct, omit_defaults=True):
     """A machine's label that an audit let through, with what names the audit and its promise."""
 
     source: Name
@@ -130,6 +129,12 @@ class AcceptedLabel(Struct):
     pool_size: Annotated[int, Meta(ge=1, lt=2**31)]
     audit_size: Annotated[int, Meta(ge=1, lt=2**31)]
     frozen_at: datetime
+    # The labels of the audit have changed, and no longer support its promise.
+    in_doubt: bool = False
+
+    @property
+    def audit(self) -> tuple[str, datetime]:
+        return self.source, self.frozen_at
 
 
 class SuggestionRecord(Struct, omit_defaults=True):

@@ -129,6 +129,8 @@ def _check_revisable(assignment: Assignment, earlier: Annotation) -> None:
     """Copying an answer that one has been shown would flatter one's figures."""
     if earlier.is_set_aside:
         raise ConflictError("Your work in this project is set aside, so it cannot be revised.")
+    if assignment.annotator.is_stopped:
+        raise ConflictError("Your work here is paused, so it cannot be revised for now.")
     if assignment.purpose == Assignment.PRACTICE:
         raise ConflictError("This was practice, and its answer is out, so it cannot be revised.")
     if not assignment.purpose and feedback.rulings().filter(trace=assignment.trace_id).exists():

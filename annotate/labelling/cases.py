@@ -10,11 +10,12 @@ from annotate import labels
 from annotate.db import writing
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.jobs.lifecycle import in_batches
-from annotate.labelling import sample
+from annotate.labelling import finding, sample
 from annotate.labels.stored import standing_by_trace
 from annotate.models import (
     Annotation,
     Annotator,
+    Assignment,
     Project,
     ReviewCase,
     Suggestion,
@@ -77,13 +78,13 @@ def refresh_work_of(annotator: Annotator) -> None:
 
 
 def unbiased_suggestions(trace_ids: Collection[int]) -> QuerySet[Suggestion]:
-    """Return the chances from models that cannot have learnt these traces' labels."""
+    """Return the chances from shown models that cannot have learnt these traces' labels."""
     learnt = Annotation.objects.filter(
         trace=OuterRef("trace"), pk__lte=OuterRef("run__version__last_annotation_id")
     )
     scored = Suggestion.objects.filter(
         trace__in=trace_ids, run__kind="correctness", scores__isnull=False, abstention=""
-    )
+    ).filter(run__is_shown=True)
     audited = sample.under_audit(OuterRef("trace"))
     is_ready_made = Q(run__version__origin__isnull=False)
     is_held_out = ~Q(trace__problem__split="train")
@@ -122,8 +123,10 @@ def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
             continue
         label = resolver.resolve(annotations)
         reasons = set(_reported(annotations, paused))
+        differences = set(_differences(annotations, label))
+        if not wanted or (differences and project.extra_opinion and _all_have_had(project, pk)):
+            reasons |= differences
         if not wanted:
-            reasons.update(_differences(annotations, label))
             if label and digest[16:24] < digest_at(project.spot_check_share):
                 reasons.add(Reason.SPOT_CHECK)
             against = (d for each in scores[pk] if label for d in disputes(label, *each))
@@ -132,6 +135,14 @@ def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
                 found.add(_Case(pk, Reason.DISPUTED.value, rank, worst.source))
         found.update(_Case(pk, reason.value, _rank(reason), "") for reason in reasons)
     return found
+
+
+def _all_have_had(project: Project, trace_id: int) -> bool:
+    """In a small team there may be no one left to give an extra opinion."""
+    over = (Assignment.State.SUBMITTED, Assignment.State.SKIPPED)
+    had = Assignment.objects.filter(trace=trace_id, state__in=over)
+    people = set(had.values_list("annotator", flat=True))
+    return bool(people) and people >= finding.labellers(project)
 
 
 def _reported(annotations: list[AnnotationRecord], paused: set[str]) -> Iterator[Reason]:

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from django.db import connection
+from django.db.models import Exists, OuterRef, Q
 
 from annotate.labelling import blind, stages
 from annotate.labelling.ranking import AWAITING
-from annotate.models import Annotator
+from annotate.models import Annotator, Assignment, Project
 from annotate.models.projects import digest_at
 
 Shortage = Literal[
@@ -116,6 +117,16 @@ def shortage(annotator: Annotator) -> Shortage:
         return "done_for_you"
     rateable = traces.filter(rateable_steps__gt=0, is_archived=False)
     return "finished" if rateable.exists() else "empty"
+
+
+def labellers(project: Project) -> set[int]:
+    """A member who has never taken a trace, as many a researcher, is not waited for."""
+    members = Q(user__is_admin=True) | Q(user__in=project.memberships.values("user"))
+    working = project.annotators.filter(
+        members, stage=Annotator.Stage.WORKING, user__is_active=True
+    )
+    has_begun = Exists(Assignment.objects.filter(annotator=OuterRef("pk")))
+    return set(working.filter(has_begun).values_list("pk", flat=True))
 
 
 def _first(query: str, annotator: Annotator, order: str, **conditions: Any) -> Found | None:

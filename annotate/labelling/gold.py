@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Substr
+from django.utils import timezone
 
 from annotate import trail
 from annotate.models import Annotation, Annotator, Assignment, Gold, Project, Role
@@ -11,8 +12,7 @@ from inference.comparison import Share
 
 Stage = Annotator.Stage
 
-# A person's own score moves only by this many tries, or it would show which trace was gold.
-OWN_SCORE_STEP = 5
+_TRIES_TO_TELL = 5
 _TRIES_TO_DOUBT = 3
 
 
@@ -67,7 +67,8 @@ def meets(first_errors: list[int | None], annotation: Annotation) -> bool | None
 
 def score(assignment: Assignment, annotation: Annotation) -> None:
     """The caller holds the trace."""
-    if gold := Gold.objects.filter(pk=assignment.trace_id).first():
+    gold = Gold.objects.filter(pk=assignment.trace_id).first()
+    if gold and _is_scored(annotation):
         assignment.is_right = meets(gold.first_errors, annotation)
         assignment.is_unread = assignment.purpose == Assignment.PRACTICE
         assignment.save(update_fields=["is_right", "is_unread"])
@@ -78,7 +79,7 @@ def score(assignment: Assignment, annotation: Annotation) -> None:
 def score_again(trace_id: int, first_errors: list[int | None] | None) -> None:
     """Hold every try to a new key. With no key, no try counts."""
     tries = Annotation.objects.filter(trace=trace_id, assignment__purpose__gt="")
-    for each in tries.order_by("pk"):  # a revision comes last, and so has the last word
+    for each in filter(_is_scored, tries.order_by("pk")):
         is_right = meets(first_errors, each) if first_errors else None
         Assignment.objects.filter(annotations=each).update(is_right=is_right)
 
@@ -100,10 +101,17 @@ def scores_of(project: Project) -> dict[int, Share]:
 
 
 def own_score(annotator: Annotator) -> Share:
-    tries = counted_tries().filter(annotator=annotator).order_by("pk")
+    """It moves only on the hour, or it would show which trace was gold."""
+    hour = timezone.now().replace(minute=0, second=0, microsecond=0)
+    first = Annotation.objects.filter(assignment=OuterRef("pk"), revision=1, made_at__lt=hour)
+    tries = counted_tries().filter(Exists(first), annotator=annotator)
     marks = list(tries.values_list("is_right", flat=True))
-    told = marks[: len(marks) - len(marks) % OWN_SCORE_STEP]
-    return Share(told.count(True), len(told))
+    return Share(marks.count(True), len(marks)) if len(marks) >= _TRIES_TO_TELL else Share()
+
+
+def _is_scored(annotation: Annotation) -> bool:
+    """If revisions of hidden gold counted, someone could revise until their score rose."""
+    return annotation.revision == 1 or annotation.purpose == Assignment.SCREENING
 
 
 def _unseen(project: Project, annotator_id: int | OuterRef) -> QuerySet[Gold]:
@@ -117,15 +125,20 @@ def _unseen(project: Project, annotator_id: int | OuterRef) -> QuerySet[Gold]:
 
 
 def _doubt_if_most_miss(gold: Gold) -> None:
-    """Learners, and people already found wanting, say little about the key."""
+    """Those who miss most other gold too say little of this key, and must not shield each other."""
     tries = Assignment.objects.filter(
-        trace=gold.pk,
-        pk__gt=gold.confirmed_through,
+        purpose__gt="",
         purpose__in=(Assignment.SCREENING, Assignment.GOLD),
         is_right__isnull=False,
         annotator__stage__in=(Stage.TEST, Stage.WORKING),
     )
-    marks = list(tries.values_list("is_right", flat=True))
+    here = tries.filter(trace=gold.pk, pk__gt=gold.confirmed_through)
+    elsewhere = tries.filter(annotator__in=here.values("annotator")).exclude(trace=gold.pk)
+    records = elsewhere.values("annotator").annotate(
+        right=Count("pk", filter=Q(is_right=True)), wrong=Count("pk", filter=Q(is_right=False))
+    )
+    careless = records.filter(wrong__gt=F("right")).values("annotator")
+    marks = list(here.exclude(annotator__in=careless).values_list("is_right", flat=True))
     missed = marks.count(False)
     if not gold.is_doubted and len(marks) >= _TRIES_TO_DOUBT and 2 * missed > len(marks):
         Gold.objects.filter(pk=gold.pk).update(is_doubted=True)

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.labelling import choosing, slots, stages
+from annotate.labelling import choosing, gold, slots, stages
 from annotate.models import Annotator, Assignment, Project, User
 
 State = Assignment.State
@@ -26,6 +26,8 @@ def annotator_for(user: User, project: Project) -> Annotator:
                 defaults={"user": user},
                 create_defaults={"user": user, "stage": Annotator.Stage.PRACTICE},
             )
+            if annotator.is_new and not gold.is_tested(annotator):
+                stages.move(annotator, Annotator.Stage.WORKING)
     return annotator
 
 
@@ -52,10 +54,11 @@ def next_for(
                 if assignment.pk not in besides and _is_in_hand(assignment):
                     return _renew(assignment, now)
 
-            if (choice := choosing.choose(annotator, now, ahead)) is None:
-                return None
-            if (leased := _claim(annotator, choice, now)) is None:
-                continue  # it changed between the search and the lock, as the next search will see
+            if (leased := _reserved(annotator, pending, besides, now)) is None:
+                if (choice := choosing.choose(annotator, now, ahead)) is None:
+                    return None
+                if (leased := _claim(annotator, choice, now)) is None:
+                    continue  # it changed between the search and the lock, as the next will see
             leased.annotator, leased.mode = annotator, annotator.project.mode
             leased.state = State.RESERVED if ahead else State.OPEN
             leased.expires_at = lease_end(annotator.project, now)
@@ -95,6 +98,18 @@ def release_all(user: User, project: Project | None = None) -> None:
 
 def lease_end(project: Project, now: datetime) -> datetime:
     return now + timedelta(minutes=project.lease_minutes)
+
+
+def _reserved(
+    annotator: Annotator, pending: list[Assignment], besides: Collection[int], now: datetime
+) -> Assignment | None:
+    """What was fetched ahead comes next. Were it chosen anew, asking again would show up gold."""
+    for each in pending:
+        is_live = each.expires_at > now and (each.slot is not None or each.purpose)
+        if each.state == State.RESERVED and each.pk not in besides and is_live:
+            choice = choosing.Choice(each.trace_id, each.reason, purpose=each.purpose)
+            return _claim(annotator, choice, now)
+    return None
 
 
 def _claim(annotator: Annotator, choice: choosing.Choice, now: datetime) -> Assignment | None:

@@ -10,7 +10,15 @@ from annotate import labels
 from annotate.formats.ratings import first_error
 from annotate.formats.records import AnnotationRecord
 from annotate.jobs.lifecycle import in_batches
-from annotate.models import Acceptance, Annotation, Annotator, Assignment, PoolEntry, Project
+from annotate.labelling import finding
+from annotate.models import (
+    Acceptance,
+    Annotation,
+    Assignment,
+    PoolEntry,
+    Project,
+    ReviewCase,
+)
 from training.quality import audits
 
 # A `lost` trace will get no blind label. Any but a `labelled` one counts as wrong.
@@ -49,7 +57,7 @@ def awaited(acceptance: Acceptance) -> set[int]:
         "trace", "annotator"
     ):
         had[trace].add(person)
-    everyone = _labellers(acceptance.project) if had else set()
+    everyone = finding.labellers(acceptance.project) if had else set()
     return ids - {trace for trace, people in had.items() if people >= everyone}
 
 
@@ -57,13 +65,18 @@ def read(acceptance: Acceptance) -> list[Audited]:
     resolver, to_come = labels.Resolver(acceptance.project), awaited(acceptance)
     columns = ("trace", "confidence", "ratings", "trace__wanted", "trace__is_archived")
     rows = {row[0]: row[1:] for row in entries_of(acceptance).values_list(*columns)}
-    sample = []
+    ties = ReviewCase.objects.filter(
+        trace__in=entries_of(acceptance).values("trace"), reason=ReviewCase.Reason.TIE
+    )
+    sample, in_review = [], set(ties.values_list("trace", flat=True))
     for ids in in_batches(list(rows), _BATCH):
         for pk, resolved in resolver.of(ids).items():
             confidence, predicted, wanted, is_archived = rows[pk]
             truth = _first_error(resolver, list(filter(_is_unaided, resolved.annotations)))
             stage: Stage = "lost" if truth is None else "labelled"
-            if is_archived or resolved.gold or wanted:
+            if pk in in_review and not is_archived:
+                stage = "tied"
+            elif is_archived or resolved.gold or wanted:
                 stage = "awaited" if pk in to_come else "lost"
             elif _is_tied(resolver, resolved.annotations):
                 stage = "tied"
@@ -76,7 +89,9 @@ def is_begun(acceptance: Acceptance) -> bool:
     """Whether anything is known of how the audit would end. Work that was set aside was seen."""
     sampled = entries_of(acceptance).values("trace")
     since = Annotation.objects.filter(trace__in=sampled, stored_at__gte=acceptance.frozen_at)
-    return since.exists() or len(awaited(acceptance)) < sampled.count()
+    # Whoever has read a trace of it knows how that one would go.
+    read = Assignment.objects.filter(trace__in=sampled, expires_at__gte=acceptance.frozen_at)
+    return since.exists() or read.exists() or len(awaited(acceptance)) < sampled.count()
 
 
 def verdict_on(acceptance: Acceptance, sample: list[Audited], wrong: list[bool]) -> audits.Verdict:
@@ -87,6 +102,8 @@ def verdict_on(acceptance: Acceptance, sample: list[Audited], wrong: list[bool])
 
 def is_in_doubt(acceptance: Acceptance) -> bool:
     """Whether the sample's labels have so changed that it would no longer accept all it did."""
+    if acceptance.is_imported:
+        return bool(acceptance.accepted and (acceptance.result or {}).get("in_doubt"))
     least: float | None = (acceptance.result or {}).get("least_accepted_confidence")
     if acceptance.state != Acceptance.State.DONE or least is None:
         return False
@@ -94,21 +111,15 @@ def is_in_doubt(acceptance: Acceptance) -> bool:
     return least <= verdict_on(acceptance, audited, [not each.agrees for each in audited]).threshold
 
 
+def in_doubt(project: Project) -> list[Acceptance]:
+    return list(filter(is_in_doubt, project.acceptances.filter(accepted__gt=0)))
+
+
 def under_audit(trace_id: int | OuterRef) -> QuerySet[PoolEntry]:
     """A reviewer who saw what the source says of such a trace could tilt its audit."""
     return PoolEntry.objects.filter(
         trace=trace_id, is_sampled=True, acceptance__state=Acceptance.State.AUDITING
     )
-
-
-def _labellers(project: Project) -> set[int]:
-    """A member who has never taken a trace, as many a researcher, is not waited for."""
-    members = Q(user__is_admin=True) | Q(user__in=project.memberships.values("user"))
-    working = project.annotators.filter(
-        members, stage=Annotator.Stage.WORKING, user__is_active=True
-    )
-    has_begun = Exists(Assignment.objects.filter(annotator=OuterRef("pk")))
-    return set(working.filter(has_begun).values_list("pk", flat=True))
 
 
 def _is_unaided(annotation: AnnotationRecord) -> bool:

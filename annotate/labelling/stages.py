@@ -27,7 +27,7 @@ class Exercise(Struct):
 
 def lock(annotator: Annotator) -> None:
     """Keep their other requests out until the transaction ends, and read their stage afresh."""
-    fields = ("stage", "failed_tries", "judged_after")
+    fields = ("stage", "stage_before", "failed_tries", "judged_after")
     row = Annotator.objects.select_for_update(no_key=True).values(*fields).get(pk=annotator.pk)
     vars(annotator).update(row)
 
@@ -70,7 +70,8 @@ def exercise_of(assignment: Assignment) -> Exercise | None:
     if not assignment.is_exercise:
         return None
     annotator, project = assignment.annotator, assignment.annotator.project
-    number = max(1, _had(annotator, assignment.purpose).filter(pk__lte=assignment.pk).count())
+    earlier = _had(annotator, assignment.purpose).filter(pk__lt=assignment.pk)
+    number = 1 + earlier.exclude(purpose=Assignment.SCREENING, trace__gold__is_doubted=True).count()
     left = gold.unseen(annotator).count()
     if assignment.purpose == Assignment.PRACTICE:
         most = min(project.practice_traces, number + left - project.test_traces)
@@ -79,9 +80,16 @@ def exercise_of(assignment: Assignment) -> Exercise | None:
 
 
 def awaits_gold(annotator: Annotator) -> bool:
-    """Whether too little gold is left for their next try at the entry test."""
-    is_between_tries = annotator.failed_tries and not _had(annotator, Assignment.SCREENING).exists()
-    return bool(is_between_tries) and gold.unseen(annotator).count() < annotator.project.test_traces
+    """Whether too little gold is left for a try at the entry test that could be marked."""
+    tries = _had(annotator, Assignment.SCREENING)
+    if (
+        annotator.stage != Stage.TEST
+        or _marks(annotator)
+        or tries.filter(state=State.OPEN).exists()
+    ):
+        return False
+    needed = annotator.project.test_traces if annotator.failed_tries else int(tries.exists())
+    return gold.unseen(annotator).count() < needed
 
 
 def move(annotator: Annotator, stage: Annotator.Stage) -> None:
@@ -97,32 +105,36 @@ def _had(annotator: Annotator, purpose: str) -> QuerySet[Assignment]:
     return annotator.assignments.filter(purpose=purpose, pk__gt=annotator.judged_after)
 
 
+def _marks(annotator: Annotator) -> list[bool]:
+    """Of this try at the test. A skip or a give-up is a miss, or people could pick and choose."""
+    trusted = gold.in_use(annotator.project).values("pk")
+    tries = _had(annotator, Assignment.SCREENING).filter(trace__in=trusted)
+    return list(map(bool, tries.exclude(state=State.OPEN).values_list("is_right", flat=True)))
+
+
 def _next_in_test(annotator: Annotator, left: int) -> str | None:
     """Short of gold, a first try is shorter or is waived. A second waits for a full set."""
-    length, taken = annotator.project.test_traces, list(_had(annotator, Assignment.SCREENING))
-    if not length or not (taken or left or annotator.failed_tries):
+    length, marks = annotator.project.test_traces, _marks(annotator)
+    if length and awaits_gold(annotator):
+        return None
+    if not length or not (marks or left):
         move(annotator, Stage.WORKING)
         return None
-    if awaits_gold(annotator):
-        return None
-    if len(taken) < length and left:
+    if len(marks) < length and left:
         return Assignment.SCREENING
-    _mark_test(annotator, taken)
+    _mark_test(annotator, marks)
     return _next_in_test(annotator, left) if annotator.stage == Stage.TEST else None
 
 
-def _mark_test(annotator: Annotator, taken: list[Assignment]) -> None:
-    """A skip or a give-up is a miss, or people could pick the easy ones."""
-    project = annotator.project
-    trusted = set(gold.in_use(project).values_list("pk", flat=True))
-    marks = [bool(each.is_right) for each in taken if each.trace_id in trusted]
-    has_passed = not marks or sum(marks) / len(marks) >= project.pass_mark
+def _mark_test(annotator: Annotator, marks: list[bool]) -> None:
+    project, last = annotator.project, _had(annotator, Assignment.SCREENING).latest("pk")
+    has_passed = sum(marks) / len(marks) >= project.pass_mark
     annotator.test_result = [sum(marks), len(marks)]
     annotator.failed_tries += not has_passed
     annotator.save(update_fields=["test_result", "failed_tries"])
     can_retry = annotator.failed_tries < project.test_tries
     move(annotator, Stage.WORKING if has_passed else Stage.TEST if can_retry else Stage.FAILED)
-    Assignment.objects.filter(pk=max(each.pk for each in taken)).update(is_unread=True)
+    Assignment.objects.filter(pk=last.pk).update(is_unread=True)
     said = "passed" if has_passed else "failed"
     summary = f"{{person}} {said} the entry test, with {sum(marks)} of {len(marks)} right."
     trail.record(project, "roles", f"test_{said}", summary, about=annotator.user, automatic=True)

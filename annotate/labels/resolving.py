@@ -103,6 +103,8 @@ def _voted(said: list[AnnotationRecord], skills: Skills | None) -> Label | None:
         return None
     whole = [each for each in rated if each.finish != "partial"] or rated
     voters = whole + [each for each in rated if each.finish == "partial" and whole is not rated]
+    if skills and not any(skills.knows(each.annotator) for each in voters):
+        skills = None
     ratings: Ratings = []
     is_past_error = False
     for votes in zip(*(each.ratings for each in voters), strict=True):

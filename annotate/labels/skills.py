@@ -16,6 +16,7 @@ from annotate.models import Annotation, Project
 from training.quality import dawid_skene
 
 _MOST_TRACES = 20_000
+_FEWEST_VOTES = 30
 _PAGE = 1000
 
 
@@ -34,11 +35,15 @@ class Skills(Struct):
     # The project's newest annotation and its `label_changes` when this was fitted.
     fitted_at: tuple[int, int] = (0, 0)
 
+    def knows(self, name: str) -> bool:
+        """A few votes say more of the starting values than of the person."""
+        return name in self.people and self.people[name].votes >= _FEWEST_VOTES
+
     def chance_incorrect(self, votes: Mapping[str, bool]) -> float:
         """`votes` says, by annotator name, whether each rated the step incorrect."""
         odds = math.log(self.incorrect_share / (1 - self.incorrect_share))
         for name, is_incorrect in votes.items():
-            skill = self.people.get(name, self.pooled)
+            skill = self.people[name] if self.knows(name) else self.pooled
             if is_incorrect:
                 odds += math.log(skill.catches / skill.false_alarms)
             else:

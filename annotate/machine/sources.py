@@ -66,6 +66,7 @@ def change(
         if shown is not None and run.exclude(is_shown=shown).update(is_shown=shown):
             action, verb = ("source_shown", "Showed") if shown else ("source_hidden", "Hid")
             trail.record(project, "models", action, f"{verb} the suggestions of {name}.")
+            project.note_label_change()  # only a source that is shown disputes labels
         if shown is False and run.filter(version__isnull=False).exists():
             # Or the scores of an earlier version would show through.
             project.suggestion_runs.filter(version__isnull=False).update(is_shown=False)

@@ -25,6 +25,8 @@ class Annotator(models.Model):
     stage = models.CharField(
         max_length=10, choices=Stage, default=Stage.WORKING, db_default=Stage.WORKING
     )
+    # Where restoring their work returns them to.
+    stage_before = models.CharField(max_length=10, choices=Stage, default=Stage.WORKING)
     failed_tries = models.PositiveSmallIntegerField(default=0, db_default=0)
     # How many were right, and of how many, in their last finished try of the entry test.
     test_result = JsonField(null=True)

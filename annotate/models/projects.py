@@ -124,6 +124,10 @@ class Project(models.Model):
         """Keep imports and changes of settings out until the transaction ends, and reload."""
         self.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
 
+    def call_for_scoring(self) -> None:
+        calls = models.F("calls_for_scoring") + 1
+        Project.objects.filter(pk=self.pk).update(calls_for_scoring=calls)
+
     def note_label_change(self) -> None:
         Project.objects.filter(pk=self.pk).update(label_changes=models.F("label_changes") + 1)
 

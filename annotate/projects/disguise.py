@@ -1,6 +1,7 @@
 """The progress that an annotator is shown. A count that stood still would give gold away."""
 
 from dataclasses import replace
+from functools import partial
 
 from django.db.models import Count
 
@@ -8,7 +9,7 @@ from annotate.labelling import gold
 from annotate.labelling.slots import OPINIONS, overlap_of
 from annotate.models import Annotation, Assignment
 from annotate.people.access import Access
-from annotate.projects.progress import Progress, progress_of
+from annotate.projects.progress import Progress, kept_if_large, progress_of
 
 
 def progress_for(access: Access) -> Progress:
@@ -16,6 +17,13 @@ def progress_for(access: Access) -> Progress:
     project, progress = access.project, progress_of(access.project)
     if access.can_review or not (project.gold_share and progress.left):
         return progress
+    # The two counts must be equally old, or only gold would move their sum at once.
+    key = f"progress:{project.pk}:{access.user.pk}"
+    return kept_if_large(key, partial(_with_gold, access, progress))
+
+
+def _with_gold(access: Access, progress: Progress) -> Progress:
+    project = access.project
     own = Assignment.objects.filter(
         annotator__in=project.annotators.filter(user=access.user).values("pk"),
         purpose__gt="",

@@ -1,6 +1,8 @@
 """How far a project is. Reads no trace text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.core.cache import cache
@@ -31,20 +33,27 @@ class Progress:
 
 
 def progress_of(project: Project) -> Progress:
-    key = _key(project)
+    return kept_if_large(_key(project), partial(_counted, project))
+
+
+def kept_if_large(key: str, count: Callable[[], Progress]) -> Progress:
     progress: Progress | None = cache.get(key)
     if progress is None:
-        progress = Progress(
-            **project.traces.filter(is_archived=False).aggregate(
-                traces=Count("pk"),
-                rateable=Count("pk", filter=Q(rateable_steps__gt=0)),
-                left=Count("pk", filter=Q(wanted__gt=0)),
-                annotations_wanted=Sum("wanted", default=0),
-            )
-        )
+        progress = count()
         if progress.traces >= _LARGE_PROJECT:
             cache.set(key, progress, _KEEP_SECONDS)
     return progress
+
+
+def _counted(project: Project) -> Progress:
+    return Progress(
+        **project.traces.filter(is_archived=False).aggregate(
+            traces=Count("pk"),
+            rateable=Count("pk", filter=Q(rateable_steps__gt=0)),
+            left=Count("pk", filter=Q(wanted__gt=0)),
+            annotations_wanted=Sum("wanted", default=0),
+        )
+    )
 
 
 def forget(project: Project) -> None:

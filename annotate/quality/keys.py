@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from django.db.models import Exists, F, Max, OuterRef, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.db.models.functions import Left
 from msgspec import Struct
 
@@ -11,9 +11,10 @@ from annotate import labels, trail
 from annotate.db import writing
 from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.ratings import checked_key, ratings_up_to
-from annotate.formats.records import GoldKey
+from annotate.formats.records import GoldKey, StepNote
 from annotate.labelling import cases, gold, ranking, slots
 from annotate.labelling.history import OPENING_CHARACTERS
+from annotate.labels import Resolved
 from annotate.models import Annotation, Annotator, Gold, Project, Trace, User
 from annotate.projects import progress
 from annotate.quality import rulings
@@ -41,13 +42,8 @@ def mark(trace: Trace, user: User, key: GoldKey) -> GoldKey:
     with writing():
         project.lock()
         slots.lock(trace.pk)
-        annotations, label, _, before = labels.Resolver(project).of([trace.pk])[trace.pk]
-        error = labels.settled_error(label, annotations)
-        is_by_people = label is not None and label.source != "machine"
-        if not is_by_people or error is None or (error or None) not in key.first_errors:
-            # Or the trace's label would contradict its key.
-            ratings = ratings_up_to(key.first_errors[0], trace.text.steps)
-            rulings.store(trace, reviewer, ratings, key.explanation)
+        resolved = labels.Resolver(project).of([trace.pk])[trace.pk]
+        _pin_label(trace, reviewer, resolved, key)
         fields = {
             "project": project,
             "first_errors": key.first_errors,
@@ -56,7 +52,9 @@ def mark(trace: Trace, user: User, key: GoldKey) -> GoldKey:
             "confirmed_through": trace.assignments.aggregate(last=Max("pk"))["last"] or 0,
         }
         Gold.objects.update_or_create(trace=trace, defaults=fields)
-        action, summary = ("gold_changed", "Saved the key of") if before else ("gold", "Marked")
+        action, summary = (
+            ("gold_changed", "Saved the key of") if resolved.gold else ("gold", "Marked")
+        )
         trail.record(
             project, "labels", action, f"{summary} a gold trace: {key.verdict}.", trace=trace.digest
         )
@@ -108,7 +106,7 @@ def described(rows: Collection[Gold]) -> list[GoldTrace]:
     tries = Annotation.objects.filter(
         trace__in=[each.pk for each in rows],
         purpose__in=("screening", "gold"),
-        superseded_at=None,
+        revision=1,
         assignment__is_right__isnull=False,
     )
     for each in tries.annotate(is_right=F("assignment__is_right")):
@@ -130,11 +128,20 @@ def described(rows: Collection[Gold]) -> list[GoldTrace]:
 
 def latest_misses(annotator: Annotator) -> QuerySet[Annotation]:
     missed = annotator.assignments.filter(purpose__gt="", is_right=False)
-    later = Annotation.objects.filter(assignment=OuterRef("assignment"), pk__gt=OuterRef("pk"))
-    tries = Annotation.objects.filter(
-        ~Exists(later), assignment__in=missed.exclude(purpose="practice")
-    )
+    tries = Annotation.objects.filter(assignment__in=missed.exclude(purpose="practice"), revision=1)
     return tries.select_related("trace__gold").order_by("-pk")[:_MISSES_SHOWN]
+
+
+def _pin_label(trace: Trace, reviewer: Annotator, resolved: Resolved, key: GoldKey) -> None:
+    """Only a ruling keeps the label in step with the key, whatever is revised later."""
+    label = resolved.label if resolved.label and resolved.label.source != "machine" else None
+    error = labels.settled_error(label, resolved.annotations)
+    if label is None or error is None or (error or None) not in key.first_errors:
+        ratings = ratings_up_to(key.first_errors[0], trace.text.steps)
+        rulings.store(trace, reviewer, ratings, key.explanation)
+    elif labels.ruling_in(resolved.annotations) is None:
+        notes = [StepNote(n, mark=mark) for n, mark in enumerate(label.marks or (), 1) if mark]
+        rulings.store(trace, reviewer, label.ratings, "", notes=notes)
 
 
 def _follow(trace: Trace, key: GoldKey | None) -> None:
@@ -143,4 +150,4 @@ def _follow(trace: Trace, key: GoldKey | None) -> None:
     cases.refresh_held(trace.project, [trace.pk])
     trace.project.note_label_change()
     # The reward model must score gold, for it to look like the rest.
-    Project.objects.filter(pk=trace.project_id).update(calls_for_scoring=F("calls_for_scoring") + 1)
+    trace.project.call_for_scoring()

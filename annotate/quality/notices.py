@@ -3,20 +3,28 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from django.db.models import Count, Exists, OuterRef
 from django.urls import reverse
 
 from annotate.labelling import feedback, gold, sample
-from annotate.models import Annotator, Project
+from annotate.models import Annotator, Project, Suggestion
 from annotate.people.access import Access
 from annotate.words import counted
 
 Stage = Annotator.Stage
 
+_TRACES_LOOKED_AT = 50
+_OWN_STAGES = {
+    Stage.PAUSED: "Your work here is paused until a reviewer has looked at it.",
+    Stage.SET_ASIDE: "Your work here is paused.",
+    Stage.FAILED: "You have no tries left at the entry test. A reviewer can give you another.",
+}
+
 
 class Notice(NamedTuple):
     text: str
-    link_text: str
-    url: str
+    link_text: str = ""
+    url: str = ""
     is_bad: bool = False
 
 
@@ -26,6 +34,8 @@ def notices_for(access: Access) -> list[Notice]:
     if access.can_manage:
         notices += _of_acceptances(project)
     own = project.annotators.filter(user=access.user).first()
+    if own and own.is_stopped:
+        notices.append(Notice(_OWN_STAGES[Stage(own.stage)], is_bad=True))
     if own and (unread := feedback.unread(own).filter(purpose="").values_list("pk", flat=True)):
         url = reverse("feedback", args=[project.slug, unread[0]])
         notices.append(Notice(f"You have {counted(len(unread), 'ruling')} to read.", "Read", url))
@@ -44,11 +54,28 @@ def of_gold(project: Project) -> Iterator[Notice]:
         )
         yield Notice(text, "Add gold", url)
     is_needed = project.gold_share and supply and project.traces.filter(wanted__gt=0).exists()
+    for source, count in _lacking_suggestions(project, supply) if is_needed else ():
+        text = f"Suggestions by {source} are missing on {counted(count, 'gold trace')}, which"
+        yield Notice(f"{text} annotators may notice. Run it on them, or import them.", "Gold", url)
     if is_needed and (unchecked := list(gold.run_out(project).select_related("user"))):
         names = _some([each.shown_name for each in unchecked])
         yield Notice(
             f"Gold has run out for {names}. Their work goes on unchecked.", "Add gold", url
         )
+
+
+def _lacking_suggestions(project: Project, supply: int) -> Iterator[tuple[str, int]]:
+    """Yield the sources that most of the queue has, each with how much gold it has not seen."""
+    waiting = project.traces.filter(wanted__gt=0).order_by("digest")
+    some = list(waiting.values_list("pk", flat=True)[:_TRACES_LOOKED_AT])
+    # A reward model does the gold by itself.
+    runs = project.suggestion_runs.filter(is_shown=True, version=None)
+    made = Suggestion.objects.filter(run__in=runs.values("pk"))
+    usual = made.filter(trace__in=some).values_list("run__name").annotate(Count("pk"))
+    for name in (name for name, count in usual if 2 * count > len(some)):
+        seen = Exists(made.filter(trace=OuterRef("pk"), run__name=name))
+        if lacking := supply - gold.in_use(project).filter(seen).count():
+            yield name, lacking
 
 
 def _of_people(project: Project) -> Iterator[Notice]:
@@ -61,10 +88,9 @@ def _of_people(project: Project) -> Iterator[Notice]:
 
 
 def _of_acceptances(project: Project) -> Iterator[Notice]:
-    for each in project.acceptances.filter(accepted__gt=0, is_imported=False):
-        if sample.is_in_doubt(each):
-            text = f"The audit of {each.source} no longer supports the labels that it let through."
-            yield Notice(text, "Look", reverse("acceptance", args=[project.slug, each.pk]), True)
+    for each in sample.in_doubt(project):
+        text = f"The audit of {each.source} no longer supports the labels that it let through."
+        yield Notice(text, "Look", reverse("acceptance", args=[project.slug, each.pk]), is_bad=True)
 
 
 def _some(names: list[str]) -> str:

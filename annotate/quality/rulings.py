@@ -11,7 +11,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode, Ratings, StepNote
-from annotate.labelling import cases, feedback, queue, slots
+from annotate.labelling import cases, feedback, queue, sample, slots
 from annotate.labelling.work import MAX_TEXT, Work, checked, finished, fitting_modes, notes_to_store
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Annotation, Annotator, Assignment, Gold, ReviewCase, Trace, User
@@ -47,6 +47,11 @@ def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
             raise ConflictError("This trace is gold. Change its key, or make it ordinary first.")
         if asked.replaces not in (None, standing_id(trace)):
             raise ConflictError("Someone has ruled on this trace meanwhile. Open it again.")
+        if sample.under_audit(trace.pk).exists() and not trace.cases.exists():
+            raise ConflictError(
+                "This trace is in the sample of an audit, which rulings on chosen traces would "
+                "tilt. Rule on it once the audit has ended."
+            )
         notes = notes_to_store(work.notes, ratings)
         return store(trace, reviewer, ratings, asked.reason, mode, asked.finish, notes)
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Literal
 
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
 from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, NotFoundError
-from annotate.labelling import cases, gold, ranking, slots, stages
+from annotate.labelling import cases, gold, precedence, ranking, slots, stages
 from annotate.models import Annotation, Annotator, Project
 from annotate.projects import progress
 from annotate.words import counted
@@ -106,12 +106,17 @@ def act(annotator: Annotator, action: Action) -> str:
         if action not in _offered(annotator, has_set_aside=has_set_aside):
             now = Stage(annotator.stage).label
             raise ConflictError(f"{annotator.shown_name} is {now}, so that does not apply.")
+        if action == "set_aside":
+            annotator.stage_before = annotator.stage
+        elif action == "restore":
+            is_set_aside = annotator.stage == Stage.SET_ASIDE
+            stage = Stage(annotator.stage_before if is_set_aside else annotator.stage)
+        elif action == "retest":
+            annotator.failed_tries = project.test_tries - 1
+        annotator.save(update_fields=["stage_before", "failed_tries"])
+        stages.move(annotator, stage)
         if action in ("set_aside", "restore"):
             told = told.replace("{count}", counted(_move_work(annotator, action), "annotation"))
-        if action == "retest":
-            annotator.failed_tries = project.test_tries - 1
-            annotator.save(update_fields=["failed_tries"])
-        stages.move(annotator, stage)
         project.note_label_change()
         summary = told if annotator.user else told.replace("{person}", annotator.name)
         topic: trail.Topic = "labels" if action in ("set_aside", "restore") else "roles"
@@ -143,7 +148,8 @@ def _move_work(annotator: Annotator, action: Action) -> int:
         )
     else:
         count = work.filter(is_set_aside=True).update(is_set_aside=False, superseded_at=None)
+    precedence.settle(work.filter(purpose="ruling").values("trace"))
     slots.recount_among(work.values("trace"))
     ranking.rerank(project, work.values("trace"))
-    Project.objects.filter(pk=project.pk).update(calls_for_scoring=F("calls_for_scoring") + 1)
+    project.call_for_scoring()
     return count

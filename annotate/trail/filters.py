@@ -1,7 +1,7 @@
 """What events are chosen by, on the page, in the API and on the command line."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from django.db.models import Q
@@ -57,7 +57,7 @@ def _moment(name: str, text: str) -> datetime:
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         if 1900 < moment.year < 9000:
-            return moment if moment.tzinfo else timezone.make_aware(moment)
+            return (moment if moment.tzinfo else timezone.make_aware(moment)).astimezone(UTC)
     raise ValueError(f"{name}: Expected a day such as 2024-03-31, or 2024-03-31T14:05")
 
 

@@ -60,7 +60,7 @@ def growth_plot(total: int, by_day: Mapping[date, int], today: date) -> Plot | N
         return None
     added = [by_day.get(day, 0) for day in recent if day >= first]
     points = [Point(*each) for each in enumerate(accumulate(added, initial=total - sum(added)))]
-    series = [Series("traces labelled by people", points)]
+    series = [Series("traces with at least one opinion", points)]
     return line_plot(series, f"days from the start of {_named(first)}", "Progress")
 
 

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
@@ -26,6 +27,21 @@ def private_and_strict(handler: Handler) -> Handler:
         response["Content-Security-Policy"] = CONTENT_SECURITY_POLICY
         response["Cache-Control"] = "no-store"
         return response
+
+    return respond
+
+
+def refusing_nul(handler: Handler) -> Handler:
+    """PostgreSQL cannot hold NUL, nor look for it. JSON and files are checked as they are read."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        is_form = request.content_type == "application/x-www-form-urlencoded"
+        posted = request.POST.lists() if is_form and not request.path.startswith("/api/") else ()
+        fields = chain(request.GET.lists(), posted, [("the address", [request.path])])
+        for name, values in fields:
+            if any("\0" in value for value in values):
+                return error_page(request, 400, f"There is a NUL character in {name[:60]}.")
+        return handler(request)
 
     return respond
 

@@ -13,7 +13,6 @@ from annotate.corpus.actions import ACTIONS
 from annotate.corpus.browsing import PageQuery
 from annotate.corpus.filters import Filter
 from annotate.corpus.history import history_of, usernames_in
-from annotate.corpus.loading import Corpus
 from annotate.corpus.selecting import Selection
 from annotate.errors import InvalidError
 from annotate.formats.queries import as_query, from_query
@@ -77,10 +76,7 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
 def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
-    is_audited = sample.under_audit(trace.pk).exists()
-    record = Corpus(access.project).some_traces([trace.pk], with_suggestions=not is_audited)[
-        trace.pk
-    ]
+    record = browsing.record_of(trace)
     reported = resplitting.reported_steps(trace)
     resolved = Resolved(record.annotations, record.label, record.accepted, record.gold)
     status = browsing.status_of(
@@ -91,7 +87,7 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         "trace": trace,
         "reported": reported,
         "record": record,
-        "is_audited": is_audited,
+        "is_audited": sample.under_audit(trace.pk).exists(),
         "status": STATUS_NAMES[status],
         "table": table_of(record, usernames_in(trace)),
         "history": history_of(trace),

@@ -218,13 +218,11 @@ def test_a_tie_waits_for_review(pool, accept, annotator, colleague, researcher):
     label(annotator, 10)
     assert accept(*TERMS)["progress"]["awaited"] == 10
     label(colleague, 9)
-    odd_one = colleague.label(WRONG_AT_2)
+    colleague.label(WRONG_AT_2)
 
     assert accept(*TERMS)["progress"] == {"labelled": 9, "awaited": 0, "tied": 1, "lost": 0}
     assert "waiting for a reviewer" in researcher.page(f"accept/{number}/").text
-    ruling = Annotation.objects.get(assignment=odd_one)
-    ruling.pk, ruling.assignment, ruling.purpose, ruling.ratings = None, None, "ruling", SOUND
-    ruling.save()
+    researcher.rule(researcher.post("review/next/").json()["trace_id"], SOUND)
     assert accept(*TERMS)["accepted"] == 30
 
 

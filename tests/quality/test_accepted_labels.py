@@ -47,6 +47,34 @@ def test_the_card_states_the_promise_while_the_audit_supports_it(admin, accepted
 
     assert promise not in card_of(admin)
     assert "no longer supports" in admin.page().text
+    losses = admin.get("exports/csv/report/").json()["losses"]
+    assert losses["accepted labels in the project that their audit no longer supports"] == 20
+    copy = admin.in_new_project("copy")
+    copy.upload(admin.export_text("traces"))
+    assert "no longer support a promise" in card_of(copy)
+
+
+def test_no_one_can_pick_out_and_mend_an_audits_misses(
+    admin, annotator, steplabel, transactional_db
+):
+    scores = [{"source": "my-prm", "scores": [0.99, 0.98, 0.97]}]
+    admin.upload([each | {"suggestions": scores} for each in numbered(30)])
+    steplabel("accept", *TERMS)
+    trace_id = annotator.ask().json()["trace"]["id"]
+    annotator.label([-1])
+
+    assert admin.find(disagrees=True) == []
+    assert admin.get(f"traces/{trace_id}/").json()["suggestions"] == []
+    assert admin.cases() == {}
+    assert admin.rule(trace_id, SOUND).status_code == 409
+
+
+def test_reading_the_sample_spends_the_risk(admin, steplabel, transactional_db):
+    scores = [{"source": "my-prm", "scores": [0.99, 0.98, 0.97]}]
+    admin.upload([each | {"suggestions": scores} for each in numbered(30)])
+    steplabel("accept", *TERMS), admin.next()
+
+    assert "risk is spent" in steplabel("accept", "--project", "maths", "--cancel").out
 
 
 def test_a_persons_label_wins_and_an_export_keeps_the_rest_a_machines(admin, accepted):

@@ -1,9 +1,23 @@
 import random
 import re
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
-from tests.support.records import SLIP, golden, numbered, position, prm800k_line, rated, sums
+from annotate.labelling import gold
+from annotate.models import Annotation
+from inference.comparison import Share
+from tests.support.records import (
+    SLIP,
+    golden,
+    numbered,
+    position,
+    prm800k_line,
+    rated,
+    suggested,
+    sums,
+)
 from training.quality.screening import is_surely_below
 
 RIGHT, WRONG = [1, -1], [1, 1, 1]
@@ -101,13 +115,13 @@ def test_gold_is_about_its_share_of_the_work(researcher, annotator):
 def test_nothing_that_an_annotator_sees_tells_gold_from_other_work(researcher, annotator):
     hint = {"source": "my-prm", "scores": [0.9, 0.1, 0.5]}
     own_hint = {"source": "only-on-gold", "ratings": [1, -1]}
-    (gold,) = golden(1, suggestions=[hint, own_hint], split="test")
+    (known,) = golden(1, suggestions=[hint, own_hint], split="test")
     others = [
-        gold | {"problem": f"Known {n}", "gold": None, "suggestions": [hint], "split": "train"}
+        known | {"problem": f"Known {n}", "gold": None, "suggestions": [hint], "split": "train"}
         for n in (1, 2, 3)
     ]
     researcher.configure(gold_share=1, practice_traces=0, blind_share=1e-9)
-    researcher.upload([gold, *others])
+    researcher.upload([known, *others])
 
     def experience():
         left, reply = annotator.summary()["left"], annotator.ask().json()
@@ -152,7 +166,7 @@ def test_a_wrong_answer_autosaved_five_times_is_one_miss(researcher, annotator, 
 def test_someone_surely_below_the_mark_is_paused_and_reviewed(researcher, annotator):
     researcher.configure(gold_share=0, practice_traces=0)
     researcher.upload(golden(8) + numbered(5))
-    annotator.label(WRONG), annotator.label(WRONG)
+    first, _ = annotator.label(WRONG), annotator.label(WRONG)
     researcher.configure(gold_share=1)
 
     annotator.label(WRONG), annotator.label(WRONG)
@@ -160,6 +174,8 @@ def test_someone_surely_below_the_mark_is_paused_and_reviewed(researcher, annota
     annotator.label(WRONG)
 
     assert why_nothing(annotator) == "paused"
+    assert annotator.act(first, "revise", ratings=RIGHT).status_code == 409
+    assert "Your work here is paused" in annotator.page().text
     assert researcher.cases() == {"paused": 2}
     assert "annotator is paused" in researcher.page().text
     researcher.supervise("annotator", "resume")
@@ -259,8 +275,8 @@ def test_prm800k_says_which_lines_were_screening_and_quality_control(researcher,
 
 
 def test_gold_is_scored_by_the_model_but_not_learnt_from(admin, annotator, work):
-    gold = [rated([1, -1], record=each) for each in golden(3, split="train")]
-    admin.upload(sums(60) + gold + [each | {"split": "train"} for each in sums(2, 100, False)])
+    known = [rated([1, -1], record=each) for each in golden(3, split="train")]
+    admin.upload(sums(60) + known + [each | {"split": "train"} for each in sums(2, 100, False)])
     admin.configure(gold_share=1, practice_traces=0, order="uncertain", focus=True)
     admin.train(), work()
     admin.models("1/promote/"), work()
@@ -270,3 +286,74 @@ def test_gold_is_scored_by_the_model_but_not_learnt_from(admin, annotator, work)
     reply = annotator.ask().json()
     assert reply["trace"]["problem"].startswith("Known")
     assert reply["hints"].keys() >= {"confidence", "why", "look_at", "focus"}
+
+
+def test_asking_ahead_again_draws_nothing_anew(researcher, annotator):
+    researcher.configure(gold_share=0.5, practice_traces=0, order="random", blind_share=0.5)
+    researcher.upload(golden(8) + numbered(20))
+    shown = annotator.next()
+
+    (ahead,) = {annotator.supply([shown]).text for _ in range(12)}
+    annotator.submit(shown, RIGHT)
+
+    assert f'data-assignment="{annotator.next()}"' in ahead
+
+
+def test_revising_cannot_raise_a_gold_score_nor_show_which_traces_are_gold(
+    researcher, annotator, all_gold
+):
+    tries = [annotator.label(ratings) for ratings in (RIGHT, RIGHT, RIGHT, RIGHT, WRONG)]
+    Annotation.objects.update(made_at=timezone.now() - timedelta(hours=1))
+    told = gold.own_score(researcher.project.annotators.get())
+
+    annotator.act(tries[-1], "revise", ratings=RIGHT), annotator.label(RIGHT)
+
+    assert told == gold.own_score(researcher.project.annotators.get()) == Share(4, 5)
+    assert researcher.annotators()["annotator"]["gold"] == {"count": 5, "of": 6}
+
+
+@pytest.mark.parametrize(("test_traces", "stage"), [(0, "paused"), (3, "failed")])
+def test_careless_people_do_not_shield_each_other(researcher, hire, all_gold, test_traces, stage):
+    researcher.configure(test_traces=test_traces, test_tries=1)
+    team = [hire(name) for name in "abc"]
+
+    for _ in range(5):
+        for person in team:
+            if assignment := person.next():
+                person.submit(assignment, WRONG)
+
+    assert [each["stage"] for each in researcher.annotators().values()] == [stage] * 3
+
+
+def test_gold_keeps_its_steps_and_a_label_that_meets_its_key(reviewer, annotator, trace):
+    assignment = annotator.label([0, -1])
+    reviewer.mark_gold(trace.digest, 2)
+
+    assert annotator.act(assignment, "revise", ratings=WRONG).status_code == 409
+    assert (
+        reviewer.post(f"traces/{trace.digest}/split/", steps=[" ".join(SLIP["steps"])]).status_code
+        == 409
+    )
+    reviewer.supervise("annotator", "set_aside")
+    assert reviewer.find()[0]["label"]["ratings"] == [0, -1, None]
+
+
+def test_a_nul_in_a_form_or_a_query_is_refused_by_name(researcher, trace):
+    address = f"/projects/maths/gold/{trace.digest}/"
+    form = researcher.browser.post(
+        address, "first_error=1&explanation=a%00", "application/x-www-form-urlencoded"
+    )
+    query = researcher.get("acceptances/estimate/", source="\0")
+
+    assert (form.status_code, query.status_code) == (400, 400)
+    assert query.json()["detail"] == "There is a NUL character in source."
+
+
+def test_researchers_are_told_of_gold_that_lacks_the_queues_suggestions(researcher):
+    hinted = [suggested([1, -1], record=each) for each in [*numbered(3), *golden(1)]]
+    researcher.upload(hinted)
+    assert "are missing" not in researcher.page().text
+
+    researcher.upload(golden(2, start=1))
+
+    assert "Suggestions by machine-1 are missing on 2 gold traces" in researcher.page().text

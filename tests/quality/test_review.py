@@ -82,6 +82,7 @@ def test_a_disagreement_can_call_for_one_more_opinion(researcher, hire, reviewer
     researcher.configure(overlap=2, extra_opinion=True)
     researcher.upload(numbered(2))
     one, two, three = hire("one"), hire("two"), hire("three")
+    three.submit(three.next(), [], finish="give_up")
     one.label(SOUND), one.label([-1]), two.label(SOUND), two.label([1, -1])
 
     assert reviewer.cases() == {}
@@ -133,6 +134,10 @@ def test_a_label_that_a_model_disputes_is_offered_for_review_and_never_flipped(
     case = reviewer.post("review/next/").json()
     assert [(why["reason"], why["step"]) for why in case["why"]] == [("disputed", 1)]
     assert label_of(researcher) == SOUND
+    source = f"/api/v1/projects/maths/sources/{researcher.sources()['my-prm']['id']}/"
+    for is_shown, cases in ((False, {}), (True, {"disputed": 1})):
+        researcher.api.patch(source, {"shown": is_shown}, "application/json"), work()
+        assert reviewer.cases() == cases
     reviewer.rule(case["trace_id"], [-1])
     assert researcher.export("traces")[0]["label"]["source"] == "assisted"
 
@@ -242,3 +247,55 @@ def test_rulings_gold_and_work_set_aside_survive_a_round_trip(admin, annotator, 
 
     assert copy.export_text("traces") == admin.export_text("traces") == exported
     assert copy.summary()["left"] == 1
+
+
+def test_an_extra_opinion_that_no_one_can_give_is_left_to_review(
+    researcher, reviewer, annotator, colleague, trace
+):
+    researcher.configure(overlap=2, extra_opinion=True)
+
+    annotator.label([-1]), colleague.label(SOUND)
+
+    assert reviewer.cases() == {"tie": 1}
+
+
+def test_a_blind_only_export_does_not_bring_back_what_was_overruled(researcher, annotator):
+    researcher.configure(blind_share=1)
+    researcher.upload([SLIP | {"suggestions": [{"source": "my-prm", "scores": [0.01, 1, 1]}]}])
+    annotator.label(SOUND)
+    assert len(researcher.export("stepwise", "blind_only=true")) == 1
+
+    researcher.rule(researcher.find()[0]["trace_id"], [-1])
+
+    assert researcher.export("stepwise", "blind_only=true") == []
+    assert researcher.export("prm800k", "blind_only=true") == []
+
+
+def test_the_latest_ruling_that_is_not_set_aside_stands(admin, reviewer, researcher, trace, tie):
+    def standing():
+        (record,) = admin.export("traces")
+        return [each["ratings"] for each in record["annotations"] if each.get("purpose")]
+
+    reviewer.rule(trace.digest, [-1]), researcher.rule(trace.digest, SOUND)
+    admin.supervise("researcher", "set_aside")
+    assert standing() == [[-1, None, None]]
+
+    admin.rule(trace.digest, [1, -1]), admin.supervise("researcher", "restore")
+    old = {"ratings": SOUND, "purpose": "ruling", "timestamp": "2020-01-01T00:00:00Z"}
+    admin.upload([SLIP | {"annotations": [old]}])
+    assert standing() == [[1, -1, None]]
+
+
+def test_restoring_someones_work_does_not_end_their_pause(reviewer, annotator, trace):
+    annotator.label(SOUND)
+
+    for action in ("pause", "set_aside", "restore"):
+        stage = reviewer.supervise("annotator", action).json()["stage"]
+
+    assert (stage, reviewer.cases()) == ("paused", {"paused": 1})
+
+
+def test_dawid_skene_leaves_a_tie_between_people_with_no_record(researcher, tie):
+    researcher.configure(resolution="dawid_skene")
+
+    assert label_of(researcher) == [1, None, None]

@@ -222,7 +222,7 @@ def test_a_failure_shows_until_the_figures_are_worked_out(researcher, monkeypatc
 def test_rulings_show_which_of_two_people_to_believe(researcher, project):
     ruled = [
         [by("careful", truth), by("careless", wrong), by("judge", truth, purpose="ruling")]
-        for truth, wrong in [(SECOND, SOUND), (SOUND, SECOND)] * 5
+        for truth, wrong in [(SECOND, SOUND), (SOUND, SECOND)] * 8
     ]
     researcher.upload(annotated(*ruled))
     assert skills.up_to_date(project) is None

@@ -35,7 +35,7 @@ class Census:
         rated = [rating for rating, step in steps if step.takes_rating]
         self.by_split[str(trace.split)].update(["traces", *rated])
         if label.source == "machine" and trace.accepted:
-            self.accepted[trace.accepted.source, trace.accepted.frozen_at] += 1
+            self.accepted[trace.accepted.audit] += 1
         elif label.source != "machine":
             people = {each.annotator for each in trace.annotations}
             self.ruled += labels.ruling_in(trace.annotations) is not None

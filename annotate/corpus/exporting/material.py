@@ -15,12 +15,14 @@ from annotate.corpus.loading import Corpus
 from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Label, LabelSource, Split, TraceRecord
+from annotate.labelling import sample
 from annotate.labels import skills
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion
 from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
 
+_IN_DOUBT = "accepted labels in the project that their audit no longer supports"
 _GOLD = "gold traces left out (--status gold exports them)"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
 
@@ -82,6 +84,8 @@ class Material:
         )
         self._gold_left_out: set[int] = set()
         self.report = ExportReport(losses=self.writing.losses)
+        if not options.blind_only:
+            self.writing.lose(_IN_DOUBT, sum(each.accepted for each in sample.in_doubt(project)))
         if options.status is None:
             labelled = archived(project).filter(Exists(standing_of(OuterRef("pk"))))
             self.writing.lose("labelled traces in the archive, left out", labelled.count())

@@ -7,7 +7,8 @@ from typing import Literal, cast
 from msgspec import Struct
 
 from annotate.labelling import sample
-from annotate.models import Acceptance, Job, Project
+from annotate.labelling.slots import OPINIONS
+from annotate.models import Acceptance, Annotation, Job, Project
 from annotate.models.acceptance import as_limit
 from annotate.quality.acceptance import outcomes, settling
 from annotate.quality.acceptance.outcomes import AuditFindings
@@ -108,6 +109,14 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
     said = [f"People have labelled {progress.labelled:,} of the audit's {counted(size, 'trace')}."]
     if progress.awaited:
         said.append(f"Next in the queue, with no hints: {progress.awaited:,}.")
+        begun = Annotation.objects.filter(superseded_at=None, finish__in=OPINIONS)
+        if (
+            count := begun.filter(trace__in=sample.awaited(acceptance))
+            .values("trace")
+            .distinct()
+            .count()
+        ):
+            said.append(f"Of those, {count:,} have one person's label and need another's.")
     if progress.tied:
         said.append(f"Tied, and waiting for a reviewer's ruling: {progress.tied:,}.")
     if progress.lost:

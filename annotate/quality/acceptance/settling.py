@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from django.db import transaction
-from django.db.models import Exists, F, Min, OuterRef
+from django.db.models import Exists, Min, OuterRef
 
 from annotate import trail
 from annotate.db import writing
@@ -82,7 +82,7 @@ def undo(acceptance: Acceptance) -> None:
         acceptance.state, acceptance.accepted = State.UNDONE, 0
         acceptance.save(update_fields=["state", "accepted"])
         slots.recount_among(acceptance.pool.exclude(confidence=None).values("trace"))
-        Project.objects.filter(pk=project.pk).update(calls_for_scoring=F("calls_for_scoring") + 1)
+        project.call_for_scoring()
         _announce(project)
         transaction.on_commit(partial(ranking.restart_searches, project))
         trail.record(project, "labels", "acceptance_undone", summary, acceptance=acceptance.pk)
@@ -143,13 +143,19 @@ def _why_nothing(acceptance: Acceptance, found: AuditFindings, verdict: audits.V
             f"The source abstained on {found.abstained:,} of the {found.audited:,} audited "
             "traces, which leaves too few to judge it by."
         )
+    if found.wrong - found.unlabelled <= found.errors_allowed:
+        return (
+            f"{found.unlabelled:,} of the {found.audited:,} audited traces got no blind label, "
+            f"and so count as wrong. With {found.wrong - found.unlabelled:,} real errors, that is "
+            f"more than the {found.errors_allowed:,} allowed."
+        )
     why = (
-        f"The source is too poor for this limit. It was wrong on {found.wrong:,} of the "
-        f"{found.audited:,} audited traces, where {found.errors_allowed:,} may be, and its "
-        "confidence does not tell those from the rest."
+        f"The source is too poor for this limit. It was wrong on "
+        f"{found.wrong - found.unlabelled:,} of {found.audited:,} audited traces, where "
+        f"{found.errors_allowed:,} may be, and its confidence does not tell those from the rest."
     )
     if found.unlabelled:
-        why += f" That counts {found.unlabelled:,} with no blind label as wrong."
+        why += f" Another {found.unlabelled:,} got no blind label, and count as wrong too."
     return why
 
 

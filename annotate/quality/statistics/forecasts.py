@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
+from annotate.labelling import sample
 from annotate.models import Acceptance, Project
 from annotate.projects.progress import Progress
 from annotate.quality.statistics.figures import Figures
@@ -23,6 +24,7 @@ class Accepted:
     max_error: float | None
     # Without those that came in a file, whose saving was another project's.
     audited_here: int
+    is_in_doubt: bool
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,12 @@ def time_left(progress: Progress, figures: Figures) -> TimeLeft:
 
 
 def accepted_in(project: Project) -> Accepted:
-    done = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0).defer("result")
+    done = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
     return Accepted(
         sum(each.accepted for each in done),
         max((each.max_error for each in done), default=None),
         sum(each.accepted for each in done if not each.is_imported),
+        any(map(sample.is_in_doubt, done)),
     )
 
 

@@ -18,11 +18,6 @@ class Standing:
     figures: Person
     gold: Share
 
-    @property
-    def is_stopped(self) -> bool:
-        stages = Annotator.Stage
-        return self.annotator.stage in (stages.PAUSED, stages.FAILED, stages.SET_ASIDE)
-
 
 def everyone(project: Project, figures: Figures) -> list[Standing]:
     """Those who are stopped come first, then the busiest."""
@@ -32,7 +27,9 @@ def everyone(project: Project, figures: Figures) -> list[Standing]:
         for each in project.annotators.select_related("user").order_by("pk")
         if each.name in figures.people or each.pk in scores or each.stage != each.Stage.WORKING
     ]
-    return sorted(standings, key=lambda s: (not s.is_stopped, -s.figures.effort.annotations))
+    return sorted(
+        standings, key=lambda s: (not s.annotator.is_stopped, -s.figures.effort.annotations)
+    )
 
 
 def oneself(access: Access, figures: Figures) -> Standing | None:
