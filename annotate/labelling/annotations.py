@@ -150,7 +150,7 @@ def _store(assignment: Assignment, annotation: Annotation) -> None:
     else:
         slots.recount([assignment.trace_id])
         ranking.after_submission(assignment, annotation.finish)
-        cases.refresh_held(annotation.project, [assignment.trace_id])
+        cases.after_submission(assignment, annotation)
     action = "revised" if annotation.revision > 1 else "submitted"
     what = _TRIES.get(assignment.purpose, "an annotation")
     summary = f"{action.capitalize()} {what}: {annotation.verdict}."

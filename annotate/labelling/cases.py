@@ -1,9 +1,11 @@
 """Which traces await a ruling, and why. The rows are derived from the labels, so cannot drift."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotate import labels
@@ -28,6 +30,13 @@ Reason = ReviewCase.Reason
 # Most steps are sound, so a model must be far surer to dispute an error than to claim one.
 SURELY_INCORRECT, SURELY_SOUND = 0.05, 0.99
 _PAGE = 500
+# A null for each other annotation, and each machine's scores. The ORM would take ten times as long.
+_OTHER_OPINIONS = """
+    SELECT NULL FROM annotate_annotation WHERE trace_id = %(trace)s AND id <> %(own)s
+    UNION ALL
+    SELECT CAST(scores AS TEXT) FROM annotate_suggestion
+    WHERE trace_id = %(trace)s AND scores IS NOT NULL
+"""
 
 
 class Dispute(NamedTuple):
@@ -73,6 +82,19 @@ def refresh_held(project: Project, trace_ids: Collection[int]) -> None:
     )
 
 
+def after_submission(assignment: Assignment, annotation: Annotation) -> None:
+    """Most submissions are a trace's only one and raise nothing, which is far quicker to see."""
+    project, pk = annotation.project, assignment.trace_id
+    if (
+        annotation.finish == "bad_problem"
+        or assignment.annotator.is_stopped
+        or any(note.get("flagged") for note in annotation.notes)
+        or _is_spot_checked(project, assignment.trace.digest)
+        or _may_be_contested(annotation)
+    ):
+        refresh_held(project, [pk])
+
+
 def refresh_work_of(annotator: Annotator) -> None:
     refresh(annotator.project, set(annotator.annotations.values_list("trace", flat=True)))
 
@@ -102,6 +124,18 @@ def disputes(label: Label, source: str, scores: Sequence[float | None]) -> Itera
             yield Dispute(score, step, source)
 
 
+def _is_spot_checked(project: Project, digest: str) -> bool:
+    return digest[16:24] < digest_at(project.spot_check_share)
+
+
+def _may_be_contested(annotation: Annotation) -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute(_OTHER_OPINIONS, {"trace": annotation.trace_id, "own": annotation.pk})
+        others = [row[0] for row in cursor.fetchall()]
+    label = Label(annotation.ratings, "human")
+    return None in others or any(any(disputes(label, "", json.loads(each))) for each in others)
+
+
 def _stored(trace_ids: Collection[int]) -> set[_Case]:
     rows = ReviewCase.objects.filter(trace__in=trace_ids).values_list(*_Case._fields)
     return {_Case(*row) for row in rows}
@@ -127,7 +161,7 @@ def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
         if not wanted or (differences and project.extra_opinion and _all_have_had(project, pk)):
             reasons |= differences
         if not wanted:
-            if label and digest[16:24] < digest_at(project.spot_check_share):
+            if label and _is_spot_checked(project, digest):
                 reasons.add(Reason.SPOT_CHECK)
             against = (d for each in scores[pk] if label for d in disputes(label, *each))
             if worst := min(against, default=None):

@@ -324,5 +324,5 @@ def test_a_round_of_work_takes_a_fixed_number_of_queries(
     researcher.upload(numbered(50))
     annotator.label(SOUND)
 
-    with django_assert_max_num_queries(34):
+    with django_assert_max_num_queries(30):
         annotator.label(SOUND)
