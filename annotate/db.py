@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.core.management import call_command
 from django.db import connection, models, transaction
-from django.db.migrations.executor import MigrationExecutor
+
+from annotate import schema
 
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766
 _BULK_PRAGMAS = {"cache_size": -24_000, "wal_autocheckpoint": 16_000}  # kB, and pages
@@ -58,12 +58,10 @@ def in_bulk() -> Iterator[None]:
             _set_pragmas(usual)
 
 
-def prepare() -> None:
-    """Create the database, or bring it up to date."""
+def prepare() -> Path | None:
+    """Create the database, or bring it up to date. Return the copy from before that, if any."""
     with _file_lock(settings.HOME / "migrate.lock"):
-        executor = MigrationExecutor(connection)
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        return schema.bring_up_to_date()
 
 
 def refresh_statistics(*tables: type[models.Model]) -> None:
@@ -109,6 +107,8 @@ def _adapted(field: "models.Field[Any, Any]", values: list[Any]) -> list[Any]:
         return [None if value is None else msgspec.json.encode(value).decode() for value in values]
     if isinstance(field, models.DateTimeField):
         return list(map(connection.ops.adapt_datetimefield_value, values))
+    if isinstance(field, models.UUIDField):
+        return [field.get_db_prep_value(value, connection) for value in values]
     return values
 
 

@@ -2,7 +2,7 @@
 
 from django.db import close_old_connections
 
-from annotate import trail
+from annotate import purging, trail
 from annotate.corpus import snapshots, uploads
 from annotate.jobs import broker, leases
 from annotate.jobs.shift import Handler, Shift
@@ -25,6 +25,7 @@ HANDLERS: dict[str, Handler] = {
     Job.TRAIN: training_job.work,
     rescoring.KIND: rescoring.work,
     freezing.KIND: freezing.work,
+    purging.KIND: purging.work,
     statistics.KIND: statistics.work,
 }
 
@@ -57,6 +58,7 @@ def look_for_work() -> None:
     settling.settle_what_is_due()
     triggers.start_what_is_due()
     statistics.start_what_is_due()
+    purging.start_what_is_due()
 
 
 def schedule() -> None:

@@ -10,8 +10,8 @@ from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, user_of
 from annotate.models import Role
-from annotate.people.access import access_for, projects_for, require_admin
-from annotate.projects import settings
+from annotate.people.access import access_for, admin_access_for, projects_for, require_admin
+from annotate.projects import deleting, settings
 from annotate.projects.disguise import progress_for
 from annotate.projects.summary import ProjectSummary, summary_of
 
@@ -30,6 +30,12 @@ class ProjectList(Struct):
 class NewProject(Struct, forbid_unknown_fields=True):
     slug: str
     settings: dict[str, Any] = {}
+
+
+class Deletion(Struct, forbid_unknown_fields=True):
+    """The project's name, to show that this is the one that is meant."""
+
+    name: str
 
 
 class ProjectChanges(Struct, forbid_unknown_fields=True):
@@ -83,3 +89,22 @@ def detail(request: Request, slug: str) -> Response:
     if is_change:
         settings.change(access.project, body_of(request, ProjectChanges).settings)
     return Response(summary_of(access.project, progress_for(access)))
+
+
+@extend_schema(
+    tags=TAGS, request=Deletion, responses={204: None, 400: Error, 403: Error, 404: Error}
+)
+@api_view(["POST"])
+def delete(request: Request, slug: str) -> Response:
+    """Delete a project. It can be brought back for 30 days. For site admins."""
+    project = admin_access_for(user_of(request), slug).project
+    deleting.delete(project, body_of(request, Deletion).name)
+    return Response(status=204)
+
+
+@extend_schema(tags=TAGS, request=None, responses={200: ProjectSummary, 403: Error, 404: Error})
+@api_view(["POST"])
+def undelete(request: Request, slug: str) -> Response:
+    """Bring back a deleted project. For site admins."""
+    require_admin(user_of(request))
+    return Response(summary_of(deleting.undelete(slug)))

@@ -23,6 +23,8 @@ urlpatterns = [
     path("v1/schema/", SpectacularJSONAPIView.as_view(), name="schema"),
     path("v1/projects/", projects.collection, name="projects"),
     path("v1/projects/<slug:slug>/", projects.detail, name="project"),
+    path("v1/projects/<slug:slug>/delete/", projects.delete, name="delete_project"),
+    path("v1/projects/<slug:slug>/undelete/", projects.undelete, name="undelete_project"),
     path("v1/projects/<slug:slug>/imports/", imports.import_traces, name="import"),
     path("v1/projects/<slug:slug>/exports/<str:format_name>/", exports.export, name="export"),
     path(

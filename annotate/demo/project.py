@@ -26,12 +26,12 @@ _FILLERS = (
 
 
 def add_demo_once() -> None:
-    project = Project.objects.filter(slug=SLUG).first()
+    project = Project.including_deleted.filter(slug=SLUG).first()
     if project is None:
         project = settings.create(SLUG, {"name": "Demo: school maths", "retrain_every": 10})
         # On a GPU the default would download a large model, which no one asked the demo to do.
         retraining.save_settings(project, {"preset": "quick"})
-    elif not _was_cut_off(project):
+    elif project.deleted_at or not _was_cut_off(project):
         return
     Plan(project, recipe_for(project, "arithmetic", {}, None), Scope()).make_automatic()
     lines = "\n".join(json.dumps(record) for record in demo_records())

@@ -29,7 +29,7 @@ def _grade_and_mark_runs_due(project: Project) -> None:
 
 
 def _start_due_runs() -> None:
-    due = AutomaticRun.objects.filter(is_due=True)
+    due = AutomaticRun.objects.filter(is_due=True, run__project__deleted_at=None)
     for standing in due.select_related("run__project", "server").order_by("run"):
         project, recipe = standing.run.project, _recipe(standing)
         under_way = project.jobs.filter(kind=prelabelling.KIND, state=Job.State.ACTIVE)

@@ -4,7 +4,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from argparse import HelpFormatter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -61,7 +61,8 @@ class SteplabelCommand(BaseCommand, ABC):
     def handle(self, *args: Any, **options: Any) -> None:
         self.wants_json = options["json"]
         try:
-            db.prepare()
+            if copy := db.prepare():
+                self.note(f"Upgraded the database. A copy from before that is at {copy}.")
             with trail.acting("command"):
                 self.run(**options)
         except (UserError, ModelError) as error:
@@ -143,6 +144,14 @@ def progress_bar(*columns: ProgressColumn) -> Progress:
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
+
+
+@contextmanager
+def naming_progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows what is being worked on, where there is no total to count to."""
+    with progress_bar() as bar:
+        task = bar.add_task("", total=None)
+        yield lambda name: bar.update(task, description=printable(name))
 
 
 def site_address() -> str:

@@ -1,4 +1,4 @@
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -25,6 +25,11 @@ def digest_at(share: float) -> str:
 
 
 _SHARE = [MinValueValidator(0), MaxValueValidator(1)]
+
+
+class _NotDeleted(models.Manager["Project"]):
+    def get_queryset(self) -> models.QuerySet["Project"]:
+        return super().get_queryset().filter(deleted_at=None)
 
 
 class Project(models.Model):
@@ -94,6 +99,7 @@ class Project(models.Model):
     # The scheduler clears this count, and starts grading and the automatic runs.
     imports_to_follow = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
+    deleted_at = models.DateTimeField(null=True)
 
     model_in_use = models.ForeignKey("ModelVersion", models.SET_NULL, null=True, related_name="+")
     # The scheduler clears this count, and has the model in use score what it has not.
@@ -107,6 +113,9 @@ class Project(models.Model):
     # When training last started, and the newest annotation then.
     trained_at = models.DateTimeField(null=True)
     trained_through = models.BigIntegerField(default=0)
+
+    objects: ClassVar[_NotDeleted] = _NotDeleted()
+    including_deleted: ClassVar[models.Manager["Project"]] = models.Manager()
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         self.overlap_end = digest_at(self.overlap_share)
@@ -122,7 +131,7 @@ class Project(models.Model):
 
     def lock(self) -> None:
         """Keep imports and changes of settings out until the transaction ends, and reload."""
-        self.refresh_from_db(from_queryset=Project.objects.select_for_update(no_key=True))
+        self.refresh_from_db(from_queryset=Project.including_deleted.select_for_update(no_key=True))
 
     def call_for_scoring(self) -> None:
         calls = models.F("calls_for_scoring") + 1

@@ -35,7 +35,9 @@ def access_for(user: User, slug: str, needed: Role = Role.ANNOTATOR) -> Access:
     try:
         if user.is_admin:
             return Access(user, Project.objects.get(slug=slug), Role.RESEARCHER)
-        membership = user.memberships.select_related("project").get(project__slug=slug)
+        membership = user.memberships.select_related("project").get(
+            project__slug=slug, project__deleted_at=None
+        )
     except (Project.DoesNotExist, Membership.DoesNotExist):
         raise NotFoundError(f"You are not in a project called “{slug}”.") from None
     role = Role(membership.role)
@@ -52,7 +54,7 @@ def admin_access_for(user: User, slug: str) -> Access:
 
 def assignment_for(user: User, assignment_id: int) -> Assignment:
     """Only its own annotator can open an assignment, and only while they are in its project."""
-    own = Assignment.objects.filter(annotator__user=user)
+    own = Assignment.objects.filter(annotator__user=user, annotator__project__deleted_at=None)
     if not user.is_admin:
         own = own.filter(annotator__project__memberships__user=user)
     try:
@@ -64,7 +66,7 @@ def assignment_for(user: User, assignment_id: int) -> Assignment:
 
 def job_for(user: User, job_id: int) -> Job:
     """A project's jobs are its researchers'. The site's own are its admins'."""
-    jobs = Job.objects.select_related("project")
+    jobs = Job.objects.select_related("project").filter(project__deleted_at=None)
     if not user.is_admin:
         managed = user.memberships.filter(role=Role.RESEARCHER)
         jobs = jobs.filter(project__in=managed.values("project"))

@@ -31,7 +31,9 @@ def invite(by: User, project: Project, role: Role, note: str = "") -> str:
 
 
 def pending() -> QuerySet[Invitation]:
-    return Invitation.objects.filter(expires_at__gt=timezone.now()).order_by("-pk")
+    return Invitation.objects.filter(
+        expires_at__gt=timezone.now(), project__deleted_at=None
+    ).order_by("-pk")
 
 
 def find(secret: str) -> Invitation:

@@ -166,7 +166,13 @@ def create(slug: str, changes: Mapping[str, Any] | None = None) -> Project:
     check_slug(slug)
     text = files(__package__).joinpath("default_guidelines.txt").read_text(encoding="utf-8")
     with writing():
-        project, is_new = Project.objects.get_or_create(slug=slug, defaults={"name": slug})
+        project, is_new = Project.including_deleted.get_or_create(
+            slug=slug, defaults={"name": slug}
+        )
+        if project.deleted_at:
+            raise InvalidError(
+                f"A deleted project is still called “{slug}”. Bring it back, or choose another."
+            )
         if not is_new:
             raise ConflictError(f"There is already a project “{slug}”.")
         project.all_guidelines.create(version=1, text=text.strip())

@@ -56,7 +56,7 @@ class NewProjectForm(forms.ModelForm[Project]):
         slug: str = self.cleaned_data["slug"] or slugify(self.cleaned_data.get("name", ""))[:64]
         if not slug and "name" in self.cleaned_data:
             raise forms.ValidationError("Give a short name in Latin letters or digits.")
-        if Project.objects.filter(slug=slug).exists():
+        if Project.including_deleted.filter(slug=slug).exists():
             raise forms.ValidationError(f"There is already a project “{slug}”.")
         return slug
 

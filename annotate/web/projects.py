@@ -3,12 +3,12 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET, require_http_methods
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from annotate.machine import sources
 from annotate.models import Role
-from annotate.people.access import access_for, projects_for, require_admin
-from annotate.projects import settings
+from annotate.people.access import access_for, admin_access_for, projects_for, require_admin
+from annotate.projects import deleting, settings
 from annotate.projects.disguise import progress_for
 from annotate.web.forms import NewProjectForm
 from annotate.web.overview import overview_for
@@ -19,7 +19,9 @@ from annotate.web.request import SignedInRequest, posted
 def home(request: SignedInRequest) -> HttpResponse:
     accesses = (access_for(request.user, each.slug) for each in projects_for(request.user))
     projects = [(access.project, progress_for(access)) for access in accesses]
-    return render(request, "home.html", {"projects": projects})
+    deleted = deleting.recoverable() if request.user.is_admin else ()
+    context = {"projects": projects, "deleted": deleted, "kept_days": deleting.KEPT.days}
+    return render(request, "home.html", context)
 
 
 @require_http_methods(["GET", "POST"])
@@ -61,4 +63,20 @@ def edit(request: SignedInRequest, slug: str) -> HttpResponse:
         settings.change(access.project, form.cleaned_data)
         messages.success(request, "The settings are saved.")
         return redirect("settings", slug)
-    return render(request, "project/settings.html", {"access": access, "form": form})
+    context = {"access": access, "form": form, "kept_days": deleting.KEPT.days}
+    return render(request, "project/settings.html", context)
+
+
+@require_POST
+def delete(request: SignedInRequest, slug: str) -> HttpResponse:
+    project = admin_access_for(request.user, slug).project
+    deleting.delete(project, request.POST.get("name", ""))
+    messages.success(request, f"{project.name} is deleted. You can bring it back below.")
+    return redirect("home")
+
+
+@require_POST
+def undelete(request: SignedInRequest, slug: str) -> HttpResponse:
+    require_admin(request.user)
+    messages.success(request, f"{deleting.undelete(slug).name} is back.")
+    return redirect("overview", slug)

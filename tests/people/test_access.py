@@ -11,7 +11,7 @@ from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
 from annotate.machine.reward import folders, registry
-from annotate.models import Invitation, ModelServer
+from annotate.models import Invitation, ModelServer, Project
 from annotate.people import invitations, links
 from tests.support.people import Person
 from tests.support.records import SLIP, as_lines, numbered
@@ -73,6 +73,8 @@ TABLE = [
     ("change_acceptance", "POST", RESEARCHERS, {"action": "cancel"}),
     ("trail", "GET", RESEARCHERS, None),
     ("download_trail", "GET", RESEARCHERS, None),
+    ("delete_project", "POST", ADMINS, {"name": "maths"}),
+    ("undelete_project", "POST", ADMINS, {}),
     ("settings", "GET", RESEARCHERS, None),
     ("settings", "POST", RESEARCHERS, {}),
     ("import", "GET", RESEARCHERS, None),
@@ -119,6 +121,8 @@ TABLE = [
     ("api:projects", "POST", ADMINS, {"slug": "new"}),
     ("api:project", "GET", MEMBERS, None),
     ("api:project", "PATCH", RESEARCHERS, {"settings": {"overlap": 2}}),
+    ("api:delete_project", "POST", ADMINS, {"name": "maths"}),
+    ("api:undelete_project", "POST", ADMINS, {}),
     ("api:import", "POST", RESEARCHERS, as_lines(numbered(1))),
     ("api:export", "GET", RESEARCHERS, None),
     ("api:export_report", "GET", RESEARCHERS, None),
@@ -232,6 +236,8 @@ def address_of(cast, colleague):
     )
 
     def address(name):
+        deleted_at = timezone.now() if name.endswith("undelete_project") else None
+        Project.including_deleted.filter(pk=project.pk).update(deleted_at=deleted_at)
         if name == "api:estimate_saving":
             annotator.act(assignment, "skip")
         if name == "api:gold_key":

@@ -5,13 +5,13 @@ from django.core.management.base import CommandParser
 from annotate.errors import InvalidError
 from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
 from annotate.models import Project
-from annotate.projects import settings
+from annotate.projects import deleting, settings
 from annotate.projects.summary import summary_of
 from annotate.words import counted
 
 
 class Command(SteplabelCommand):
-    help = "Create a project, change its settings, or show it."
+    help = "Create a project, change its settings, show it or delete it."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("slug", metavar="SLUG", type=text)
@@ -23,8 +23,18 @@ class Command(SteplabelCommand):
             default=[],
             help="a setting, such as overlap=2, error_kinds=Logic,Units or guidelines=@FILE",
         )
+        fate = parser.add_mutually_exclusive_group()
+        fate.add_argument("--delete", metavar="NAME", type=text, help="give its name to delete it")
+        fate.add_argument("--undelete", action="store_true", help="bring back a deleted project")
 
     def run(self, **options: Any) -> None:
+        if options["delete"] is not None:
+            deleting.delete(settings.find(options["slug"]), options["delete"])
+            said = f"Deleted. For {deleting.KEPT.days} days, --undelete brings it back."
+            self.result({"slug": options["slug"], "deleted": True}, said)
+            return
+        if options["undelete"]:
+            deleting.undelete(options["slug"])
         changes: dict[str, Any] = dict(
             parse_setting(pair, ("guidelines", "judge_prompt")) for pair in options["set"]
         )

@@ -1,0 +1,1 @@
+"""Back up a whole site into one file, and restore it into either kind of database."""

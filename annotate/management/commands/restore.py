@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate import schema, trail
+from annotate.backups import restoring
+from annotate.errors import ConflictError
+from annotate.management.backup_files import back_up_to, counts_of, in_words
+from annotate.management.base import SteplabelCommand, naming_progress
+
+
+class Command(SteplabelCommand):
+    help = "Bring back a backup, into SQLite or PostgreSQL. Stop the site and its workers first."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("file", metavar="FILE", type=Path)
+        add("--check", action="store_true", help="only check that the file is whole")
+        add("--overwrite", action="store_true", help="replace the data here, after backing it up")
+
+    def run(self, **options: Any) -> None:
+        with restoring.opened(options["file"]) as (packed, manifest):
+            held = f"{in_words(manifest)}, as of {manifest.made_at:%Y-%m-%d %H:%M} UTC"
+            if options["check"]:
+                self.result(counts_of(manifest), f"The backup is whole: {held}.")
+                return
+            if restoring.holds_data():
+                self._make_way(options["overwrite"])
+            with naming_progress() as advance:
+                restoring.restore(packed, manifest, advance)
+        trail.record(None, "settings", "site_restored", f"Restored the site: {held}.")
+        self.result(counts_of(manifest), f"Restored {held}.")
+
+    def _make_way(self, may_overwrite: bool) -> None:
+        if not may_overwrite:
+            raise ConflictError(
+                "This site holds data already. Restore into an empty STEPLABEL_HOME or database, "
+                "or pass --overwrite, which backs up what is here and then replaces it."
+            )
+        back_up_to(kept := schema.place_for_copy("before-restore.zip"))
+        self.note(f"What was here is backed up at {kept}.")

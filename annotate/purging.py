@@ -1,0 +1,64 @@
+"""The job that removes a deleted project for good, in transactions too short to be noticed."""
+
+from typing import Any
+
+from django.core.files.storage import default_storage
+from django.db.models import QuerySet
+
+from annotate import trail
+from annotate.db import writing
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift
+from annotate.machine.reward import folders
+from annotate.models import Batch, Job, Project, StoredReply
+from annotate.projects import deleting
+
+KIND = "purge"
+_ROWS = 200
+
+
+def start_what_is_due() -> None:
+    """A job that failed or was cancelled is not started again: an admin resumes it."""
+    for project in deleting.due_for_purging():
+        own = Job.objects.filter(kind=KIND, arguments__project=project.pk)
+        if not own.exists():
+            with writing():
+                project.lock()
+                if not own.exists():
+                    title = f"Purge the deleted project {project.slug}"
+                    lifecycle.add(Job(kind=KIND, title=title, arguments={"project": project.pk}))
+
+
+def work(shift: Shift, batch: Batch) -> None:
+    """Files go before the rows that name them, so a retry finds whatever is left."""
+    project = deleting.due_for_purging().filter(pk=shift.job.arguments["project"]).first()
+    if project:
+        _remove_files(project)
+        replies = StoredReply.objects.filter(project=project)
+        for rows in (project.traces, project.problems, project.events, replies):
+            if not _remove_rows(shift, rows.all()):
+                return
+    with shift.committing():
+        if project:
+            summary = f"Purged the deleted project {project.slug}."
+            trail.record(None, "settings", "project_purged", summary, automatic=True)
+            project.delete()
+        shift.finish(batch)
+
+
+def _remove_files(project: Project) -> None:
+    for version in project.versions.all():
+        folders.remove(version)
+    snapshots = project.snapshots.values_list("path", flat=True)
+    for path in filter(None, (*snapshots, *project.imports.values_list("rejects_path", flat=True))):
+        default_storage.delete(path)
+
+
+def _remove_rows(shift: Shift, rows: QuerySet[Any]) -> bool:
+    """Return whether it got to the end."""
+    while ids := list(rows.values_list("pk", flat=True)[:_ROWS]):
+        if shift.is_over.is_set():
+            return False
+        with shift.committing():
+            rows.model._base_manager.filter(pk__in=ids).delete()
+    return True

@@ -1,0 +1,75 @@
+"""Which version the database is at, and moving it to another."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection, models
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
+from django.utils import timezone
+
+from annotate.errors import InvalidError
+
+_APP = "annotate"
+
+
+def current() -> str:
+    """Return the name of the last migration applied. Names start with their number."""
+    applied = MigrationRecorder(connection).applied_migrations()
+    return max((name for app, name in applied if app == _APP), default="")
+
+
+def is_known(migration: str) -> bool:
+    return (_APP, migration) in MigrationLoader(None).graph.nodes
+
+
+def models_at(migration: str) -> dict[str, type[models.Model]]:
+    state = MigrationLoader(None).project_state((_APP, migration))
+    return dict(sorted(state.apps.get_app_config(_APP).models.items()))
+
+
+def bring_up_to_date() -> Path | None:
+    """Return where a SQLite database was copied to first, if it had to change."""
+    executor = MigrationExecutor(connection)
+    loader = executor.loader
+    applied = [key for key in loader.applied_migrations if key[0] == _APP]
+    if unknown := [key for key in applied if key not in loader.disk_migrations]:
+        raise InvalidError(
+            f"A newer Steplabel has changed this database (migration {max(unknown)[1]}), and this "
+            "one could damage it. Upgrade Steplabel, or go back to a copy from before."
+        )
+    if not executor.migration_plan(loader.graph.leaf_nodes()):
+        return None
+    copy = _copy_sqlite(max(applied)[1]) if applied and connection.vendor == "sqlite" else None
+    migrate()
+    return copy
+
+
+def migrate(to: str = "") -> None:
+    target = [_APP, to] if to else []
+    call_command("migrate", *target, verbosity=0, interactive=False, skip_checks=True)
+
+
+def place_for_copy(name: str) -> Path:
+    folder = Path(settings.HOME, "backups")
+    folder.mkdir(exist_ok=True)
+    return folder / f"{timezone.now():%Y%m%d-%H%M%S}-{name}"
+
+
+def _copy_sqlite(migration: str) -> Path:
+    """A plain copy, which the earlier Steplabel can open as it is."""
+    path = place_for_copy(f"at-{migration}.sqlite3")
+    draft = path.with_suffix(".part")
+    try:
+        with closing(sqlite3.connect(draft)) as copy:
+            connection.connection.backup(copy)
+    except sqlite3.Error as error:
+        draft.unlink(missing_ok=True)
+        raise InvalidError(
+            f"The database was not upgraded, as it could not be copied to {path.parent}: {error}."
+        ) from None
+    return draft.replace(path)
