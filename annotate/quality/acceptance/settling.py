@@ -150,7 +150,7 @@ def _why_nothing(acceptance: Acceptance, found: AuditFindings, verdict: audits.V
             f"more than the {found.errors_allowed:,} allowed."
         )
     why = (
-        f"The source is too poor for this limit. It was wrong on "
+        f"The source is too poor for this limit. It differed from people on "
         f"{found.wrong - found.unlabelled:,} of {found.audited:,} audited traces, where "
         f"{found.errors_allowed:,} may be, and its confidence does not tell those from the rest."
     )
