@@ -357,3 +357,26 @@ def test_researchers_are_told_of_gold_that_lacks_the_queues_suggestions(research
     researcher.upload(golden(2, start=1))
 
     assert "Suggestions by machine-1 are missing on 2 gold traces" in researcher.page().text
+
+
+@pytest.mark.parametrize(
+    ("ratings", "first_errors", "is_right"),
+    [
+        ([None, -1, None], [2], True),
+        ([None, 1, None], [2], False),
+        ([None, 1, None], [3], True),
+        ([None, 1, None], [2, None], True),
+        ([None, -1, None], [3], False),
+        ([None, -1, None], [None], False),
+        ([None, -1, None], [1], None),
+    ],
+)
+def test_one_rating_in_focus_is_held_against_the_key_as_far_as_it_goes(
+    ratings, first_errors, is_right
+):
+    error = 2 if -1 in ratings else None
+
+    assert (
+        gold.meets(first_errors, Annotation(finish="partial", ratings=ratings, first_error=error))
+        is is_right
+    )
