@@ -5,7 +5,7 @@ from django.db import close_old_connections
 from annotate import purging, trail
 from annotate.corpus import snapshots, uploads
 from annotate.jobs import broker, leases
-from annotate.jobs.shift import Handler, Shift
+from annotate.jobs.shift import Handler, Shift, is_leaving
 from annotate.machine import automatic, outcomes, prelabelling, servers
 from annotate.machine.generating import job as generating
 from annotate.machine.reward import rescoring, training_job, triggers
@@ -39,7 +39,9 @@ def work_on(job: Job) -> None:
 def drain(*queues: str) -> bool:
     """Work until these queues have nothing ready. Return whether they had anything."""
     has_worked = False
-    while job := leases.ready_jobs().filter(queue__in=queues, kind__in=HANDLERS).first():
+    while not is_leaving.is_set() and (
+        job := leases.ready_jobs().filter(queue__in=queues, kind__in=HANDLERS).first()
+    ):
         work_on(job)
         has_worked = True
     return has_worked

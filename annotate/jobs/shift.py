@@ -30,6 +30,8 @@ TURN_SECONDS = 30.0
 _LOOK_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
+# Set when this process is asked to stop: it finishes the batches it holds, and takes no more.
+is_leaving = threading.Event()
 
 
 class ShiftOverError(Exception):
@@ -49,7 +51,7 @@ class Shift:
         self._has_rung = job.is_foreground
 
     def claim(self) -> Batch | None:
-        if self.is_over.is_set() or self._should_make_way():
+        if self.is_over.is_set() or is_leaving.is_set() or self._should_make_way():
             return None
         job = self.job
         with writing():

@@ -1,6 +1,6 @@
 from annotate.models.acceptance import Acceptance, PoolEntry
 from annotate.models.events import Event
-from annotate.models.jobs import Batch, Job
+from annotate.models.jobs import Batch, Job, Presence
 from annotate.models.labelling import Annotation, Annotator, Assignment
 from annotate.models.people import ApiToken, Invitation, Membership, Role, SignInAttempt, User
 from annotate.models.projects import Guidelines, Project
@@ -31,6 +31,7 @@ __all__ = [
     "ModelServer",
     "ModelVersion",
     "PoolEntry",
+    "Presence",
     "Problem",
     "Project",
     "ReviewCase",

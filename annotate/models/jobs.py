@@ -77,3 +77,14 @@ class Batch(models.Model):
             models.Index(fields=["job", "holder", "id"], name="batch_by_holder"),
             models.Index(fields=["due_at"], condition=models.Q(holder__gt=""), name="batch_held"),
         ]
+
+
+class Presence(models.Model):
+    """A worker or scheduler that has been heard from. Nothing but `doctor` and metrics read it."""
+
+    process = models.CharField(max_length=300, primary_key=True)
+    # The queues that it works on, and "scheduler" if it is one.
+    duties = JsonField()
+    gpus = JsonField()
+    version = models.CharField(max_length=40)
+    seen_at = models.DateTimeField()

@@ -9,6 +9,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from steplabel.home import prepared_home
+from steplabel.settings import api, limits, sso, storage
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -18,7 +19,7 @@ SECRET_KEY = env.str("STEPLABEL_SECRET_KEY", "") or (HOME / "secret-key").read_t
 DEBUG = env.bool("STEPLABEL_DEBUG", False)
 
 # A wheel holds the templates and static files inside the package; a checkout, beside it.
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 PUBLIC_URL = env.str("STEPLABEL_URL", "").rstrip("/")
@@ -55,6 +56,10 @@ except ValueError:
     raise ImproperlyConfigured("STEPLABEL_LEASE_SECONDS must be a number.") from None
 MEDIA_ROOT = HOME / "files"
 
+LIMITS = limits.read(env)
+DATA_UPLOAD_MAX_MEMORY_SIZE = LIMITS.body_bytes
+SSO = sso.provider(env)
+
 INSTALLED_APPS = [
     "annotate",
     "django.contrib.auth",
@@ -71,10 +76,12 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "annotate.web.static_files.StampedFiles",
     "annotate.web.middleware.private_and_strict",
+    "annotate.web.limits.limiting_size",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "annotate.web.limits.limiting_rate",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "annotate.web.middleware.refusing_nul",
@@ -108,8 +115,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_MAX_AGE = 0
-STORAGES = {
-    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+STORAGES = storage.backends(env, HOME) | {
     "staticfiles": {"BACKEND": "annotate.web.static_files.StampedStorage"},
 }
 
@@ -128,27 +134,8 @@ CSRF_FAILURE_VIEW = "annotate.web.errors.stale_form"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": [
-        "annotate.api.authentication.BearerToken",
-        "rest_framework.authentication.SessionAuthentication",
-    ],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_RENDERER_CLASSES": ["annotate.api.plumbing.JsonRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "annotate.api.plumbing.AlwaysJson",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "annotate.api.plumbing.error_reply",
-}
-SPECTACULAR_SETTINGS = {
-    "TITLE": "Steplabel API",
-    "DESCRIPTION": "Send `Authorization: Bearer TOKEN`. An error is JSON with a `detail`.",
-    "VERSION": "1",
-    "OAS_VERSION": "3.1.0",
-    "POSTPROCESSING_HOOKS": [],  # the default one fails on msgspec's enums, which have no `type`
-    "SERVE_INCLUDE_SCHEMA": False,
-    "SCHEMA_PATH_PREFIX": "/api/v1",
-    "SERVE_PERMISSIONS": ["rest_framework.permissions.AllowAny"],
-}
+REST_FRAMEWORK = api.REST_FRAMEWORK
+SPECTACULAR_SETTINGS = api.SPECTACULAR_SETTINGS
 
 LOGGING = {
     "version": 1,
