@@ -3,14 +3,14 @@
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.db import connection, models, transaction
+from django.db import DatabaseError, connection, models, transaction
 
 from annotate import schema
 
@@ -60,7 +60,7 @@ def in_bulk() -> Iterator[None]:
 
 def prepare() -> Path | None:
     """Create the database, or bring it up to date. Return the copy from before that, if any."""
-    with _file_lock(settings.HOME / "migrate.lock"):
+    with _file_lock(settings.HOME / "migrate.lock"), _lock_across_machines():
         return schema.bring_up_to_date()
 
 
@@ -110,6 +110,20 @@ def _adapted(field: "models.Field[Any, Any]", values: list[Any]) -> list[Any]:
     if isinstance(field, models.UUIDField):
         return [field.get_db_prep_value(value, connection) for value in values]
     return values
+
+
+@contextmanager
+def _lock_across_machines() -> Iterator[None]:
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(hashtext('steplabel migration'))")
+    try:
+        yield
+    finally:
+        with suppress(DatabaseError), connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_unlock(hashtext('steplabel migration'))")
 
 
 @contextmanager

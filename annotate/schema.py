@@ -23,6 +23,11 @@ def current() -> str:
     return max((name for app, name in applied if app == _APP), default="")
 
 
+def newest() -> str:
+    """Return the name of the last migration that this program has."""
+    return max(str(name) for _, name in MigrationLoader(None).graph.leaf_nodes(_APP))
+
+
 def is_known(migration: str) -> bool:
     return (_APP, migration) in MigrationLoader(None).graph.nodes
 

@@ -11,6 +11,7 @@ from annotate.errors import InvalidError
 
 if TYPE_CHECKING:
     from celery import Celery
+    from kombu import Connection
 
 WAKE = "steplabel.wake"
 CONNECT_SECONDS = 2
@@ -57,13 +58,21 @@ def check() -> None:
         raise InvalidError("CELERY_BROKER_URL must look like redis://host:6379/0.") from None
 
 
+def is_reachable() -> bool:
+    try:
+        with _link() as link:
+            link.ensure_connection(max_retries=0)
+    except Exception:  # each transport has errors of its own
+        return False
+    return True
+
+
 def ring(queue: str) -> None:
     """Wake a worker, unless a call waits already. If the broker is down, the scheduler retries."""
     global _is_lost
     app, name = application(), broker_queue(queue)
-    timeouts = dict.fromkeys(("socket_connect_timeout", "socket_timeout"), CONNECT_SECONDS)
     try:
-        with app.connection_for_write(transport_options=timeouts | {"max_retries": 0}) as link:
+        with _link() as link:
             declared: Any = app.amqp.queues[name](link.default_channel).queue_declare()
             if not declared.message_count:
                 app.send_task(WAKE, [queue], queue=name, connection=link, retry=False)
@@ -90,3 +99,8 @@ def consume(queue: str, wake: Callable[[str], None]) -> None:
 
 def broker_queue(queue: str) -> str:
     return f"steplabel-{queue}"
+
+
+def _link() -> "Connection":
+    timeouts = dict.fromkeys(("socket_connect_timeout", "socket_timeout"), CONNECT_SECONDS)
+    return application().connection_for_write(transport_options=timeouts | {"max_retries": 0})

@@ -1,5 +1,6 @@
 """What every command shares: a ready database, plain errors, and results on stdout alone."""
 
+import logging
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -30,6 +31,8 @@ from inference.errors import ModelError
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 _DJANGO_FLAGS = DjangoHelpFormatter.show_last | {"--skip-checks"}
 
+logger = logging.getLogger(__name__)
+
 
 class UsageError(UserError):
     pass
@@ -48,6 +51,7 @@ class _OwnFlagsOnly(HelpFormatter):
 
 class SteplabelCommand(BaseCommand, ABC):
     requires_system_checks: list[str] = []
+    prepares_database = True
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnFlagsOnly)
@@ -61,7 +65,7 @@ class SteplabelCommand(BaseCommand, ABC):
     def handle(self, *args: Any, **options: Any) -> None:
         self.wants_json = options["json"]
         try:
-            if copy := db.prepare():
+            if copy := self.prepares_database and db.prepare():
                 self.note(f"Upgraded the database. A copy from before that is at {copy}.")
             with trail.acting("command"):
                 self.run(**options)
@@ -82,6 +86,13 @@ class SteplabelCommand(BaseCommand, ABC):
 
     def note(self, text: str) -> None:
         self.stderr.write(printable(text), style_func=str)
+
+    def announce(self, text: str) -> None:
+        """Say that a service has started: to a person, or as a line among its JSON logs."""
+        if settings.LOG_FORMAT == "json":
+            logger.info(text)
+        else:
+            self.note(f"{text} Stop with Ctrl+C.")
 
     def fail(self, message: str, status: int) -> None:
         self.note(f"Error: {message}")

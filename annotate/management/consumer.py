@@ -1,8 +1,10 @@
 """Where a worker's process starts. Imports no models, for a spawned process has no Django yet."""
 
+import logging
 import os
 import signal
 import sys
+import threading
 
 import django
 
@@ -12,15 +14,35 @@ from annotate.management.parentage import end_with
 # People who are labelling come first.
 _NICENESS = 10
 
+logger = logging.getLogger(__name__)
+
 
 def main(queue: str, parent: int) -> None:
     # Ctrl+C reaches the whole group. The parent ends this process, and tidies up after it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    end_with(parent)
+    end_with(parent, getattr(signal, "SIGKILL", signal.SIGTERM))
     if sys.platform != "win32":
         os.nice(_NICENESS)
     django.setup()
     from annotate import tasks
+    from annotate.jobs.shift import is_leaving
 
-    broker.consume(queue, tasks.wake)
+    at_work = threading.Lock()
+
+    def leave(*_: object) -> None:
+        is_leaving.set()
+        if not at_work.locked():
+            os._exit(0)
+
+    def wake(name: str) -> None:
+        with at_work:
+            try:
+                tasks.wake(name)
+            except Exception:
+                logger.exception("A worker lost track of its job, which will be tried again.")
+        if is_leaving.is_set():
+            leave()
+
+    signal.signal(signal.SIGTERM, leave)
+    broker.consume(queue, wake)

@@ -1,4 +1,4 @@
-"""Keep a Celery worker alive for each queue, and be the scheduler.
+"""Keep a Celery worker alive for each queue, and be the scheduler unless another process is.
 
 A process a queue means that an import never waits behind a day of rollouts, and that a model
 which takes its process down takes nothing else.
@@ -10,14 +10,18 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from multiprocessing.process import BaseProcess
 
+from django.conf import settings
+from django.db import Error as DatabaseError
 from django.db import connections
 
 from annotate import tasks
 from annotate.jobs import leases
 from annotate.management import consumer
+from annotate.operating import presence
 
 TICK_SECONDS = 0.5
 
@@ -26,31 +30,47 @@ logger = logging.getLogger(__name__)
 _processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
-def run(queues: Sequence[str]) -> None:
+def run(queues: Sequence[str], *, schedules: bool) -> None:
     """Run until interrupted or terminated. Then hand back what the workers held."""
     stops: list[int] = []
     for sign in (signal.SIGINT, signal.SIGTERM):
         signal.signal(sign, lambda received, _: stops.append(received))
+    heartbeat = presence.Heartbeat([*queues, *[presence.SCHEDULER] * schedules])
     workers = {queue: _start(queue) for queue in queues}
     has_failed = False
     try:
         while not stops:
             try:
                 _replace_the_dead(workers)
-                tasks.schedule()
+                heartbeat.beat()
+                if schedules:
+                    tasks.schedule()
                 has_failed = False
             except Exception:
                 if not has_failed:
-                    logger.exception("The scheduler failed, and will keep trying.")
+                    logger.exception("The round of checks failed, and will be tried again.")
                 has_failed = True
                 connections.close_all()
             time.sleep(TICK_SECONDS)
+        _let_finish(workers.values(), stops)
     finally:
         for worker in workers.values():
             worker.kill()
             worker.join()
-        for worker in workers.values():
-            _hand_back(worker)
+        with suppress(DatabaseError):  # then their leases run out instead
+            for worker in workers.values():
+                _hand_back(worker)
+            heartbeat.end()
+
+
+def _let_finish(workers: Collection[BaseProcess], stops: list[int]) -> None:
+    """After SIGTERM, workers have a while for the batches in hand. Ctrl+C does not wait."""
+    deadline = time.monotonic() + settings.STOP_SECONDS
+    for worker in workers:
+        worker.terminate()
+    for worker in workers:
+        while worker.is_alive() and signal.SIGINT not in stops and time.monotonic() < deadline:
+            worker.join(0.1)
 
 
 def _start(queue: str) -> BaseProcess:

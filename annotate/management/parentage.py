@@ -17,13 +17,13 @@ _RESTART_SECONDS = 2
 logger = logging.getLogger(__name__)
 
 
-def end_with(parent: int) -> None:
-    """Terminate this process once its parent is gone, be it by `kill -9`."""
+def end_with(parent: int, sign: signal.Signals) -> None:
+    """Send this process a signal once its parent is gone, be it by `kill -9`."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(_LOOK_SECONDS)
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), sign)
 
     threading.Thread(target=watch, daemon=True).start()
 

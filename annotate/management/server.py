@@ -6,9 +6,10 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from django.conf import settings
@@ -22,6 +23,7 @@ from annotate.errors import InvalidError
 
 THREADS = 8
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOG_THROUGH_OURS = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 
 
 def free_address(host: str, port: int) -> tuple[str, int]:
@@ -42,40 +44,57 @@ def reachable(host: str) -> str:
     return _LOOPBACK_OF.get(host, host)
 
 
-def run(ip: str, port: int, banner: str) -> None:
-    """Serve until stopped, and print `banner` once the port answers."""
+def run(ip: str, port: int, processes: int, announce: Callable[[], None]) -> None:
+    """Serve until stopped, and call `announce` once the port answers."""
     connections.close_all()  # a connection must not cross the fork
-    Granian(
+    server = Granian(
         "steplabel",
         address=ip,
         port=port,
         interface=Interfaces.WSGI,
         websockets=False,
+        workers=processes,
+        respawn_failed_workers=True,
         blocking_threads=THREADS,
         blocking_threads_idle_timeout=600,
         backpressure=1024,
         log_level=LogLevels.error,
-        workers_kill_timeout=5,
-    ).serve(target_loader=partial(_load, ip, port, banner), wrap_loader=False)
+        log_dictconfig=_LOG_THROUGH_OURS,
+        workers_kill_timeout=max(1, round(settings.STOP_SECONDS)),
+    )
+    threading.Thread(target=_when_listening, args=(ip, port, announce), daemon=True).start()
+    with _shared_counters():
+        server.serve(target_loader=_load, wrap_loader=False)
 
 
-def _load(ip: str, port: int, banner: str) -> Callable[..., Any]:
+@contextmanager
+def _shared_counters() -> Iterator[None]:
+    """Any process may be asked for the metrics. In memory, for a full disk kills a mapped file."""
+    if not settings.METRICS_TOKEN:
+        yield
+        return
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with TemporaryDirectory(prefix="steplabel-metrics-", dir=in_memory) as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        yield
+
+
+def _load() -> Callable[..., Any]:
     application = get_wsgi_application()
     import_module(settings.ROOT_URLCONF)
     gc.freeze()  # or every full collection, of which an import sets off dozens, walks all of Django
-    threading.Thread(target=_announce, args=(ip, port, banner), daemon=True).start()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     return application
 
 
-def _announce(ip: str, port: int, banner: str) -> None:
+def _when_listening(ip: str, port: int, announce: Callable[[], None]) -> None:
     while True:
         try:
             socket.create_connection((reachable(ip), port), timeout=1).close()
         except OSError:
             time.sleep(0.02)
         else:
-            print(banner, flush=True)
+            announce()
             return
 
 

@@ -1,10 +1,16 @@
 """Error replies: a page for people, JSON for programs."""
 
+import sys
+
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
-_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong"}
+from annotate import outages
+from steplabel.logs import request_id
+
+_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Back soon"}
+_RETRY_SECONDS = 2
 
 
 def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
@@ -12,8 +18,8 @@ def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
         return JsonResponse({"detail": detail}, status=status)
     context = {"title": _TITLES.get(status, "That did not work"), "detail": detail}
     template = "parts/error.html" if "HX-Request" in request.headers else "error.html"
-    # A 500 may mean that the database is gone, so that page must not ask who is signed in.
-    return render(None if status == 500 else request, template, context, status=status)
+    # The database may be gone, so a failure's page must not ask who is signed in.
+    return render(None if status >= 500 else request, template, context, status=status)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -33,4 +39,10 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return error_page(request, 500, "The server failed. The cause is in its log.")
+    """Django calls this while it handles the exception."""
+    if cause := outages.cause_of(sys.exception()):
+        response = error_page(request, 503, f"{cause} Try again in a moment.")
+        response["Retry-After"] = str(_RETRY_SECONDS)
+        return response
+    detail = f"The server failed. The cause is in its log, under request {request_id.get()}."
+    return error_page(request, 500, detail)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import os
 import random
 import re
 import time
@@ -24,7 +26,7 @@ FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 300
 # A busy server is worth more patience than a broken one, or one that was never there.
 _TRIES = {"busy": 12, "broken": 6, "absent": 3}
-_TIMEOUT = httpx.Timeout(1800, connect=10)
+TIMEOUT_VARIABLE, _USUAL_TIMEOUT = "STEPLABEL_MODEL_TIMEOUT_SECONDS", 1800
 _ABOUT_THE_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -127,12 +129,19 @@ async def connected(spec: ModelSpec) -> AsyncIterator[Connection]:
     new_client = partial(
         httpx.AsyncClient,
         headers={"Authorization": f"Bearer {key}"} if key else {},
-        timeout=_TIMEOUT,
+        timeout=httpx.Timeout(_seconds_for_a_reply(), connect=10),
         verify=httpx.create_ssl_context(),
         trust_env=httpx.URL(spec.url).host not in _LOOPBACK,
     )
     async with aclosing(Connection(new_client, spec, key)) as connection:
         yield connection
+
+
+def _seconds_for_a_reply() -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(os.environ.get(TIMEOUT_VARIABLE) or _USUAL_TIMEOUT)) < math.inf:
+            return seconds
+    raise ModelError(f"{TIMEOUT_VARIABLE} must be a number above 0.")
 
 
 def _json_object(response: httpx.Response) -> Json | None:

@@ -9,7 +9,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from steplabel.home import prepared_home
-from steplabel.settings import api, limits, sso, storage
+from steplabel.settings import api, limits, logs, sso, storage, values
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -30,7 +30,14 @@ if PUBLIC_URL:
         raise ImproperlyConfigured("STEPLABEL_URL must look like https://labels.example.org.")
     ALLOWED_HOSTS.append(_public.hostname)
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+PROXIES = int(values.number("STEPLABEL_PROXIES", 0))
+if PUBLIC_URL.lower().startswith("https:"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = _public.netloc
+    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 24 * 60 * 60, True
+# Browsers' preload list binds a whole domain for years, which is not an application's choice.
+SILENCED_SYSTEM_CHECKS = ["security.W021"]
 
 DATABASES: dict[str, dict[str, Any]] = {
     "default": env.db_url_config(url)
@@ -46,14 +53,15 @@ if DATABASES["default"].get("ENGINE") == "django.db.backends.sqlite3":
     }
 elif DATABASES["default"].get("ENGINE") == "django.db.backends.postgresql":
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+    # Left to itself, libpq waits minutes for a machine that has gone.
+    _patience = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+    DATABASES["default"]["OPTIONS"] = _patience | DATABASES["default"].get("OPTIONS", {})
 else:
     raise ImproperlyConfigured("DATABASE_URL must look like postgresql://user:password@host/name.")
 
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "")
-try:
-    JOB_LEASE_SECONDS = max(1.0, float(env.str("STEPLABEL_LEASE_SECONDS", "") or 15))
-except ValueError:
-    raise ImproperlyConfigured("STEPLABEL_LEASE_SECONDS must be a number.") from None
+JOB_LEASE_SECONDS = max(1.0, values.number("STEPLABEL_LEASE_SECONDS", 15))
+STOP_SECONDS = values.number("STEPLABEL_STOP_SECONDS", 20)
 MEDIA_ROOT = HOME / "files"
 
 LIMITS = limits.read(env)
@@ -73,9 +81,13 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
+    "annotate.web.probes.answering_probes",
+    "annotate.web.proxies.behind_proxies",
     "django.middleware.security.SecurityMiddleware",
     "annotate.web.static_files.StampedFiles",
+    "annotate.web.observing.observed",
     "annotate.web.middleware.private_and_strict",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "annotate.web.limits.limiting_size",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -137,14 +149,6 @@ USE_I18N = False
 REST_FRAMEWORK = api.REST_FRAMEWORK
 SPECTACULAR_SETTINGS = api.SPECTACULAR_SETTINGS
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "loggers": {
-        "django": {"handlers": ["stderr"], "level": "ERROR"},
-        "celery": {"handlers": ["stderr"], "level": "ERROR"},
-        "annotate": {"handlers": ["stderr"], "level": "WARNING"},
-    },
-}
+LOG_FORMAT = values.choice("STEPLABEL_LOG_FORMAT", "plain", "json")
+LOGGING = logs.configuration(LOG_FORMAT, with_messages=DEBUG)
+METRICS_TOKEN = env.str("STEPLABEL_METRICS_TOKEN", "").strip()

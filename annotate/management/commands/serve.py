@@ -1,6 +1,8 @@
 import json
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -13,6 +15,7 @@ from annotate.management.base import (
     DEFAULT_HOST,
     DEFAULT_PORT,
     SteplabelCommand,
+    UsageError,
     bracketed,
     note_address,
     site_address,
@@ -31,8 +34,13 @@ class Command(SteplabelCommand):
         parser.add_argument(
             "--without-worker", action="store_true", help="leave jobs to `steplabel worker`"
         )
+        parser.add_argument(
+            "--processes", type=int, default=1, metavar="N", help="that answer requests; one a core"
+        )
 
     def run(self, **options: Any) -> None:
+        if not 1 <= options["processes"] <= 64:
+            raise UsageError("--processes must be from 1 to 64.")
         ip, port = server.free_address(options["host"], options["port"])
         if settings.CELERY_BROKER_URL:
             broker.check()
@@ -41,19 +49,26 @@ class Command(SteplabelCommand):
         self.allow_host(options["host"])
 
         note_address(server.reachable(options["host"]), port)
-        address = site_address()
-        admin = accounts.admin_without_password()
-        link = admin and address + links.sign_in.path_for(admin)
+        announce = self.banner()
+        self.announce(f"Data is in {settings.HOME}.")
+        with nullcontext() if options["without_worker"] else supervised_worker():
+            server.run(ip, port, options["processes"], announce)
+
+    def banner(self) -> Callable[[], None]:
+        address, admin = site_address(), accounts.admin_without_password()
         banner = f"Steplabel is running at {address}"
-        if admin:
+        if settings.LOG_FORMAT == "json" and not self.wants_json:
+            if admin:  # logs are kept and shared, so the link stays out of them
+                banner += f". To sign in, run `steplabel user {admin.username} --link`."
+            return partial(self.announce, banner)
+        link = admin and address + links.sign_in.path_for(admin)
+        if self.wants_json:
+            banner = json.dumps({"url": address, "link": link})
+        elif admin:
             banner += (
                 f"\nSign in as {admin.username} with this link, which works once:\n\n  {link}\n"
             )
-        self.note(f"Data is in {settings.HOME}. Stop with Ctrl+C.")
-        with nullcontext() if options["without_worker"] else supervised_worker():
-            server.run(
-                ip, port, json.dumps({"url": address, "link": link}) if self.wants_json else banner
-            )
+        return partial(print, banner, flush=True)
 
     def allow_host(self, host: str) -> None:
         """Answer to the name we listen on: on every interface, any name, unless one is set."""

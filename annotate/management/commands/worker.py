@@ -1,3 +1,4 @@
+import signal
 import time
 from argparse import SUPPRESS
 from typing import Any
@@ -21,6 +22,7 @@ class Command(SteplabelCommand):
         add = parser.add_argument
         add("--queues", metavar="Q", nargs="+", default=QUEUES, help=f"of {', '.join(QUEUES)}")
         add("--burst", action="store_true", help="do what is waiting, with no broker, and exit")
+        add("--without-scheduler", action="store_true", help="leave that to `steplabel scheduler`")
         add("--parent", type=int, help=SUPPRESS)
 
     def run(self, **options: Any) -> None:
@@ -32,11 +34,11 @@ class Command(SteplabelCommand):
             burst(queues)
             return
         if options["parent"]:
-            end_with(options["parent"])
+            end_with(options["parent"], signal.SIGINT)
         broker.check()
         if not options["parent"]:
-            self.note(f"Working on {', '.join(queues)}. Stop with Ctrl+C.")
-        crew.run(queues)
+            self.announce(f"Working on {', '.join(queues)}.")
+        crew.run(queues, schedules=not options["without_scheduler"])
 
 
 def burst(queues: list[str]) -> None:

@@ -1,0 +1,1 @@
+"""What an admin needs to know of a running site: readiness, metrics, and the doctor."""

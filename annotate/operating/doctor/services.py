@@ -1,0 +1,48 @@
+"""The broker, the workers and the scheduler."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from django.conf import settings
+
+from annotate.errors import InvalidError
+from annotate.jobs import broker
+from annotate.models import Job
+from annotate.operating import presence
+from annotate.operating.doctor.finding import Finding
+
+
+def check_broker() -> Finding:
+    if not settings.CELERY_BROKER_URL:
+        return Finding("broker", "ok", "A folder, which serves workers on this machine.")
+    try:
+        broker.check()
+    except InvalidError as error:
+        return Finding("broker", "failed", "It cannot be used.", str(error))
+    if broker.is_reachable():
+        return Finding("broker", "ok", "It answers.")
+    remedy = "Start it, and check the host and password in CELERY_BROKER_URL. Jobs wait meanwhile."
+    return Finding("broker", "failed", "It does not answer.", remedy)
+
+
+def check_workers() -> Iterator[Finding]:
+    """A site that is simply not started has no fault, until there is work that nobody takes."""
+    on_duty = presence.on_duty()
+    queued = Job.objects.filter(state=Job.State.ACTIVE, is_foreground=False)
+    if unserved := [queue for queue in Job.Queue.values if not on_duty[queue]]:
+        waiting = queued.filter(queue__in=unserved).count()
+        detail = f"None works on {', '.join(unserved)}. Jobs that wait for one: {waiting}."
+        remedy = f"Start `steplabel serve`, or `steplabel worker --queues {' '.join(unserved)}`."
+        yield Finding("workers", "failed" if waiting else "warning", detail, remedy)
+    else:
+        counts = ", ".join(f"{on_duty[queue]} on {queue}" for queue in Job.Queue.values)
+        yield Finding("workers", "ok", f"{counts}.")
+    if others := {each.version for each in presence.present()} - {version("steplabel")}:
+        detail = f"Some run Steplabel {', '.join(sorted(others))}, which this is not."
+        yield Finding("workers", "warning", detail, "Install one version everywhere.")
+    if count := on_duty[presence.SCHEDULER]:
+        yield Finding("scheduler", "ok", f"{count} running.")
+    else:
+        detail = "None is running, so nothing is retried, graded or retrained."
+        remedy = "Start `steplabel serve`, or `steplabel scheduler`."
+        yield Finding("scheduler", "failed" if on_duty else "warning", detail, remedy)

@@ -1,0 +1,65 @@
+"""Workers and schedulers say that they are there, since a quiet one looks like a dead one."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from importlib.metadata import version
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from annotate.db import writing
+from annotate.jobs.leases import process_name
+from annotate.models import Job, Presence
+
+SCHEDULER = "scheduler"
+DUTIES = (*Job.Queue.values, SCHEDULER)
+
+_BEAT_SECONDS = 10
+_SILENCE = timedelta(seconds=45)
+
+
+class Heartbeat:
+    def __init__(self, duties: Sequence[str]) -> None:
+        self._row = Presence(process_name(os.getpid()), list(duties), gpus(), version("steplabel"))
+        self._due = 0.0
+
+    def beat(self) -> None:
+        if time.monotonic() >= self._due:
+            self._row.seen_at = now = timezone.now()
+            with writing():
+                self._row.save()
+                Presence.objects.filter(seen_at__lt=now - _SILENCE).delete()
+            self._due = time.monotonic() + _BEAT_SECONDS
+
+    def end(self) -> None:
+        with writing():
+            self._row.delete()
+
+
+def present() -> QuerySet[Presence]:
+    return Presence.objects.filter(seen_at__gte=timezone.now() - _SILENCE)
+
+
+def on_this_host() -> QuerySet[Presence]:
+    return present().filter(process__startswith=f"{socket.gethostname()}:")
+
+
+def on_duty() -> Counter[str]:
+    return Counter(duty for each in present() for duty in each.duties)
+
+
+def gpus() -> list[str]:
+    """Name this machine's GPUs, without the seconds and the memory that importing torch takes."""
+    if (program := shutil.which("nvidia-smi")) is None:
+        return []
+    query = [program, "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    try:
+        return subprocess.check_output(query, text=True, timeout=10).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
