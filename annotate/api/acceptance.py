@@ -8,7 +8,8 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.api.plumbing import Error, body_of, query_of, user_of
+from annotate.api.schema import parameters_of
 from annotate.models import Project, Role
 from annotate.people.access import access_for
 from annotate.quality.acceptance import estimating, reports, settling, starting

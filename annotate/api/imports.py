@@ -8,11 +8,13 @@ from typing import IO, Annotated, cast
 
 from drf_spectacular.utils import extend_schema
 from msgspec import Meta
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, parser_classes
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, parameters_of, query_of, user_of
+from annotate.api.plumbing import Error, query_of, user_of
+from annotate.api.schema import parameters_of
 from annotate.corpus.choices import ImportChoices
 from annotate.corpus.importing import dry_run, import_file
 from annotate.corpus.report import ImportReport
@@ -33,13 +35,18 @@ class ImportQuery(ImportChoices, kw_only=True):
 @extend_schema(
     tags=["data"],
     request={
-        "multipart/form-data": {"type": "object", "properties": {"file": _FILE}},
+        "multipart/form-data": {
+            "type": "object",
+            "properties": {"file": _FILE},
+            "required": ["file"],
+        },
         "application/octet-stream": _FILE,
     },
     parameters=parameters_of(ImportQuery),
     responses={200: ImportReport, 202: JobStatus, 400: Error, 403: Error, 404: Error},
 )
 @api_view(["POST"])
+@parser_classes([MultiPartParser])
 def import_traces(request: Request, slug: str) -> Response:
     """Import a file, sent as the body or as the form field `file`.
 
@@ -69,9 +76,11 @@ def _upload(request: Request) -> Iterator[tuple[IO[bytes], str]]:
             raise InvalidError(f"Send `{next(iter(request.POST))}` in the query string.")
         yield cast(IO[bytes], files[0].file), str(files[0].name)
     elif request.stream is None:
-        raise InvalidError("The body is empty. Send the file, with its Content-Length.")
+        raise InvalidError("The body is empty. Send the file.")
     else:
         with TemporaryFile() as file:
             shutil.copyfileobj(request.stream, file)
+            if file.tell() < int(request.META["CONTENT_LENGTH"]):
+                raise InvalidError("The upload broke off, so nothing was imported. Send it again.")
             file.seek(0)
             yield file, "API upload"

@@ -6,7 +6,7 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, user_of
+from annotate.api.plumbing import Error, body_of, has_body, user_of
 from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, status_of, statuses_of
 from annotate.machine.planning import Positive
@@ -59,6 +59,6 @@ def resume(request: Request, job_id: int) -> Response:
     """Go on with a job that failed, stopped or was cancelled."""
     job = job_for(user_of(request), job_id)
     require_say_over(user_of(request), job)
-    asked = Resumption() if request.stream is None else body_of(request, Resumption)
+    asked = body_of(request, Resumption) if has_body(request) else Resumption()
     lifecycle.resume(job, asked.token_budget)
     return Response(status_of(job))

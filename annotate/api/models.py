@@ -11,7 +11,7 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, user_of
+from annotate.api.plumbing import Error, body_of, has_body, user_of
 from annotate.jobs.status import JobStatus, status_of
 from annotate.machine.reward import download, registry, retraining
 from annotate.machine.reward.registry import Registry, Version
@@ -38,7 +38,7 @@ def train(request: Request, slug: str) -> Response:
     409 means that a run is under way, or that nothing has changed since a version.
     """
     project = admin_access_for(user_of(request), slug).project
-    given = {} if request.stream is None else body_of(request, dict[str, Any])
+    given = body_of(request, dict[str, Any]) if has_body(request) else {}
     return Response(status_of(retraining.train(project, given, user_of(request))), 202)
 
 

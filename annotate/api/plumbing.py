@@ -1,14 +1,10 @@
-"""Join DRF to msgspec, so that one Struct checks a body, writes a reply and documents both."""
+"""Join DRF to msgspec, so that one Struct checks a body or writes a reply."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import msgspec
-from django.conf import settings
-from django.core.exceptions import RequestDataTooBig
-from drf_spectacular.extensions import OpenApiSerializerExtension
-from drf_spectacular.plumbing import ResolvedComponent
-from drf_spectacular.utils import OpenApiParameter
+from django.http.request import RawPostDataException
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
@@ -17,7 +13,7 @@ from rest_framework.views import exception_handler
 
 from annotate.errors import InvalidError, UserError
 from annotate.formats.decoding import convert, parse_json
-from annotate.formats.queries import choices_of, from_query
+from annotate.formats.queries import from_query
 from annotate.models import User
 
 T = TypeVar("T")
@@ -46,60 +42,29 @@ class AlwaysJson(DefaultContentNegotiation):
         return renderer, renderer.media_type
 
 
-class StructSchema(OpenApiSerializerExtension):
-    target_class = "msgspec.Struct"
-    match_subclasses = True
-
-    def get_name(self, auto_schema: Any, direction: Any) -> str:
-        return str(self.target.__name__)
-
-    def get_identity(self, auto_schema: Any, direction: Any) -> Any:
-        return self.get_name(auto_schema, direction)
-
-    def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
-        _, schemas = msgspec.json.schema_components(
-            [self.target], ref_template="#/components/schemas/{name}"
-        )
-        own: dict[str, Any] = schemas.pop(self.target.__name__)
-        for name, schema in schemas.items():
-            part = ResolvedComponent(name, ResolvedComponent.SCHEMA, schema, name)
-            auto_schema.registry.register_on_missing(part)
-        return own
-
-
 def user_of(request: Request) -> User:
     """Every route requires authentication, so the user is never anonymous."""
     return cast(User, request.user)
 
 
+def has_body(request: Request) -> bool:
+    return int(request.META.get("CONTENT_LENGTH") or 0) > 0
+
+
 def body_of(request: Request, shape: type[T]) -> T:
     try:
         text = request.body.decode()
-    except RequestDataTooBig:
-        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        raise InvalidError(f"The body is larger than {limit:,} bytes.") from None
+    except RawPostDataException:
+        raise InvalidError("The body is a form. Send a JSON object.") from None
     except UnicodeDecodeError:
         raise InvalidError("The body is not UTF-8.") from None
     if not text.strip():
-        raise InvalidError("The body is empty. Send a JSON object, with its Content-Length.")
+        raise InvalidError("The body is empty. Send a JSON object.")
     return convert(parse_json(text), shape, strict=True)
 
 
 def query_of(request: Request, shape: type[T]) -> T:
     return from_query(request.query_params.lists(), shape)
-
-
-def parameters_of(shape: type) -> list[OpenApiParameter]:
-    return [
-        OpenApiParameter(
-            each.name,
-            type(each.default) if isinstance(each.default, int) else str,
-            description=each.description,
-            enum=each.values or None,
-            many=each.default == [] or None,
-        )
-        for each in choices_of(shape)
-    ]
 
 
 def error_reply(error: Exception, context: dict[str, Any]) -> Response | None:

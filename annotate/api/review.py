@@ -8,7 +8,8 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.api.plumbing import Error, body_of, has_body, query_of, user_of
+from annotate.api.schema import parameters_of
 from annotate.corpus import browsing
 from annotate.formats.records import GoldKey
 from annotate.labelling import cases
@@ -65,7 +66,7 @@ def waiting(request: Request, slug: str) -> Response:
 def next_case(request: Request, slug: str) -> Response:
     """Get the most pressing case. Other reviewers get others for the next 10 minutes."""
     project = _project(request, slug)
-    asked = body_of(request, NextCase) if request.body else NextCase()
+    asked = body_of(request, NextCase) if has_body(request) else NextCase()
     trace = review.next_for(project, user_of(request), asked.reason, asked.besides)
     return Response(review.case_of(trace)) if trace else Response(status=204)
 

@@ -9,7 +9,8 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, parameters_of, query_of, user_of
+from annotate.api.plumbing import Error, body_of, query_of, user_of
+from annotate.api.schema import parameters_of
 from annotate.corpus import actions, browsing
 from annotate.corpus.actions import ActionName
 from annotate.corpus.browsing import Listing, PageQuery

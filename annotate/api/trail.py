@@ -7,7 +7,8 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, parameters_of, query_of, user_of
+from annotate.api.plumbing import Error, query_of, user_of
+from annotate.api.schema import parameters_of
 from annotate.models import Role
 from annotate.people.access import access_for
 from annotate.trail import files, reading

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from django import forms
+from django.conf import settings
 
 from annotate.corpus.choices import ImportChoices
 from annotate.errors import InvalidError
@@ -11,6 +12,7 @@ from annotate.formats.reading import IMPORT_FORMATS
 from annotate.formats.records import Split
 from annotate.models import Project
 from annotate.web.forms import options
+from annotate.web.sizes import upload_too_large
 
 _MAPPED = {
     "problem": "Problem",
@@ -26,6 +28,13 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         allow_empty_file=True, help_text="JSON Lines, JSON, CSV, TSV, xlsx or Parquet; gzip or zip."
     )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["file"].widget.attrs |= {
+            "data-most-bytes": settings.LIMITS.upload_bytes,
+            "data-too-large": upload_too_large(),
+        }
 
 
 class ChoicesForm(forms.Form):

@@ -39,6 +39,14 @@ addEventListener("change", ({ target }) => {
   }
 });
 
+// The server refuses before it reads, and a browser that is still sending may not show why.
+addEventListener("change", ({ target }) => {
+  const { mostBytes, tooLarge } = target.dataset;
+  if (!mostBytes) return;
+  target.setCustomValidity(target.files[0]?.size > Number(mostBytes) ? tooLarge : "");
+  if (target.validity.customError) target.reportValidity();
+});
+
 addEventListener("submit", ({ submitter }) => {
   if (submitter?.dataset.busy) submitter.textContent = submitter.dataset.busy;
 });

@@ -1,10 +1,15 @@
 """Requests to a site, with its refusals as exceptions."""
 
+import math
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import httpx
+
+_BUSY = (429, 503)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 
 
 class SteplabelError(Exception):
@@ -18,6 +23,7 @@ class SteplabelError(Exception):
 class Connection:
     def __init__(self, url: str, token: str, timeout: float | None) -> None:
         self.url = url.rstrip("/")
+        self._patience = math.inf if timeout is None else timeout
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1/",
             headers={"Authorization": f"Bearer {token.strip()}"},
@@ -34,13 +40,26 @@ class Connection:
     @contextmanager
     def stream(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
         try:
-            with self.http.stream(method, path, **request) as reply:
+            with closing(self._send(self.http.build_request(method, path, **request))) as reply:
                 if not reply.is_success:
                     reply.read()
                     raise SteplabelError(_cause(reply), reply.status_code)
                 yield reply
         except httpx.HTTPError as error:
             raise SteplabelError(f"The connection to {self.url} failed: {error}") from error
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        """Wait and ask again while the site is busy. httpx rewinds a file for each try."""
+        waited, pause = 0.0, _FIRST_PAUSE
+        while True:
+            reply = self.http.send(request, stream=True)
+            asked = reply.headers.get("Retry-After", "")
+            wait = max(float(asked), _FIRST_PAUSE) if asked.isdecimal() else pause
+            if reply.status_code not in _BUSY or waited + wait > self._patience:
+                return reply
+            reply.close()
+            time.sleep(wait)
+            waited, pause = waited + wait, min(2 * pause, _LONGEST_PAUSE)
 
 
 def _cause(reply: httpx.Response) -> str:

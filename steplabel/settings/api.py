@@ -3,12 +3,13 @@
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "annotate.api.authentication.BearerToken",
-        "rest_framework.authentication.SessionAuthentication",
+        "annotate.api.authentication.Session",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["annotate.api.plumbing.JsonRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "annotate.api.plumbing.AlwaysJson",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "annotate.api.schema.Operations",
     "EXCEPTION_HANDLER": "annotate.api.plumbing.error_reply",
 }
 SPECTACULAR_SETTINGS = {

@@ -114,7 +114,7 @@ export class Desk {
     this.supplyTrouble = reply.outcome === "done" || this.sheet ? null : reply;
     if (reply.outcome === "done") this.#receive(reply);
     if (this.sheet !== shown) this.supply();
-    else if (reply.outcome !== "done") this.#askLater(ASK_AGAIN_MS.failed);
+    else if (reply.outcome !== "done") this.#askLater(reply.waitMs || ASK_AGAIN_MS.failed);
     else if (!this.sheet) this.#wait(this.stage.firstElementChild?.dataset.shortage);
     paintBar(this);
   }

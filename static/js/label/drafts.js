@@ -73,11 +73,13 @@ export class Drafts {
     sheet.draftState = "sending";
     sheet.sentMs = sheet.activeMs;
     const body = { ...sheet.work.content(), active_ms: sheet.sentMs };
-    const { outcome } = await post(actionUrl(sheet.assignment, "draft"), body);
+    const { outcome, waitMs = 0 } = await post(actionUrl(sheet.assignment, "draft"), body);
     if (sheet.draftState !== "sending") return;
     sheet.draftState = outcome === "done" ? "saved" : "offline";
     this.#keep(sheet);
-    if (outcome === "failed" || outcome === "signed_out") this.#sendSoon(sheet, RETRY_MS);
+    if (outcome === "failed" || outcome === "signed_out") {
+      this.#sendSoon(sheet, Math.max(RETRY_MS, waitMs));
+    }
     this.onChange();
   }
 }

@@ -64,13 +64,16 @@ export class Outbox {
     this.#isSending = false;
     if (this.trouble) {
       const delay = RETRY_MS[Math.min(this.#failures++, RETRY_MS.length - 1)];
-      this.#retry = setTimeout(() => this.send(), delay);
+      this.#retry = setTimeout(() => this.send(), Math.max(delay, this.trouble.waitMs ?? 0));
     } else if (this.waiting.length) {
       this.send();
     }
   }
 
-  /** Try each entry once. One that fails holds back only those on the same assignment. */
+  /**
+   * Try each entry once. One that fails holds back only those on the same assignment, unless the
+   * server asks for a pause.
+   */
   async #drain() {
     const heldBack = new Set();
     let trouble = null;
@@ -81,6 +84,7 @@ export class Outbox {
         heldBack.add(entry.assignment);
         this.#report(reply);
         trouble = reply;
+        if (reply.waitMs) break;
         continue;
       }
       // A refused skip loses nothing. Refused ratings stay until the person decides.
