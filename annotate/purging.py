@@ -6,10 +6,11 @@ from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 
 from annotate import trail
+from annotate.corpus import uploads
 from annotate.db import writing
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
-from annotate.machine.reward import folders
+from annotate.machine.reward import cache, folders
 from annotate.models import Batch, Job, Project, StoredReply
 from annotate.projects import deleting
 
@@ -44,13 +45,15 @@ def work(shift: Shift, batch: Batch) -> None:
             trail.record(None, "settings", "project_purged", summary, automatic=True)
             project.delete()
         shift.finish(batch)
+    cache.prune()
 
 
 def _remove_files(project: Project) -> None:
     for version in project.versions.all():
         folders.remove(version)
     snapshots = project.snapshots.values_list("path", flat=True)
-    for path in filter(None, (*snapshots, *project.imports.values_list("rejects_path", flat=True))):
+    rejects = project.imports.values_list("rejects_path", flat=True)
+    for path in filter(None, (*snapshots, *rejects, *uploads.paths_of(project))):
         default_storage.delete(path)
 
 

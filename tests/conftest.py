@@ -1,15 +1,18 @@
 import os
 from pathlib import Path
 
+import environ
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from annotate.projects import settings as project_settings
+from steplabel.settings import storage
 from tests.support.commands import Commands
 from tests.support.model_server import ModelServer
 from tests.support.people import Person
 from tests.support.records import SLIP, as_lines
+from tests.support.seaweed import Seaweed
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -30,10 +33,17 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as store:
+        yield store
+
+
 @pytest.fixture
 def project(db, settings, tmp_path):
     # Ids come round again in another test, and would find this one's models.
     settings.HOME = tmp_path
+    settings.STORAGES = settings.STORAGES | storage.backends(environ.Env(), tmp_path)
     return project_settings.create("maths", {"blind_share": 0, "order": "sequential"})
 
 

@@ -9,6 +9,9 @@ os.environ["STEPLABEL_HOME"] = _home = tempfile.mkdtemp(prefix="steplabel-tests-
 os.environ["DATABASE_URL"] = os.environ.get("STEPLABEL_TEST_DATABASE_URL", "")
 for _name in ("STEPLABEL_URL", "CELERY_BROKER_URL", "STEPLABEL_VLLM_COMMAND"):
     os.environ.pop(_name, None)
+for _name in [name for name in os.environ if name.startswith(("AWS_", "STEPLABEL_STORAGE"))]:
+    del os.environ[_name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 
 from steplabel.settings import *  # noqa: E402, F403

@@ -8,13 +8,15 @@ from datetime import datetime
 from pathlib import PurePosixPath, PureWindowsPath
 
 import msgspec
+from django.core.files.storage import Storage
 from msgspec import Struct
 
+from annotate import storage
 from annotate.errors import InvalidError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-# The folders of the zip: rows, what Django's storage holds, and the reward models.
+# The folders of the zip: rows, uploads and snapshots, and the reward models.
 TABLES, FILES, MODELS = "tables", "files", "models"
 CHUNK = 1 << 20
 
@@ -49,6 +51,11 @@ def add(archive: zipfile.ZipFile, manifest: Manifest, name: str, chunks: Iterabl
             digest.update(chunk)
             member.write(chunk)
     manifest.sha256[name] = digest.hexdigest()
+
+
+def stores() -> dict[str, Storage]:
+    """The storage that each of the zip's other folders stands for."""
+    return {FILES: storage.files(), MODELS: storage.models()}
 
 
 def table_file(model: str) -> str:

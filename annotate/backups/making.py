@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import msgspec
-from django.conf import settings
-from django.core.files.storage import default_storage
 from django.db import connection, models, transaction
 from django.utils import timezone
 
-from annotate import schema
+from annotate import schema, storage
 from annotate.backups import archive
 from annotate.backups.archive import Manifest, Table
 
@@ -31,11 +28,13 @@ def write(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
                 advance(name)
                 table = manifest.tables[name] = Table([f.attname for f in model._meta.fields], 0)
                 archive.add(packed, manifest, archive.table_file(name), _lines(model, table))
-        for name, open_it in (*_stored_files(), *_model_files()):
-            advance(name)
-            # An upload or a checkpoint may be deleted meanwhile.
-            with suppress(FileNotFoundError), open_it() as source:
-                archive.add(packed, manifest, name, iter(partial(source.read, archive.CHUNK), b""))
+        for folder, store in archive.stores().items():
+            for path in storage.names_in(store):
+                advance(name := f"{folder}/{path}")
+                # An upload or a checkpoint may be deleted meanwhile.
+                with suppress(FileNotFoundError), store.open(path) as source:
+                    chunks = iter(partial(source.read, archive.CHUNK), b"")
+                    archive.add(packed, manifest, name, chunks)
         packed.writestr(archive.MANIFEST, msgspec.json.encode(manifest))
     return manifest
 
@@ -67,20 +66,3 @@ def _lines(model: type[models.Model], table: Table) -> Iterator[bytes]:
             yield bytes(buffer)
             buffer.clear()
     yield bytes(buffer)
-
-
-def _stored_files(folder: str = "") -> Iterator[tuple[str, Callable[[], Any]]]:
-    try:
-        folders, names = default_storage.listdir(folder)
-    except FileNotFoundError:
-        return
-    for name in sorted(names):
-        yield f"{archive.FILES}/{folder}{name}", partial(default_storage.open, folder + name)
-    for name in sorted(folders):
-        yield from _stored_files(f"{folder}{name}/")
-
-
-def _model_files() -> Iterator[tuple[str, Callable[[], Any]]]:
-    for path in sorted(Path(settings.HOME, archive.MODELS).rglob("*")):
-        if path.is_file():
-            yield path.relative_to(settings.HOME).as_posix(), partial(path.open, "rb")

@@ -1,6 +1,6 @@
 """Put a backup in place of all that a site holds."""
 
-import shutil
+import hashlib
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.core.files import File
-from django.core.files.storage import default_storage
 from django.core.management.color import no_style
 from django.db import connection, models
 
-from annotate import schema
+from annotate import schema, storage
 from annotate.backups import archive
 from annotate.backups.archive import Manifest, Table
 from annotate.db import in_bulk, insert, refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches
 from annotate.models import ModelServer, Project, User
+from inference.reward.manifest import FILE_NAME
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 4_000_000
 
@@ -45,6 +44,17 @@ def opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
 
 def holds_data() -> bool:
     return any(model._base_manager.exists() for model in (Project, User, ModelServer))
+
+
+def holds_other_models(manifest: Manifest) -> bool:
+    """Storage may be another site's, though this database is empty."""
+    for name in storage.names_in(storage.models()):
+        if name.endswith(f"/{FILE_NAME}"):
+            with storage.models().open(name) as file:
+                digest = hashlib.sha256(file.read()).hexdigest()
+            if digest != manifest.sha256.get(f"{archive.MODELS}/{name}"):
+                return True
+    return False
 
 
 @in_bulk()
@@ -93,13 +103,11 @@ def _load(packed: zipfile.ZipFile, name: str, model: type[models.Model], table: 
 
 def _put_files(packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str], None]) -> None:
     # A folder is named for its project and version, so another site's would be taken for these.
-    shutil.rmtree(Path(settings.HOME, archive.MODELS), ignore_errors=True)
+    storage.clear(storage.models())
+    stores = archive.stores()
     for name in manifest.sha256:
         folder, _, path = name.partition("/")
-        advance(name)
-        if folder == archive.MODELS:
-            packed.extract(name, settings.HOME)
-        elif folder == archive.FILES:
-            default_storage.delete(path)
+        if folder in stores:
+            advance(name)
             with packed.open(name) as member:
-                default_storage.save(path, File(member))
+                stores[folder].save(path, File(member))

@@ -22,6 +22,7 @@ from annotate.formats.rejects import RejectedRows
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
 from annotate.models import Batch, Import, Job, Project, User
+from annotate.storage import StorageError
 
 KIND = "import"
 _FOLDER = "uploads"
@@ -49,7 +50,8 @@ class _Upload(Struct):
 
 def stage(stream: IO[bytes], name: str) -> Staged:
     path = default_storage.save(f"{_FOLDER}/{secrets.token_hex(16)}", File(stream))
-    _remove_abandoned()
+    with suppress(StorageError):  # the next upload tidies too
+        _remove_abandoned()
     return Staged(path, name)
 
 
@@ -57,6 +59,10 @@ def queue_import(
     project: Project, file: Staged, options: ImportOptions, user: User | None = None
 ) -> Job:
     """A staged file is imported once, however often this is asked for."""
+    size = 0
+    # Outside the transaction, for storage may be slow. The file is gone once its job is done.
+    with suppress(FileNotFoundError):
+        size = default_storage.size(file.path)
     with writing():
         project.lock()
         if earlier := project.jobs.filter(kind=KIND, arguments__path=file.path).first():
@@ -69,7 +75,7 @@ def queue_import(
                 kind=KIND,
                 title=f"Import {run.file_name}",
                 unit="byte",
-                total=default_storage.size(file.path),
+                total=size,
                 arguments=msgspec.to_builtins(_Upload(file.path, run.pk, options)),
             )
         )
@@ -83,7 +89,8 @@ def work(shift: Shift, whole: Batch) -> None:
     upload = msgspec.convert(shift.job.arguments, _Upload)
     if not default_storage.exists(upload.path):
         raise InvalidError(
-            "The worker cannot see the uploaded file. Share the data folder with it."
+            "The worker cannot see the uploaded file. Share the data folder with it, or give it "
+            "the site's STEPLABEL_STORAGE."
         )
     importer = Importer(Import.objects.get(pk=upload.import_id))
     with Staged(upload.path, "").opened() as file, TemporaryFile() as rejected:
@@ -110,7 +117,13 @@ def work(shift: Shift, whole: Batch) -> None:
         importer.finish()
         job.done, job.result = job.total, msgspec.to_builtins(importer.report)
         shift.finish(whole)
-    default_storage.delete(upload.path)
+    with suppress(StorageError):  # it then goes as an abandoned one
+        default_storage.delete(upload.path)
+
+
+def paths_of(project: Project) -> list[str]:
+    jobs = project.jobs.filter(kind=KIND)
+    return [arguments["path"] for arguments in jobs.values_list("arguments", flat=True)]
 
 
 def _remove_abandoned() -> None:

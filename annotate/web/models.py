@@ -10,8 +10,9 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from annotate.errors import ConflictError, InvalidError
 from annotate.machine.reward import download, folders, registry, rescoring, retraining, triggers
-from annotate.models import Job, Project, Role
+from annotate.models import Job, ModelVersion, Project, Role
 from annotate.people.access import access_for, admin_access_for, require_admin
+from annotate.storage import StorageError
 from annotate.web import model_plots
 from annotate.web.jobs import table_of
 from annotate.web.model_forms import ReadyMadeForm, TrainingForm
@@ -49,7 +50,7 @@ def version_page(request: SignedInRequest, slug: str, number: int) -> HttpRespon
     context = {
         "access": access,
         "version": version,
-        "has_files": not folders.is_elsewhere(version),
+        "has_files": _may_have_files(version),
         "loss": model_plots.loss_plot(version),
         "calibration": model_plots.calibration_plot(version),
     }
@@ -73,6 +74,14 @@ def roll_back(request: SignedInRequest, slug: str) -> HttpResponse:
 def files(request: SignedInRequest, slug: str, number: int) -> HttpResponseBase:
     project = admin_access_for(request.user, slug).project
     return download.response_for(registry.numbered(project, number))
+
+
+def _may_have_files(version: ModelVersion) -> bool:
+    """The page opens though storage is down. The download then says why it cannot."""
+    try:
+        return not folders.is_elsewhere(version)
+    except StorageError:
+        return True
 
 
 def _act(

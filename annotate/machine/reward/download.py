@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from annotate import trail
+from annotate import storage, trail
 from annotate.errors import ConflictError
 from annotate.formats import zipping
 from annotate.machine.reward import folders
@@ -27,12 +26,12 @@ def zipped(version: ModelVersion) -> Iterator[bytes]:
     if folders.is_elsewhere(version):
         raise ConflictError(f"{version.name} is ready-made, and has no files here: {version.base}.")
     folders.check_files(version)
-    folder, snapshot = folders.folder_of(version), folders.snapshot_of(version)
-    files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    if snapshot.exists():
-        files[Path("snapshot.jsonl.gz")] = snapshot
+    store, folder = storage.models(), folders.stored_as(version)
+    files = {name: f"{folder}/{name}" for name in storage.names_in(store, folder)}
+    if store.exists(folders.snapshot_of(version)):
+        files["snapshot.jsonl.gz"] = folders.snapshot_of(version)
     chunks = zipping.zipped(
-        (f"{_name_of(version)}/{name.as_posix()}", _chunks(path)) for name, path in files.items()
+        (f"{_name_of(version)}/{name}", _chunks(path)) for name, path in files.items()
     )
     summary = f"Downloaded model {version.name}, with the labels that it learnt from."
     note = partial(trail.record, version.project, "exports", "model_downloaded", summary)
@@ -43,7 +42,7 @@ def _name_of(version: ModelVersion) -> str:
     return f"{version.project.slug}-{version.name}"
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+def _chunks(path: str) -> Iterator[bytes]:
+    with storage.models().open(path) as file:
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import msgspec
+from django.core.files import File
 from django.db.models import Exists, OuterRef, Q
 from msgspec import Struct
 
+from annotate import storage
 from annotate.corpus.loading import PAGE, Corpus
 from annotate.jobs.lifecycle import in_batches
 from annotate.labels import skills
@@ -52,12 +56,11 @@ class Snapshot:
             digest.update(line)
         return digest.hexdigest()
 
-    def write(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial")
-        with gzip.open(partial, "wb") as file:
-            file.writelines(self._lines())
-        partial.replace(path)
+    def save(self, name: str) -> None:
+        with TemporaryFile() as file:
+            with gzip.GzipFile("", "wb", fileobj=file) as packed:
+                packed.writelines(self._lines())
+            storage.models().save(name, File(file))
 
     def _lines(self) -> Iterator[bytes]:
         for trace_id, each in self.examples.items():
@@ -89,8 +92,8 @@ def take(project: Project, settings: Settings) -> Snapshot:
     return Snapshot(examples, corpus.last_annotation)
 
 
-def read(project: Project, path: Path) -> Data:
-    with gzip.open(path) as file:
+def read(project: Project, source: Path | IO[bytes]) -> Data:
+    with gzip.open(source) as file:
         lines = {
             each.trace_id: each for each in msgspec.json.Decoder(_Line).decode_lines(file.read())
         }

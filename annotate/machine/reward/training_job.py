@@ -1,6 +1,7 @@
 """The training job: take a snapshot, make a version, and put it into use unless it is worse."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -8,12 +9,12 @@ import msgspec
 from django.db.models import Max
 from django.utils import timezone
 
-from annotate import trail
+from annotate import storage, trail
 from annotate.db import writing
 from annotate.errors import InvalidError, UserError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
-from annotate.machine.reward import folders, registry, retraining, snapshots
+from annotate.machine.reward import cache, folders, registry, retraining, snapshots
 from annotate.machine.reward.retraining import NothingNewError, Order, Origin
 from annotate.machine.reward.watching import Outcome, Watch
 from annotate.models import Batch, Job, ModelVersion, Project
@@ -59,6 +60,7 @@ def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
         _adopt(version, order.origin, data, watch)
     else:
         _train(version, order, data, watch)
+    folders.publish(version, lambda name: watch(Progress(f"Storing {name}")))
     project = Project.objects.get(pk=version.project_id)
     rival = project.model_in_use
     version.check_result, version.verdict = _check(version, rival, data, watch)
@@ -66,18 +68,26 @@ def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
         if job.state == Job.State.ACTIVE:
             _end(job, _register(project, version, rival, watch))
             shift.finish(whole)
-    # A run that was cut off keeps its checkpoint until one with the same settings has finished.
-    for each in project.versions.filter(finished_at=None, number__lt=version.number):
-        if version.finished_at and each.settings in (None, asdict(order.settings)):
-            _discard(each)
+    if version.finished_at:
+        _tidy_after(version, order)
+
+
+def _tidy_after(version: ModelVersion, order: Order) -> None:
+    """A run that was cut off keeps its checkpoint until one with the same settings has finished."""
+    with suppress(storage.StorageError):  # the job is done, and the next one tidies too
+        for each in version.project.versions.filter(finished_at=None, number__lt=version.number):
+            if each.settings in (None, asdict(order.settings)):
+                _discard(each)
+    cache.keep(version)
 
 
 def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
     """A job that was cut off goes on with its own snapshot, and so from its checkpoint."""
     project = Project.objects.get(jobs=job)
     own = project.versions.filter(job=job).first()
-    if own and folders.snapshot_of(own).exists():
-        return own, snapshots.read(project, folders.snapshot_of(own))
+    if own and storage.models().exists(folders.snapshot_of(own)):
+        with storage.models().open(folders.snapshot_of(own)) as file:
+            return own, snapshots.read(project, file)
     snapshot = snapshots.take(project, order.settings)
     fingerprint = retraining.check_worthwhile(project, order, snapshot)
     unfinished = project.versions.filter(finished_at=None)
@@ -97,7 +107,7 @@ def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
         version.save()
         verb = "Add" if order.origin else "Train"
         Job.objects.filter(pk=job.pk).update(title=f"{verb} model {version.name}")
-    snapshot.write(folders.snapshot_of(version))
+    snapshot.save(folders.snapshot_of(version))
     return version, snapshot.data
 
 

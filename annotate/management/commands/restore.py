@@ -3,11 +3,14 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from annotate import schema, trail
+from annotate import schema, storage, trail
 from annotate.backups import restoring
 from annotate.errors import ConflictError
 from annotate.management.backup_files import back_up_to, counts_of, in_words
 from annotate.management.base import SteplabelCommand, naming_progress
+
+_HAS_DATA = "This site holds data already. Restore into an empty STEPLABEL_HOME or database"
+_HAS_MODELS = "Storage holds models that this backup lacks. Give STEPLABEL_STORAGE an empty place"
 
 
 class Command(SteplabelCommand):
@@ -25,18 +28,21 @@ class Command(SteplabelCommand):
             if options["check"]:
                 self.result(counts_of(manifest), f"The backup is whole: {held}.")
                 return
+            storage.check()
             if restoring.holds_data():
-                self._make_way(options["overwrite"])
+                self._make_way(options["overwrite"], _HAS_DATA)
+            elif restoring.holds_other_models(manifest):
+                self._make_way(options["overwrite"], _HAS_MODELS)
             with naming_progress() as advance:
                 restoring.restore(packed, manifest, advance)
         trail.record(None, "settings", "site_restored", f"Restored the site: {held}.")
         self.result(counts_of(manifest), f"Restored {held}.")
 
-    def _make_way(self, may_overwrite: bool) -> None:
+    def _make_way(self, may_overwrite: bool, obstacle: str) -> None:
         if not may_overwrite:
             raise ConflictError(
-                "This site holds data already. Restore into an empty STEPLABEL_HOME or database, "
-                "or pass --overwrite, which backs up what is here and then replaces it."
+                f"{obstacle}, or pass --overwrite, which backs up what is here and then "
+                "replaces it."
             )
         back_up_to(kept := schema.place_for_copy("before-restore.zip"))
         self.note(f"What was here is backed up at {kept}.")

@@ -71,7 +71,7 @@ class Command(SteplabelCommand):
             raise retraining.NothingNewError(outcome.message)
         reward_models.score_pool(project)
         version = registry.numbered(project, outcome.version)
-        facts = {"job": job.pk, "folder": str(folders.folder_of(version))}
+        facts = {"job": job.pk, "folder": str(folders.on_this_machine(version))}
         self.report_on(version.report, outcome.message, msgspec.to_builtins(outcome) | facts)
 
     def on_files(self, chosen: Settings, options: dict[str, Any]) -> None:
