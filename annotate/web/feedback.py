@@ -4,21 +4,20 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from annotate.errors import NotFoundError
 from annotate.formats.records import Ratings, References, TraceRecord
 from annotate.labelling import annotations, feedback
 from annotate.labelling.feedback import Feedback
 from annotate.models import Assignment
-from annotate.people.access import access_for, assignment_for
+from annotate.people.access import access_for
+from annotate.web.labelling import assignment_in
 from annotate.web.request import SignedInRequest
 from annotate.web.trace_tables import table_of_ratings
 
 
 @require_http_methods(["GET", "POST"])
 def read(request: SignedInRequest, slug: str, assignment_id: int) -> HttpResponse:
-    access, assignment = access_for(request.user, slug), assignment_for(request.user, assignment_id)
-    if assignment.annotator.project_id != access.project.pk:
-        raise NotFoundError(f"You have no assignment {assignment_id} in this project.")
+    access = access_for(request.user, slug)
+    assignment = assignment_in(access, assignment_id)
     told = feedback.feedback_on(assignment)
     # With none, it has been withdrawn since the person was pointed here.
     if request.method == "POST" or told is None:

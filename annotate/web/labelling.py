@@ -53,9 +53,7 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
         if unread := feedback.to_read_first(annotator):
             return redirect("feedback", slug, unread.pk)
     else:
-        assignment = assignment_for(request.user, assignment_id)
-        if assignment.annotator != annotator:
-            raise NotFoundError(f"You have no assignment {assignment_id} in this project.")
+        assignment = assignment_in(access, assignment_id)
     context = _sheet(access, annotator, assignment) | _tally(access, annotator)
     context |= {"reopened": assignment_id is not None, "modules": MODULES}
     return render(request, "label/screen.html", context)
@@ -80,7 +78,8 @@ def supply(request: SignedInRequest, slug: str) -> HttpResponse:
 
 @require_GET
 def evidence(request: SignedInRequest, slug: str, assignment_id: int, step: int) -> HttpResponse:
-    sections = hints.transcripts_for(assignment_for(request.user, assignment_id), step)
+    assignment = assignment_in(access_for(request.user, slug), assignment_id)
+    sections = hints.transcripts_for(assignment, step)
     return render(request, "label/evidence.html", {"sections": sections})
 
 
@@ -97,6 +96,13 @@ def my_labels(request: SignedInRequest, slug: str) -> HttpResponse:
     )
     context = {"access": access, "page": page, "rows": history.with_openings(page)}
     return render(request, "label/mine.html", context)
+
+
+def assignment_in(access: Access, assignment_id: int) -> Assignment:
+    assignment = assignment_for(access.user, assignment_id)
+    if assignment.annotator.project_id != access.project.pk:
+        raise NotFoundError(f"You have no assignment {assignment_id} in this project.")
+    return assignment
 
 
 def _enter(request: SignedInRequest, slug: str) -> tuple[Access, Annotator]:

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
-from annotate.errors import ConflictError, InvalidError
+from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.models import Role, User
 from annotate.people import invitations, members
 from annotate.people.access import Access, access_for
@@ -32,7 +32,10 @@ def invite(request: SignedInRequest, slug: str) -> HttpResponse:
 
 @require_POST
 def withdraw(request: SignedInRequest, slug: str, invitation_id: int) -> HttpResponse:
-    invitations.withdraw(access_for(request.user, slug, Role.RESEARCHER).project, invitation_id)
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    if not project.invitations.filter(pk=invitation_id).exists():
+        raise NotFoundError("This project has no such invitation. It may be used or withdrawn.")
+    invitations.withdraw(project, invitation_id)
     messages.success(request, "The invitation is withdrawn.")
     return redirect("people", slug)
 

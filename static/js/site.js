@@ -39,7 +39,7 @@ addEventListener("change", ({ target }) => {
   }
 });
 
-// The server refuses before it reads, and a browser that is still sending may not show why.
+// Say so at once: a proxy may take the whole file before the server can refuse it.
 addEventListener("change", ({ target }) => {
   const { mostBytes, tooLarge } = target.dataset;
   if (!mostBytes) return;
