@@ -12,6 +12,7 @@ from annotate.machine.reward import rescoring, training_job, triggers
 from annotate.models import Job
 from annotate.quality.acceptance import freezing, settling
 from annotate.quality.statistics import job as statistics
+from annotate.webhooks import courier, outbox
 from inference.reward.loading import release_memory
 
 HANDLERS: dict[str, Handler] = {
@@ -61,6 +62,7 @@ def look_for_work() -> None:
     triggers.start_what_is_due()
     statistics.start_what_is_due()
     purging.start_what_is_due()
+    outbox.prune()
 
 
 def schedule() -> None:
@@ -68,3 +70,4 @@ def schedule() -> None:
     look_for_work()
     for queue in set(leases.ready_jobs().values_list("queue", flat=True)):
         broker.ring(queue)
+    courier.start_if_needed()

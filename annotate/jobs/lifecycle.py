@@ -12,6 +12,7 @@ from annotate.db import insert, writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.jobs import broker
 from annotate.models import Batch, Job, Project
+from annotate.webhooks import events
 
 State = Job.State
 
@@ -29,7 +30,9 @@ def add(job: Job, batches: Sequence[Sequence[int]] = WHOLE) -> Job:
         job.save()
         waiting = {"job_id": job.pk, "holder": "", "due_at": job.created_at, "failures": 0}
         insert(Batch, [waiting | {"items": items} for items in batches])
-        if batches and not job.is_foreground:
+        if not batches:
+            events.job_ended(job)
+        elif not job.is_foreground:
             transaction.on_commit(partial(broker.ring, job.queue))
     return job
 
@@ -45,6 +48,7 @@ def end(job: Job, state: State, cause: str = "") -> None:
         if lock(job).state == State.ACTIVE:
             job.state, job.cause, job.ended_at = state, cause, timezone.now()
             job.save(update_fields=["state", "cause", "ended_at"])
+            events.job_ended(job)
 
 
 def cancel(job: Job) -> None:

@@ -20,6 +20,7 @@ from annotate.db import writing
 from annotate.errors import UserError
 from annotate.jobs import broker, leases, lifecycle
 from annotate.models import Batch, Job
+from annotate.webhooks import events
 from inference.errors import ModelError, UnavailableError
 from inference.sampling import BudgetSpentError
 
@@ -82,8 +83,9 @@ class Shift:
             yield job
             if job.state == State.ACTIVE:
                 job.cause = ""
-            if not self._held and not job.batches.exists():
+            if job.state != State.DONE and not self._held and not job.batches.exists():
                 job.state, job.cause, job.ended_at = State.DONE, "", timezone.now()
+                events.job_ended(job)
             job.save(update_fields=["state", "cause", "ended_at", "done", "result"])
         self._can_commit = True
 

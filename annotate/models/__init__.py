@@ -2,7 +2,15 @@ from annotate.models.acceptance import Acceptance, PoolEntry
 from annotate.models.events import Event
 from annotate.models.jobs import Batch, Job, Presence
 from annotate.models.labelling import Annotation, Annotator, Assignment
-from annotate.models.people import ApiToken, Invitation, Membership, Role, SignInAttempt, User
+from annotate.models.people import (
+    ApiToken,
+    Identity,
+    Invitation,
+    Membership,
+    Role,
+    SignInAttempt,
+    User,
+)
 from annotate.models.projects import Guidelines, Project
 from annotate.models.quality import Gold, ReviewCase
 from annotate.models.servers import ModelServer
@@ -11,6 +19,7 @@ from annotate.models.statistics import Statistics
 from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
 from annotate.models.versions import Forecast, ModelVersion
+from annotate.models.webhooks import Delivery, Webhook
 
 __all__ = [
     "Acceptance",
@@ -20,10 +29,12 @@ __all__ = [
     "Assignment",
     "AutomaticRun",
     "Batch",
+    "Delivery",
     "Event",
     "Forecast",
     "Gold",
     "Guidelines",
+    "Identity",
     "Import",
     "Invitation",
     "Job",
@@ -46,4 +57,5 @@ __all__ = [
     "Trace",
     "TraceText",
     "User",
+    "Webhook",
 ]

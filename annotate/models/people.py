@@ -1,6 +1,7 @@
 import uuid
 from typing import ClassVar
 
+from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
 from django.db import models
@@ -34,6 +35,27 @@ class User(AbstractBaseUser):
                 violation_error_message="That username is taken.",
             )
         ]
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether they can sign in through the provider that the site has now."""
+        sso = settings.SSO
+        return sso is not None and self.identities.filter(issuer=sso.issuer).exists()
+
+    @property
+    def can_sign_in(self) -> bool:
+        return self.has_usable_password() or self.is_linked
+
+
+class Identity(models.Model):
+    """Who a user is at a single sign-on provider."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="identities")
+    issuer = models.CharField(max_length=255)
+    subject = models.CharField(max_length=255)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_account")]
 
 
 class Role(models.TextChoices):

@@ -1,1 +1,1 @@
-"""Accounts, roles, and the ways in: passwords, links and tokens."""
+"""Accounts, roles, and the ways in: passwords, links, single sign-on and tokens."""

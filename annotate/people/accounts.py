@@ -11,7 +11,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.labelling import queue
 from annotate.models import Project, User
-from annotate.people import invitations, links, members, throttle
+from annotate.people import identities, invitations, links, members, throttle
 
 
 def named(username: str) -> User:
@@ -37,7 +37,7 @@ def create(username: str) -> User:
 def admin_without_password() -> User | None:
     """Return the first admin, made if need be, for as long as no admin can sign in."""
     admins = list(User.objects.filter(is_admin=True, is_active=True).order_by("pk"))
-    if any(admin.has_usable_password() for admin in admins):
+    if any(admin.can_sign_in for admin in admins):
         return None
     if admins:
         return admins[0]
@@ -60,11 +60,15 @@ def set_password(user: User, password: str) -> None:
 
 
 def reset_password(user: User) -> str:
-    """End the old password and every session, and return the path for choosing a new one."""
+    """End the old password and every session, and return the path for choosing a new one.
+
+    The link to single sign-on ends too, because whoever had the password could have made it.
+    """
     user.set_unusable_password()
     with writing():
         user.save(update_fields=["password"])
         _record(user, "password_reset", "Reset the password of {person}.", _projects_of(user))
+        identities.forget(user)
     return links.password_reset.path_for(user)
 
 
@@ -93,6 +97,7 @@ def remove(user: User) -> None:
         user.is_active = False
         user.set_unusable_password()
         user.save()
+        identities.forget(user)
         user.tokens.all().delete()
         for project in projects:
             members.remove(project, user)

@@ -37,7 +37,16 @@ def pending() -> QuerySet[Invitation]:
 
 
 def find(secret: str) -> Invitation:
-    invitation = pending().filter(digest=digest(secret)).select_related("project").first()
+    return _pending_one(digest=digest(secret))
+
+
+def numbered(invitation_id: int) -> Invitation:
+    """Only for someone who has already shown its secret."""
+    return _pending_one(pk=invitation_id)
+
+
+def _pending_one(**lookup: object) -> Invitation:
+    invitation = pending().filter(**lookup).select_related("project").first()
     if invitation is None:
         raise NotFoundError(_GONE)
     return invitation

@@ -1,5 +1,6 @@
 """A person's own password and API tokens."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
@@ -22,7 +23,7 @@ def password(request: SignedInRequest) -> HttpResponse:
         update_session_auth_hash(request, user)
         messages.success(request, "Your password is set. Other browsers are signed out.")
         return redirect("home")
-    return render(request, "account/password.html", {"form": form})
+    return render(request, "account/password.html", {"form": form, "sso": settings.SSO})
 
 
 @require_http_methods(["GET", "POST"])

@@ -31,12 +31,23 @@ class SignInForm(AuthenticationForm):
     error_messages = {"invalid_login": "That username and password do not match."}
 
 
-class JoinForm(BaseUserCreationForm[User]):
+class UsernameForm(forms.ModelForm[User]):
     class Meta:
         model = User
         fields = ["username"]
         field_classes = {"username": UsernameField}
         help_texts = {"username": "Your team sees it. Exports carry a pseudonym instead."}
+
+    def clean_username(self) -> str:
+        name: str = self.cleaned_data["username"]
+        if User.objects.filter(username__iexact=name).exists():
+            raise forms.ValidationError("That username is taken.")
+        return name
+
+
+class JoinForm(BaseUserCreationForm[User]):
+    class Meta(UsernameForm.Meta):
+        pass
 
 
 class NewProjectForm(forms.ModelForm[Project]):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
@@ -11,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
-from annotate.models import User
+from annotate.models import Invitation, User
 from annotate.people import accounts, invitations, links, throttle
 from annotate.web.forms import JoinForm, SignInForm
 from annotate.web.request import posted
@@ -20,6 +21,9 @@ from annotate.web.request import posted
 class SignIn(LoginView):
     template_name = "account/login.html"
     form_class = SignInForm
+
+    def get_context_data(self, **context: Any) -> dict[str, Any]:
+        return super().get_context_data(sso=settings.SSO, **context)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         username = request.POST.get("username", "")[:150]
@@ -70,6 +74,11 @@ def join(request: HttpRequest, secret: str) -> HttpResponse:
         invitations.accept(invitation, user)
         login(request, user)
     else:
-        return render(request, "account/join.html", {"form": form, "invitation": invitation})
+        context = {"form": form, "invitation": invitation, "secret": secret, "sso": settings.SSO}
+        return render(request, "account/join.html", context)
+    return welcome(request, invitation)
+
+
+def welcome(request: HttpRequest, invitation: Invitation) -> HttpResponse:
     messages.success(request, "Welcome. These are the project's guidelines.")
     return redirect("guidelines", invitation.project.slug)

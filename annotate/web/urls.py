@@ -19,11 +19,13 @@ from annotate.web import (
     quality,
     review,
     servers,
+    sign_on,
     signing_in,
     site,
     traces,
     trail,
     users,
+    webhooks,
 )
 
 in_project = [
@@ -86,6 +88,11 @@ urlpatterns = [
     path("logout/", LogoutView.as_view(), name="logout"),
     path("reset/<int:user_id>/<slug:token>/", signing_in.password_reset, name="password_reset"),
     path("join/<slug:secret>/", signing_in.join, name="join"),
+    path("sso/start/", sign_on.start, name="sso_start"),
+    path("sso/callback/", sign_on.callback, name="sso_callback"),
+    path("sso/sign-up/", sign_on.sign_up, name="sso_sign_up"),
+    path("account/sso/link/", sign_on.link, name="sso_link"),
+    path("account/sso/unlink/", sign_on.unlink, name="sso_unlink"),
     path("account/password/", account.password, name="password"),
     path("account/tokens/", account.api_tokens, name="tokens"),
     path("account/tokens/<int:token_id>/revoke/", account.revoke_token, name="revoke_token"),
@@ -95,6 +102,8 @@ urlpatterns = [
     path("servers/new/", servers.edit, name="new_server"),
     path("servers/<int:server_id>/", servers.edit, name="edit_server"),
     path("servers/<int:server_id>/change/", servers.change, name="change_server"),
+    path("webhooks/", webhooks.webhook_list, name="webhooks"),
+    path("webhooks/<int:webhook_id>/", webhooks.change, name="change_webhook"),
     path("new-project/", projects.new, name="new_project"),
     path("projects/<slug:slug>/", include(in_project)),
 ]

@@ -36,6 +36,8 @@ def change_user(request: SignedInRequest, user_id: int) -> HttpResponse:
     if user == request.user:
         raise ConflictError("Ask another admin to change your own account.")
     if action == "reset_password":
+        if user.is_linked:
+            messages.success(request, f"{user.username} is unlinked from single sign-on.")
         return _page(request, reset_for=user, link=link_to(request, accounts.reset_password(user)))
     if action not in _CHANGES:
         raise InvalidError("That is not something that can be done to an account.")

@@ -11,7 +11,7 @@ from django.urls import URLResolver, get_resolver, reverse
 from django.utils import timezone
 
 from annotate.machine.reward import folders, registry
-from annotate.models import Invitation, ModelServer, Project
+from annotate.models import Invitation, ModelServer, Project, Webhook
 from annotate.people import invitations, links
 from tests.support.people import Person
 from tests.support.records import SLIP, as_lines, numbered
@@ -39,6 +39,12 @@ TABLE = [
     ("password_reset", "POST", ANYONE, {}),
     ("join", "GET", ANYONE, None),
     ("join", "POST", ANYONE, {}),
+    ("sso_start", "POST", ANYONE, {}),
+    ("sso_callback", "GET", ANYONE, None),
+    ("sso_sign_up", "GET", ANYONE, None),
+    ("sso_sign_up", "POST", ANYONE, {}),
+    ("sso_link", "POST", SIGNED_IN, {}),
+    ("sso_unlink", "POST", SIGNED_IN, {}),
     ("home", "GET", SIGNED_IN, None),
     ("password", "GET", SIGNED_IN, None),
     ("password", "POST", SIGNED_IN, {}),
@@ -111,6 +117,9 @@ TABLE = [
     ("edit_server", "GET", ADMINS, None),
     ("edit_server", "POST", ADMINS, {}),
     ("change_server", "POST", ADMINS, {"action": "remove"}),
+    ("webhooks", "GET", ADMINS, None),
+    ("webhooks", "POST", ADMINS, {}),
+    ("change_webhook", "POST", ADMINS, {"action": "delete"}),
     ("people", "GET", RESEARCHERS, None),
     ("add_member", "POST", RESEARCHERS, {"username": "outsider", "role": "reviewer"}),
     ("change_member", "POST", RESEARCHERS, {"role": "reviewer"}),
@@ -225,6 +234,7 @@ def address_of(cast, colleague):
     job = cast["researcher"].order("arithmetic").json()["id"]
     cast["researcher"].job(job, "cancel")
     server = ModelServer.objects.create(**SERVER)
+    webhook = Webhook.objects.create(name="ci", url="http://127.0.0.1/")
     source, version = project.suggestion_runs.get(), a_version_in_use(project)
 
     # The snapshot has the server's name, and both files are empty.
@@ -267,6 +277,7 @@ def address_of(cast, colleague):
             "token": link.make_token(colleague.user),
             "token_id": annotator.user.tokens.get().pk,
             "user_id": colleague.user.pk,
+            "webhook_id": webhook.pk,
         }
         return reverse(name, kwargs={key: values[key] for key in dict(routes())[name]})
 

@@ -14,6 +14,7 @@ from annotate.machine import recipes
 from annotate.machine.reward import folders
 from annotate.models import Forecast, ModelVersion, Project, SuggestionRun
 from annotate.models.suggestions import REWARD_MODEL
+from annotate.webhooks import events
 from training.report import Report
 
 
@@ -107,6 +108,7 @@ def roll_back(project: Project) -> None:
 def _record(project: Project, action: str, summary: str, new: ModelVersion | None) -> None:
     names = [each.name if each else None for each in (project.model_in_use, new)]
     trail.record(project, "models", action, summary, changes={"in_use": names})
+    events.model_changed(project, action, new)
 
 
 def _put_into_use(project: Project, version: ModelVersion | None) -> None:

@@ -1,0 +1,1 @@
+"""Tell other systems of finished jobs and of changes to the model in use."""

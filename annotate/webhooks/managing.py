@@ -1,0 +1,71 @@
+"""What site admins do with webhooks. The trail gets a webhook's name, never its address."""
+
+from django import forms
+
+from annotate import trail
+from annotate.db import writing
+from annotate.errors import ConflictError, InvalidError
+from annotate.models import Project, Webhook
+from annotate.webhooks import addresses, events, signing
+
+
+class ProjectField(forms.ModelChoiceField[Project]):
+    def label_from_instance(self, project: Project) -> str:
+        return project.name
+
+
+class WebhookForm(forms.ModelForm[Webhook]):
+    project = ProjectField(
+        Project.objects.order_by("name"), empty_label="Every project", required=False
+    )
+
+    class Meta:
+        model = Webhook
+        fields = ["name", "project", "url"]
+        labels = {"url": "Address"}
+        help_texts = {"url": "It may hold a key, so only its host is shown again."}
+        error_messages = {"name": {"unique": "Another webhook has that name."}}
+
+    def clean_url(self) -> str:
+        url: str = self.cleaned_data["url"]
+        try:
+            addresses.check(url)
+        except InvalidError as error:
+            raise forms.ValidationError(str(error)) from None
+        return url
+
+
+def add(form: WebhookForm) -> Webhook:
+    form.instance.secret = signing.new_secret()
+    with writing():
+        webhook = form.save()
+        _record(webhook, "added")
+    return webhook
+
+
+def set_paused(webhook: Webhook, *, is_paused: bool) -> None:
+    """A paused webhook's deliveries wait."""
+    with writing():
+        if Webhook.objects.filter(pk=webhook.pk, is_paused=not is_paused).update(
+            is_paused=is_paused
+        ):
+            _record(webhook, "paused" if is_paused else "resumed")
+
+
+def delete(webhook: Webhook) -> None:
+    with writing():
+        _record(webhook, "deleted")
+        webhook.delete()
+
+
+def send_test(webhook: Webhook) -> None:
+    if webhook.is_paused:
+        raise ConflictError("This webhook is paused. Resume it first.")
+    with writing():
+        events.test(webhook)
+
+
+def _record(webhook: Webhook, verb: str) -> None:
+    summary = f"{verb.capitalize()} the webhook {webhook.name}."
+    for project in {None, webhook.project}:
+        trail.record(project, "settings", f"webhook_{verb}", summary)
