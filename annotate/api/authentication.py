@@ -28,4 +28,4 @@ class Session(SessionAuthentication):
 
 
 class SessionInSchema(SessionScheme):
-    target_class = Session
+    target_class = "annotate.api.authentication.Session"

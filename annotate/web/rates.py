@@ -19,7 +19,6 @@ from annotate.web.middleware import Handler
 T = TypeVar("T")
 
 MOST_REMEMBERED = 20_000
-_EXEMPT = ("/healthz", "/readyz")
 
 
 class RateLimit:
@@ -36,7 +35,7 @@ class RateLimit:
         self._lock = threading.Lock()
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        if request.path in _EXEMPT or request.path.startswith(settings.STATIC_URL):
+        if request.path.startswith(settings.STATIC_URL):
             return self.handler(request)
         credentials = _credentials_of(request)
         with self._lock:

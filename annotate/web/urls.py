@@ -81,7 +81,6 @@ in_project = [
 
 urlpatterns = [
     path("", projects.home, name="home"),
-    path("healthz", site.health, name="health"),
     path("api/docs/", site.api_docs, name="api_docs"),
     path("login/", signing_in.SignIn.as_view(), name="login"),
     path("login/<int:user_id>/<slug:token>/", signing_in.sign_in_link, name="sign_in_link"),

@@ -45,7 +45,7 @@ def _in_folder(folder: Path) -> Backends:
 def _in_bucket(env: environ.Env, bucket: str, prefix: str) -> Backends:
     if not (find_spec("storages") and find_spec("boto3")):
         raise ImproperlyConfigured(
-            "STEPLABEL_STORAGE names a bucket, which needs an extra: pip install 'steplabel[s3]'"
+            "STEPLABEL_STORAGE names a bucket, which needs an extra: pip install '.[s3]'"
         )
     # boto3 reads the other AWS_ variables by itself.
     options = {

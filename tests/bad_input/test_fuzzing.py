@@ -33,7 +33,11 @@ CHECKS = [
 ]
 GOOD_DATA = {(name, method): data for name, method, _, data in TABLE}
 # The project is not deleted, the assignment not submitted, and the trace not gold.
-ALWAYS_REFUSED = {("api:undelete_project", "post"), ("api:revise", "post"), ("api:gold_key", "delete")}
+ALWAYS_REFUSED = {
+    ("api:undelete_project", "post"),
+    ("api:revise", "post"),
+    ("api:gold_key", "delete"),
+}
 
 
 @pytest.fixture

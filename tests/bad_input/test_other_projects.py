@@ -24,7 +24,16 @@ FOR_ADMINS = {(name, method) for name, method, allowed, _ in TABLE if allowed ==
 # Fields that are tried for nothing, since they hold prose, sizes or ways of reading a file.
 NOT_IDS = {"comment", "text", "error_kind", "explanation", "reason", "instruction", "steps", "step"}
 NOT_IDS |= {"limit", "token_budget", "samples", "seed", "max_tokens", "batch_tokens", "meta"}
-NOT_IDS |= {"map", "format", "encoding", "delimiter", "sheet", "split_pattern", "url", "first_errors"}
+NOT_IDS |= {
+    "map",
+    "format",
+    "encoding",
+    "delimiter",
+    "sheet",
+    "split_pattern",
+    "url",
+    "first_errors",
+}
 
 
 def field(name, **others):
@@ -132,7 +141,9 @@ class Neighbours:
 def _rows():
     models = apps.get_app_config("annotate").get_models()
     return {
-        model: {row[model._meta.pk.attname]: row for row in model._base_manager.order_by("pk").values()}
+        model: {
+            row[model._meta.pk.attname]: row for row in model._base_manager.order_by("pk").values()
+        }
         for model in models
         if model.__name__ not in _SITE_TABLES
     }

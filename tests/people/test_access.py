@@ -29,7 +29,6 @@ SERVER = {"name": "local", "kind": "transformers", "model": "some/model"}
 
 # Route, method, who is let in, what is sent.
 TABLE = [
-    ("health", "GET", ANYONE, None),
     ("api_docs", "GET", ANYONE, None),
     ("login", "GET", ANYONE, None),
     ("login", "POST", ANYONE, {}),

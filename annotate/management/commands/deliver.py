@@ -18,6 +18,6 @@ class Command(SteplabelCommand):
     def run(self, **options: Any) -> None:
         if options["parent"]:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to deal with
-            end_with(options["parent"])
+            end_with(options["parent"], signal.SIGTERM)
         attempts = outbox.send_what_is_due()
         self.result({"attempts": attempts}, f"Attempts made: {attempts:,}.")
