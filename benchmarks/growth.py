@@ -4,82 +4,20 @@ python -m benchmarks.growth [--sizes 10000 100000] [--long 10000]
 """
 
 import json
-import os
-import subprocess
-import sys
-import time
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-import httpx
-
-from benchmarks.processes import HOST, free_port, serving
+from benchmarks.sites import Run, Site
 from benchmarks.workload import RATINGS, series
 
 FORMATS = ("prm800k", "stepwise", "traces", "csv", "huggingface")
 PAGES = ("", "traces/", "traces/?rating=incorrect", "traces/?search=nowhere")
 LONG_CHARACTERS = 100_000
-_PROGRAM = (sys.executable, "-m", "steplabel")
-_PASSWORD = "only for this benchmark"
-
-
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float
-    output: str
-
-
-class Site:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.env = dict(os.environ, STEPLABEL_HOME=str(folder / "home"))
-        self.run("user", "lead", "--admin", "--password-stdin", stdin=_PASSWORD)
-
-    def run(self, *arguments: object, stdin: str = "") -> Run:
-        """Time a command from launch to exit, with the peak memory of its largest process."""
-        (given := self.folder / "stdin").write_text(stdin)
-        began = time.perf_counter()
-        with given.open() as file:
-            process = subprocess.Popen(
-                [*_PROGRAM, *map(str, arguments)],
-                env=self.env,
-                stdin=file,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-            )
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"{arguments} failed: {output}")
-        return Run(time.perf_counter() - began, usage.ru_maxrss / 1000, output)
-
-    def imported(self, path: Path, slug: str, count: int) -> Run:
-        run = self.run("import", path, "--project", slug, "--json")
-        assert json.loads(run.output)["added"] == count, run.output
-        return run
-
-    def page_times(self, pages: Sequence[str] = PAGES) -> dict[str, float]:
-        port = free_port()
-        command = [*_PROGRAM, "serve", "--port", str(port), "--without-worker"]
-        with (
-            serving(command, self.env, port, "/healthz", self.folder / "serve.log"),
-            httpx.Client(base_url=f"http://{HOST}:{port}", timeout=60, trust_env=False) as client,
-        ):
-            form = {"username": "lead", "password": _PASSWORD}
-            token = client.get("/login/").cookies["csrftoken"]
-            client.post("/login/", data=form | {"csrfmiddlewaretoken": token})
-            replies = {p: [client.get(f"/projects/p/{p}") for _ in range(5)] for p in pages}
-        return {
-            page: median(each.raise_for_status().elapsed.total_seconds() for each in five)
-            for page, five in replies.items()
-        }
 
 
 @contextmanager
@@ -97,6 +35,11 @@ def site_with_file(count: int, characters: int = 0) -> Iterator[tuple[Site, Path
                 }
                 file.write(json.dumps(record) + "\n")
         yield Site(Path(folder)), path
+
+
+def page_times(site: Site) -> dict[str, float]:
+    with site.serving("--without-worker"):
+        return {page: median(times) for page, times in site.page_times(PAGES).items()}
 
 
 def moves(site: Site, path: Path, count: int) -> dict[str, Run]:
@@ -121,7 +64,7 @@ def main() -> None:
         with site_with_file(count) as (site, path):
             start_up = median(site.run("project", "empty").seconds for _ in range(3))
             measured.append((moves(site, path, count), start_up))
-            pages[f"{count:,} traces"] = site.page_times()
+            pages[f"{count:,} traces"] = page_times(site)
     (small, small_start), (large, large_start) = measured
     for name in small:
         few, many = small[name].seconds, large[name].seconds
@@ -135,7 +78,7 @@ def main() -> None:
         with site_with_file(arguments.long, LONG_CHARACTERS) as (site, path):
             run = site.imported(path, "p", arguments.long)
             print(f"Long traces import in {run.megabytes:.0f} MB.")
-            pages[f"{arguments.long:,} of 100 kB"] = site.page_times()
+            pages[f"{arguments.long:,} of 100 kB"] = page_times(site)
     for title, times in pages.items():
         print(title, *(f"/{page} {1000 * each:.0f} ms" for page, each in times.items()), sep="  ")
 

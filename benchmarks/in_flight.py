@@ -2,19 +2,15 @@
 
 import argparse
 import json
-import os
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.processes import HOST, call, free_port, serving
+from benchmarks.processes import call
 from benchmarks.products import Steplabel
+from benchmarks.services import SlowModel
 
 IN_FLIGHT = 64
-ROOT = Path(__file__).parents[1]
 
 
 def main() -> None:
@@ -30,20 +26,19 @@ def main() -> None:
 
 def measure(method: str, traces: int, seconds: float) -> dict[str, float]:
     """The clock runs from asking for the run until the job is done, with all of it stored."""
-    with TemporaryDirectory() as folder, slow_server(seconds, Path(folder)) as port:
+    with TemporaryDirectory() as folder, SlowModel(Path(folder), seconds) as model:
         site = Steplabel(Path(folder))
         with site.serve():
             slug = site.create_project("slow")
             site.request("POST", f"projects/{slug}/imports/", [trace(n) for n in range(traces)])
-            address = {"url": f"http://{HOST}:{port}/v1", "concurrency": IN_FLIGHT}
-            site.request("POST", "servers/", {"name": "slow", "model": "scripted"} | address)
+            site.request("POST", "servers/", model.described(IN_FLIGHT))
             site.wait_until_idle(slug)
 
             began = time.perf_counter()
             site.request("POST", f"projects/{slug}/prelabel/", {"method": method, "server": "slow"})
             job = site.wait_until_idle(slug)[0]
             elapsed = time.perf_counter() - began
-        load: dict[str, float] = call(port, "POST", "/load", payload={}).json()
+        load: dict[str, float] = call(model.port, "POST", "/load", payload={}).json()
     if job["result"]["suggested"] != traces:
         raise RuntimeError(f"The run did not finish: {job}")
     return load | {
@@ -55,14 +50,6 @@ def measure(method: str, traces: int, seconds: float) -> dict[str, float]:
 def trace(number: int) -> dict[str, object]:
     steps = [f"Step {s} is {'a blunder' if s == 1 + number % 7 else 'sound'}." for s in range(1, 8)]
     return {"problem": f"What is number {number}?", "answer": "42", "steps": steps}
-
-
-@contextmanager
-def slow_server(seconds: float, folder: Path) -> Iterator[int]:
-    port = free_port()
-    command = [sys.executable, "-m", "tests.support.model_server", str(port), str(seconds)]
-    with serving(command, os.environ | {"PYTHONPATH": str(ROOT)}, port, "/v1/models", folder / "m"):
-        yield port
 
 
 if __name__ == "__main__":

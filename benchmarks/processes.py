@@ -26,6 +26,12 @@ class Reply:
         return json.loads(self.body)
 
 
+class RefusedError(RuntimeError):
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status = status
+
+
 def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
@@ -33,7 +39,7 @@ def free_port() -> int:
 
 def call(port: int, method: str, path: str, token: str = "", payload: object = None) -> Reply:
     """Time one request on a new connection, from connecting to the reply's last byte."""
-    body = None if payload is None else json.dumps(payload).encode()
+    body = payload if isinstance(payload, bytes | None) else json.dumps(payload).encode()
     headers = {"Content-Type": "application/json"} | ({"Authorization": token} if token else {})
     began = time.perf_counter()
     with closing(HTTPConnection(HOST, port, timeout=900)) as connection:
@@ -42,7 +48,7 @@ def call(port: int, method: str, path: str, token: str = "", payload: object = N
         content = response.read()
     seconds = time.perf_counter() - began
     if response.status >= 300:
-        raise RuntimeError(f"{method} {path} gave {response.status}: {content[:300]!r}")
+        raise RefusedError(response.status, f"{method} {path}: {content[:300]!r}")
     return Reply(response.status, content, seconds)
 
 

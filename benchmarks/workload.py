@@ -1,6 +1,9 @@
-"""The job that both products are given."""
+"""The traces that benchmarks work on."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 # Every annotation finds the first error at step 5, and rates all eight steps.
@@ -16,6 +19,23 @@ class Trace:
 def make_traces(count: int) -> list[Trace]:
     rng = Random(0)
     return [series(number, rng) for number in range(count)]
+
+
+def lines(numbers: range, labelled_every: int = 0) -> Iterator[bytes]:
+    """Records to import, each with a reference answer, so that it is graded too."""
+    rng = Random(numbers.start)
+    for number in numbers:
+        trace = series(number, rng)
+        record: dict[str, object] = {"problem": trace.problem, "steps": trace.steps, "answer": "42"}
+        if labelled_every and number % labelled_every == 0:
+            record["annotations"] = [{"annotator": f"ann-{number % 19}", "ratings": RATINGS}]
+        yield json.dumps(record).encode() + b"\n"
+
+
+def written(path: Path, numbers: range, labelled_every: int = 0) -> Path:
+    with path.open("wb") as file:
+        file.writelines(lines(numbers, labelled_every))
+    return path
 
 
 def series(number: int, rng: Random) -> Trace:

@@ -1,7 +1,9 @@
 """Add a job, cancel it, resume it, end it. A writer locks the job's row before its batches."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 
 from django.conf import settings
 from django.db import transaction
@@ -20,18 +22,24 @@ State = Job.State
 WHOLE = [[0]]
 # Where the audit trail files a kind of job, if not under models.
 _TOPICS: dict[str, trail.Topic] = {"import": "labels", "snapshot": "exports"}
+_BATCHES_AT_ONCE = 100
+
+logger = logging.getLogger(__name__)
 
 
-def add(job: Job, batches: Sequence[Sequence[int]] = WHOLE) -> Job:
+def add(job: Job, batches: Iterable[Sequence[int]] = WHOLE) -> Job:
     """Store the job, cut into batches that any number of workers can share."""
-    if not batches:
-        job.state, job.ended_at = State.DONE, timezone.now()
+    batches = iter(batches)
+    first = list(islice(batches, 1))
     with writing():
         job.save()
         waiting = {"job_id": job.pk, "holder": "", "due_at": job.created_at, "failures": 0}
-        insert(Batch, [waiting | {"items": items} for items in batches])
-        if not batches:
-            events.job_ended(job)
+        rows = (waiting | {"items": list(items)} for items in chain(first, batches))
+        while some := list(islice(rows, _BATCHES_AT_ONCE)):
+            insert(Batch, some)
+        if not first:
+            conclude(job, State.DONE)
+            job.save(update_fields=["state", "ended_at"])
         elif not job.is_foreground:
             transaction.on_commit(partial(broker.ring, job.queue))
     return job
@@ -46,9 +54,17 @@ def end(job: Job, state: State, cause: str = "") -> None:
     """End the job, unless it has ended. What is left of it stays, to be resumed."""
     with writing():
         if lock(job).state == State.ACTIVE:
-            job.state, job.cause, job.ended_at = state, cause, timezone.now()
+            conclude(job, state, cause)
             job.save(update_fields=["state", "cause", "ended_at"])
-            events.job_ended(job)
+
+
+def conclude(job: Job, state: State, cause: str = "") -> None:
+    """Mark a locked job as ended, and say so. The caller saves it."""
+    job.state, job.cause, job.ended_at = state, cause, timezone.now()
+    events.job_ended(job)
+    # Not the cause or the title: those can quote a file or a model server.
+    facts = {"job": job.pk, "kind": job.kind, "state": state.value, "done": job.done}
+    transaction.on_commit(partial(logger.info, "A job ended.", extra={"facts": facts}))
 
 
 def cancel(job: Job) -> None:
@@ -94,5 +110,5 @@ def refuse_second_training(project: Project) -> None:
         raise ConflictError(f"This project is training already, as job {other.pk}. {advice}")
 
 
-def in_batches(items: Sequence[int], size: int) -> list[Sequence[int]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+def in_batches(items: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

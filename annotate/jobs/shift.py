@@ -15,12 +15,11 @@ from django.db import DatabaseError, connection
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from annotate import trail
+from annotate import outages, trail
 from annotate.db import writing
 from annotate.errors import UserError
 from annotate.jobs import broker, leases, lifecycle
 from annotate.models import Batch, Job
-from annotate.webhooks import events
 from inference.errors import ModelError, UnavailableError
 from inference.sampling import BudgetSpentError
 
@@ -84,8 +83,7 @@ class Shift:
             if job.state == State.ACTIVE:
                 job.cause = ""
             if job.state != State.DONE and not self._held and not job.batches.exists():
-                job.state, job.cause, job.ended_at = State.DONE, "", timezone.now()
-                events.job_ended(job)
+                lifecycle.conclude(job, State.DONE)
             job.save(update_fields=["state", "cause", "ended_at", "done", "result"])
         self._can_commit = True
 
@@ -118,7 +116,9 @@ class Shift:
             lifecycle.end(self.job, State.FAILED, str(error))
         except Exception as error:
             logger.exception("Job %s failed.", self.job.pk)
-            failure = f"An unexpected {type(error).__name__}. The worker's log has the details."
+            unexpected = f"An unexpected {type(error).__name__}. The worker's log has the details."
+            failure = outages.cause_of(error) or unexpected
+            connection.close_if_unusable_or_obsolete()
         finally:
             self.is_over.set()
             keeper.join()

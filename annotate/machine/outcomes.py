@@ -1,6 +1,8 @@
 """Grade each trace's final answer against its reference."""
 
+from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 
 from django.db.models import Q
 from msgspec import Struct, to_builtins
@@ -23,10 +25,10 @@ class Counts(Struct):
         return f"{self.right:,} right, {self.wrong:,} wrong, {self.unknown:,} unknown."
 
 
-def ungraded(project: Project, after_id: int = 0) -> list[int]:
+def ungraded(project: Project, after_id: int = 0) -> Sequence[int]:
     has_reference = Q(problem__answer__gt="") | Q(text__references__isnull=False)
     traces = project.traces.filter(has_reference, outcome="", rateable_steps__gt=0, pk__gt=after_id)
-    return list(traces.order_by("rank").values_list("pk", flat=True))
+    return array("q", traces.order_by("rank").values_list("pk", flat=True).iterator())
 
 
 def last_queued(project: Project) -> int:
@@ -35,7 +37,7 @@ def last_queued(project: Project) -> int:
     return max((job.arguments["last_trace_id"] for job in active), default=0)
 
 
-def start(project: Project, ids: list[int], *, in_foreground: bool = False) -> Job:
+def start(project: Project, ids: Sequence[int], *, in_foreground: bool = False) -> Job:
     job = Job(project=project, kind=KIND, title="Grade answers", unit="trace", total=len(ids))
     job.is_foreground, job.arguments = in_foreground, {"last_trace_id": max(ids)}
     return lifecycle.add(job, lifecycle.in_batches(ids, _BATCH))

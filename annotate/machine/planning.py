@@ -1,7 +1,6 @@
 """Choose the traces for a pre-label run, say what it will cost, and start it."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -19,6 +18,7 @@ from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
 from annotate.machine import loading, prelabelling, recipes
 from annotate.machine.recipes import Recipe
+from annotate.machine.siblings import Siblings
 from annotate.machine.tally import Tally
 from annotate.models import (
     AutomaticRun,
@@ -85,16 +85,12 @@ class Plan:
         return recipes.existing_run(self.project, self.recipe)
 
     @cached_property
-    def trace_ids(self) -> list[int]:
+    def trace_ids(self) -> Sequence[int]:
         traces = self.project.traces.filter(pk__gt=self.after_trace_id)
         if self.run:
             done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
             traces = traces.exclude(Exists(done))
-        return list(
-            chain.from_iterable(
-                by_problem(self.project, traces, self.scope, self._already_queued())
-            )
-        )
+        return by_problem(self.project, traces, self.scope, self._already_queued()).ids
 
     def estimate(self) -> CostEstimate:
         ids, cost_of = self.trace_ids, self.recipe.labeller.cost
@@ -154,7 +150,7 @@ class Plan:
         job.user = user
         return lifecycle.add(job, [ids])
 
-    def _job(self, kind: str, title: str, ids: list[int], run: SuggestionRun | None) -> Job:
+    def _job(self, kind: str, title: str, ids: Sequence[int], run: SuggestionRun | None) -> Job:
         return Job(
             project=self.project,
             kind=kind,
@@ -184,7 +180,7 @@ def record_start(job: Job, source: str, scope: Scope) -> None:
 
 def by_problem(
     project: Project, traces: QuerySet[Trace], scope: Scope, besides: Collection[int] = ()
-) -> list[list[int]]:
+) -> Siblings:
     """Return ids in the order that people will meet them, but with each problem's together."""
     # Gold must look like any other trace, so no run leaves it out.
     gold = traces.filter(gold__isnull=False, is_archived=False).order_by("pk")
@@ -197,15 +193,12 @@ def by_problem(
         )
     most = scope.limit + len(besides) if scope.limit and not scope.where else None
     rows: Iterable[tuple[int, int]] = chain.from_iterable(
-        part.values_list("pk", "problem")[:most] for part in parts
+        part.values_list("pk", "problem")[:most].iterator() for part in parts
     )
     if scope.where:
         chosen = set(Selection(project, scope.where).ids())
         rows = (row for row in rows if row[0] in chosen)
-    siblings = defaultdict(list)
-    for pk, problem in islice((row for row in rows if row[0] not in besides), scope.limit):
-        siblings[problem].append(pk)
-    return list(siblings.values())
+    return Siblings(islice((row for row in rows if row[0] not in besides), scope.limit))
 
 
 def roughly(tokens: int) -> str:

@@ -1,6 +1,6 @@
 """The scoring job: the model in use scores traces in batches, while people go on labelling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -13,6 +13,7 @@ from annotate.machine import planning
 from annotate.machine.planning import CostEstimate, Scope
 from annotate.machine.reward import folders
 from annotate.machine.reward.scored_batch import ScoredBatch
+from annotate.machine.siblings import Siblings
 from annotate.machine.tally import ScoringTally
 from annotate.models import Batch, Forecast, Job, ModelVersion, Project, Suggestion, Trace, User
 
@@ -24,7 +25,7 @@ _BATCH_QUICK, _BATCH_WITH_LANGUAGE_MODEL = 250, 32
 
 def estimate(project: Project, scope: Scope) -> CostEstimate:
     version = _in_use(project)
-    return CostEstimate(version.source, sum(map(len, _unscored(version, scope))), 0, 0, 0)
+    return CostEstimate(version.source, len(_unscored(version, scope).ids), 0, 0, 0)
 
 
 def start(
@@ -42,11 +43,11 @@ def follow(project: Project, *, in_foreground: bool = False) -> Job | None:
     """Score the pool after a promotion or an import. Of several schedulers one does, once."""
     project.refresh_from_db()
     # This search is slow, so it is outside the transaction. Another call meanwhile voids it.
-    problems = _unscored(_in_use(project), _POOL) if project.model_in_use_id else []
+    problems = _unscored(_in_use(project), _POOL) if project.model_in_use_id else None
     unchanged = Project.objects.filter(pk=project.pk, calls_for_scoring=project.calls_for_scoring)
     with writing():
         is_ours = unchanged.update(calls_for_scoring=0) and project.calls_for_scoring
-        if problems and (is_ours or in_foreground):
+        if problems and problems.ids and (is_ours or in_foreground):
             return _add(_in_use(project), problems, None, in_foreground)
     return None
 
@@ -90,13 +91,11 @@ def _lacking(version: ModelVersion) -> QuerySet[Trace]:
     return Trace.objects.filter(project=version.project_id).exclude(has_scores & has_place)
 
 
-def _unscored(version: ModelVersion, scope: Scope) -> list[list[int]]:
+def _unscored(version: ModelVersion, scope: Scope) -> Siblings:
     return planning.by_problem(version.project, _lacking(version), scope)
 
 
-def _add(
-    version: ModelVersion, problems: list[list[int]], user: User | None, in_foreground: bool
-) -> Job:
+def _add(version: ModelVersion, problems: Siblings, user: User | None, in_foreground: bool) -> Job:
     is_quick = version.preset == "quick"
     job = Job(
         project_id=version.project_id,
@@ -107,15 +106,15 @@ def _add(
         queue=Job.Queue.GENERAL if is_quick else Job.Queue.TRAINING,
         is_foreground=in_foreground,
         unit="trace",
-        total=sum(map(len, problems)),
+        total=len(problems.ids),
         arguments={"version_id": version.pk},
         result=msgspec.to_builtins(ScoringTally(version.source)),
     )
     size = _BATCH_QUICK if is_quick else _BATCH_WITH_LANGUAGE_MODEL
-    return lifecycle.add(job, list(_in_batches(problems, size)))
+    return lifecycle.add(job, _in_batches(problems, size))
 
 
-def _in_batches(problems: Sequence[list[int]], size: int) -> Iterator[list[int]]:
+def _in_batches(problems: Siblings, size: int) -> Iterator[list[int]]:
     """A problem's traces are appraised together, so a batch ends between problems if it can."""
     batch: list[int] = []
     for siblings in problems:

@@ -1,0 +1,101 @@
+"""Simulated annotators, and the check of what they were told against what was kept."""
+
+import json
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from pathlib import Path
+from random import Random
+from statistics import quantiles
+from typing import Any, NamedTuple
+
+from benchmarks.processes import RefusedError, call
+from benchmarks.workload import RATINGS
+
+_RETRY_SECONDS, _PATIENCE_SECONDS = 0.3, 120
+
+
+class Round(NamedTuple):
+    """One trace, asked for and submitted. Its `mark` went in the annotation's comment."""
+
+    trace_id: str
+    mark: str
+    seconds: float
+    acknowledged_at: float
+
+
+@dataclass
+class Crowd:
+    """Like the labelling screen, it sends a request again until the site has answered it."""
+
+    port: int
+    rounds: list[Round] = field(default_factory=list)
+    # Each failed request's status, or the name of its exception.
+    errors: list[str] = field(default_factory=list)
+
+    def label_one(self, token: str) -> None:
+        began, mark = time.monotonic(), secrets.token_hex(8)
+        given = self.insist("POST", "projects/p/next/", token)
+        work = {"ratings": RATINGS, "active_ms": 5000, "comment": mark}
+        self.insist("POST", f"assignments/{given['assignment']}/submit/", token, work)
+        now = time.monotonic()
+        self.rounds.append(Round(given["trace"]["id"], mark, now - began, now))
+
+    def insist(self, method: str, path: str, token: str, payload: object = None) -> Any:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                return call(self.port, method, f"/api/v1/{path}", token, payload).json()
+            except RefusedError as error:
+                if error.status < 500:
+                    raise
+                self.errors.append(str(error.status))
+            except (OSError, HTTPException) as error:
+                self.errors.append(type(error).__name__)
+            time.sleep(_RETRY_SECONDS)
+        raise RuntimeError(f"{method} {path} was not answered in {_PATIENCE_SECONDS} s.")
+
+    @contextmanager
+    def at_work(self, tokens: Sequence[str], every: float) -> Iterator[None]:
+        """Each submits `every` so many seconds, give or take a fifth, however slow the site."""
+        is_over = threading.Event()
+
+        def work(seed: int, token: str) -> None:
+            rng = Random(seed)
+            due = time.monotonic() + every * rng.random()
+            while not is_over.wait(due - time.monotonic()):
+                self.label_one(token)
+                due += every * rng.uniform(0.8, 1.2)
+
+        with ThreadPoolExecutor(len(tokens)) as pool:
+            people = [pool.submit(work, *each) for each in enumerate(tokens)]
+            try:
+                yield
+            finally:
+                is_over.set()
+        for person in people:
+            person.result()
+
+    def most_on_one_trace(self) -> int:
+        return max(Counter(each.trace_id for each in self.rounds).values())
+
+
+def percentile_ms(rounds: Iterable[Round], percent: int) -> float:
+    return 1000 * quantiles((each.seconds for each in rounds), n=100)[percent - 1]
+
+
+def not_kept_once(rounds: Iterable[Round], export: Path) -> list[Round]:
+    """Return the rounds that a `traces` export lacks, holds twice, or holds on another trace."""
+    with export.open() as lines:
+        kept = Counter(
+            (record["trace_id"], annotation.get("comment"))
+            for record in map(json.loads, lines)
+            for annotation in record.get("annotations", ())
+        )
+    return [each for each in rounds if kept[each.trace_id, each.mark] != 1]

@@ -1,0 +1,51 @@
+"""The processes that docker-compose.yml runs, each on its own."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.services import PostgreSQL, Redis, Service
+from benchmarks.sites import PROGRAM, Site
+
+DATABASES = ("postgresql", "sqlite")
+
+
+@dataclass
+class Deployment:
+    """With no `postgresql` it is on SQLite, and its queue is a folder."""
+
+    site: Site
+    postgresql: PostgreSQL | None = None
+    redis: Redis | None = None
+
+    def web(self) -> Service:
+        flags = ["--port", self.site.port, "--processes", 2 if self.postgresql else 1]
+        return self._service("serve", "--without-worker", *flags, port=self.site.port)
+
+    def worker(self) -> Service:
+        return self._service("worker", "--without-scheduler")
+
+    def scheduler(self) -> Service:
+        return self._service("scheduler")
+
+    def _service(self, name: str, *flags: object, port: int = 0) -> Service:
+        log = self.site.folder / f"{name}.log"
+        return Service([*PROGRAM, name, *flags], log, port, env=self.site.env)
+
+
+@contextmanager
+def deployment(
+    folder: Path, database: str, disk: Path | None = None, **variables: str
+) -> Iterator[Deployment]:
+    """Start the database and the broker. Data goes on `disk`, and logs in `folder`."""
+    disk = disk or folder
+    variables |= {"STEPLABEL_HOME": str(disk / "home"), "STEPLABEL_LOG_FORMAT": "json"}
+    with ExitStack() as running:
+        postgresql = redis = None
+        if database == "postgresql":
+            postgresql = running.enter_context(PostgreSQL(disk / "pg", folder / "postgresql.log"))
+            redis = running.enter_context(Redis(folder))
+        variables["DATABASE_URL"] = postgresql.url() if postgresql else ""
+        variables["CELERY_BROKER_URL"] = redis.url if redis else ""
+        yield Deployment(Site(folder, **variables), postgresql, redis)

@@ -1,0 +1,156 @@
+"""Break a site in every way while people label and jobs run, and see what it kept.
+
+python -m benchmarks.faults [--database postgresql] [--faults 64] [--seed 0]
+
+It mounts a small file system to fill, so it needs root or sudo.
+"""
+
+import json
+import sys
+import threading
+import time
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import count, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from benchmarks import small_disk
+from benchmarks.crowd import Crowd, not_kept_once
+from benchmarks.deployment import DATABASES, deployment
+from benchmarks.havoc import MODEL_TIMEOUT_SECONDS, Havoc
+from benchmarks.services import SlowModel, scratch_folder
+from benchmarks.sites import Site
+from benchmarks.workload import lines, written
+
+_PEOPLE, _EVERY_SECONDS, _OVERLAP = 20, 1, 2
+_TRACES_A_FAULT, _IMPORT, _RUN = 100, 200, 100
+_SECONDS_TO_SETTLE = 240
+_VARIABLES = {
+    "STEPLABEL_LEASE_SECONDS": "4",
+    "STEPLABEL_MODEL_TIMEOUT_SECONDS": str(MODEL_TIMEOUT_SECONDS),
+}
+
+
+@dataclass
+class Outcome:
+    faults: Counter[str] = field(default_factory=Counter)
+    acknowledged: int = 0
+    failed_requests: Counter[str] = field(default_factory=Counter)
+    # By kind and state, with the cause if there is one.
+    jobs: Counter[str] = field(default_factory=Counter)
+    broken_promises: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def starting_jobs(site: Site, crowd: Crowd, first_trace: int) -> Iterator[list[Any]]:
+    """A researcher uploads a file and starts a run every few seconds. Yields the jobs so far."""
+    jobs, is_over = [], threading.Event()
+
+    def work() -> None:
+        for start in count(first_trace, _IMPORT):
+            content = b"".join(lines(range(start, start + _IMPORT)))
+            upload = "projects/p/imports/?background=true"
+            jobs.append(crowd.insist("POST", upload, site.token, content))
+            run = {"method": "judge", "server": "slow", "limit": _RUN}
+            jobs.append(crowd.insist("POST", "projects/p/prelabel/", site.token, run))
+            if is_over.wait(3):
+                return
+
+    with ThreadPoolExecutor(1) as pool:
+        researcher = pool.submit(work)
+        try:
+            yield jobs
+        finally:
+            is_over.set()
+    researcher.result()
+
+
+def strike(havoc: Havoc, faults: int) -> Counter[str]:
+    """Every kind comes once, in a random order, before any comes again."""
+    kinds, rng = havoc.faults(), havoc.rng
+    rounds = (rng.sample(list(kinds), len(kinds)) for _ in count())
+    names = list(islice((name for each in rounds for name in each), faults))
+    for name in names:
+        time.sleep(rng.uniform(0.5, 3))
+        kinds[name]()
+        time.sleep(rng.uniform(0, 1))
+        havoc.restart_what_ended()
+    return Counter(names)
+
+
+def settled(site: Site, crowd: Crowd, started: list[Any]) -> list[Any]:
+    """Return those jobs and all others, once none of them is left to do or the time is up."""
+    deadline, newest = time.monotonic() + _SECONDS_TO_SETTLE, max(job["id"] for job in started)
+    while True:
+        listed = json.loads(site.run("jobs", "--project", "p", "--json").output)["jobs"]
+        ids = {job["id"] for job in (*started, *listed) if job["id"] <= newest}
+        jobs = [crowd.insist("GET", f"jobs/{each}/", site.token) for each in sorted(ids)]
+        if all(job["ended_at"] for job in jobs) or time.monotonic() > deadline:
+            return jobs
+        time.sleep(1)
+
+
+def broken_promises(crowd: Crowd, jobs: list[Any], export: Path, pool: int) -> Iterator[str]:
+    if lost := not_kept_once(crowd.rounds, export):
+        yield f"{len(lost)} acknowledged annotations are not there exactly once."
+    if crowd.most_on_one_trace() > _OVERLAP:
+        yield "A trace was handed out past its overlap."
+    if "500" in crowd.errors:
+        yield "A request failed with no cause given."
+    for job in jobs:
+        has_cause = job["ended_at"] and job["cause"] and "unexpected" not in job["cause"]
+        if not (job["done"] == job["total"] if job["state"] == "done" else has_cause):
+            yield f"A job is neither done nor ended with a clear cause: {job}"
+    with export.open() as file:
+        records = [json.loads(line) for line in file]
+    if sum(len(each.get("annotations", ())) for each in records) != len(crowd.rounds):
+        yield "The site holds another number of annotations than it acknowledged."
+    imports = [job["result"] or {} for job in jobs if job["kind"] == "import"]
+    runs = [job["result"] for job in jobs if job["kind"] == "prelabel"]
+    # A job whose acknowledgement was lost is not in the list, so the site may hold more.
+    if len(records) < pool + sum(each.get("added", 0) for each in imports):
+        yield "Traces that an import reported are missing."
+    if sum("suggestions" in each for each in records) < sum(each["suggested"] for each in runs):
+        yield "Suggestions that a run reported are missing."
+
+
+def measure(database: str, faults: int, seed: int) -> Outcome:
+    outcome, pool = Outcome(), _TRACES_A_FAULT * faults
+    with ExitStack() as stack:
+        enter, folder = stack.enter_context, stack.enter_context(scratch_folder())
+        disk = enter(small_disk.mounted(folder / "disk", 300 + 10 * faults))
+        running = enter(deployment(folder, database, disk, **_VARIABLES))
+        site, model = running.site, enter(SlowModel(folder, 0.5))
+        site.run("project", "p", "--set", f"overlap={_OVERLAP}")
+        site.imported(written(folder / "in", range(pool)), "p", pool)
+        crowd, tokens = Crowd(site.port), site.add_annotators(_PEOPLE)
+        workers, scheduler = [enter(running.worker()) for _ in "12"], enter(running.scheduler())
+        havoc = Havoc(running, enter(running.web()), workers, scheduler, model, disk, Random(seed))
+        site.api("POST", "servers/", model.described(8))
+        with crowd.at_work(tokens, _EVERY_SECONDS), starting_jobs(site, crowd, pool) as started:
+            outcome.faults = strike(havoc, faults)
+        jobs = settled(site, crowd, started)
+        outcome.broken_promises = [*broken_promises(crowd, jobs, site.exported("traces"), pool)]
+    outcome.acknowledged, outcome.failed_requests = len(crowd.rounds), Counter(crowd.errors)
+    outcome.jobs = Counter(f"{job['kind']} {job['state']} {job['cause']}".strip() for job in jobs)
+    return outcome
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--database", choices=DATABASES, default="postgresql")
+    parser.add_argument("--faults", type=int, default=64)
+    parser.add_argument("--seed", type=int, default=0)
+    outcome = measure(**vars(parser.parse_args()))
+    print(json.dumps(vars(outcome), indent=2))
+    sys.exit(bool(outcome.broken_promises))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The faults that a running site is put through."""
+
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from benchmarks import small_disk
+from benchmarks.deployment import Deployment
+from benchmarks.services import Service
+
+MODEL_TIMEOUT_SECONDS = 2
+
+
+@dataclass
+class Havoc:
+    running: Deployment
+    web: Service
+    workers: Sequence[Service]
+    scheduler: Service
+    model: Service
+    disk: Path
+    rng: Random
+
+    def faults(self) -> dict[str, Callable[[], None]]:
+        postgresql, redis = self.running.postgresql, self.running.redis
+        faults: dict[str, Callable[[], None]] = {
+            "web killed": self.web.kill,
+            "worker killed": lambda: self.rng.choice(self.workers).kill(),
+            "scheduler killed": self.scheduler.kill,
+            "disk full": self._fill_disk,
+            "model server hung": self._hang_model,
+            "model server dropped": self.model.kill,
+        }
+        if postgresql and redis:
+            faults |= {"PostgreSQL crashed": postgresql.kill, "Redis emptied": redis.empty}
+        return faults
+
+    def restart_what_ended(self) -> None:
+        """As a container's restart policy would. Nothing that still runs is helped."""
+        services = (self.running.postgresql, self.web, *self.workers, self.scheduler, self.model)
+        for service in filter(None, services):
+            if service.has_ended:
+                service.kill()
+                service.start()
+                service.wait_until_ready()
+
+    def _fill_disk(self) -> None:
+        with small_disk.full(self.disk):
+            time.sleep(3)
+
+    def _hang_model(self) -> None:
+        self.model.send(signal.SIGSTOP)
+        time.sleep(MODEL_TIMEOUT_SECONDS + 1)
+        self.model.send(signal.SIGCONT)

@@ -1,0 +1,109 @@
+"""A site in a folder of its own, driven through its commands, its API and its pages."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+
+from benchmarks.processes import HOST, call, free_port, serving
+
+PROGRAM = (sys.executable, "-m", "steplabel")
+_PASSWORD = "only for this benchmark"
+# One command a person would take minutes for a team.
+_ADD_ANNOTATORS = """
+from django.core.management import call_command
+for name in {names}:
+    call_command("user", name, project="p", json=True, stdout=open("{nowhere}", "w"))
+    call_command("token", name)
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+class Site:
+    """Its admin is `lead`, and the project that is measured is `p`."""
+
+    def __init__(self, folder: Path, **variables: str) -> None:
+        folder.mkdir(exist_ok=True)
+        self.folder, self.port = folder, free_port()
+        self.env = dict(os.environ, STEPLABEL_HOME=str(folder / "home")) | variables
+        self.run("user", "lead", "--admin", "--password-stdin", stdin=_PASSWORD)
+
+    def run(self, *arguments: object, stdin: str = "") -> Run:
+        """Time a command from launch to exit, with the peak memory of its largest process."""
+        (given := self.folder / "stdin").write_text(stdin)
+        began, log = time.perf_counter(), self.folder / "command.log"
+        with given.open() as file, log.open("w") as errors:
+            process = subprocess.Popen(
+                [*PROGRAM, *map(str, arguments)],
+                env=self.env,
+                stdin=file,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"{arguments} failed: {output}{log.read_text()[-2000:]}")
+        return Run(time.perf_counter() - began, usage.ru_maxrss / 1000, output)
+
+    def imported(self, path: Path, slug: str, count: int) -> Run:
+        run = self.run("import", path, "--project", slug, "--json")
+        assert json.loads(run.output)["added"] == count, run.output
+        return run
+
+    def add_annotators(self, count: int) -> list[str]:
+        """Return the Authorization header of each."""
+        names = [f"person-{number}" for number in range(count)]
+        code = _ADD_ANNOTATORS.format(names=names, nowhere=os.devnull)
+        shell = [sys.executable, "-m", "django", "shell", "--no-imports", "--command", code]
+        env = self.env | {"DJANGO_SETTINGS_MODULE": "steplabel.settings"}
+        printed = subprocess.check_output(shell, env=env, text=True, stderr=subprocess.DEVNULL)
+        return [f"Bearer {token}" for token in printed.split()]
+
+    @cached_property
+    def token(self) -> str:
+        return f"Bearer {self.run('token', 'lead').output.strip()}"
+
+    def api(self, method: str, path: str, payload: object = None) -> Any:
+        return call(self.port, method, f"/api/v1/{path}", self.token, payload).json()
+
+    def ended(self, job: int) -> Any:
+        while not (status := self.api("GET", f"jobs/{job}/"))["ended_at"]:
+            time.sleep(0.2)
+        return status
+
+    def serving(self, *flags: str) -> AbstractContextManager[float]:
+        command = [*PROGRAM, "serve", "--port", str(self.port), *flags]
+        return serving(command, self.env, self.port, "/healthz", self.folder / "serve.log")
+
+    def page_times(self, pages: Sequence[str]) -> dict[str, list[float]]:
+        """Open each of the project's pages five times, as the admin."""
+        address = f"http://{HOST}:{self.port}"
+        with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
+            form = {"username": "lead", "password": _PASSWORD}
+            token = client.get("/login/").cookies["csrftoken"]
+            client.post("/login/", data=form | {"csrfmiddlewaretoken": token})
+            replies = {p: [client.get(f"/projects/p/{p}") for _ in range(5)] for p in pages}
+        return {
+            page: [each.raise_for_status().elapsed.total_seconds() for each in five]
+            for page, five in replies.items()
+        }
+
+    def exported(self, name: str) -> Path:
+        path = self.folder / f"{name}.jsonl"
+        self.run("export", "--project", "p", "--format", name, "--output", path)
+        return path
