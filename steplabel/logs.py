@@ -17,6 +17,9 @@ from django.db import OperationalError
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+# Granian puts one into its message, when a streamed reply fails.
+_TRACEBACK = "\nTraceback (most recent call last):\n"
+_FRAMES_AND_TYPE = re.compile(r"(  .*\n)*[\w.]*")
 _OWN_LOGGERS = ("annotate", "inference", "training")
 
 
@@ -34,7 +37,7 @@ class _Lines(logging.Formatter):
             return "A request failed."
         if record.exc_info:  # libraries quote the exception in their message
             return f"{record.name} failed."
-        return _CREDENTIALS.sub("***", record.getMessage())
+        return _CREDENTIALS.sub("***", record.getMessage().partition(_TRACEBACK)[0])
 
     def facts_of(self, record: logging.LogRecord) -> dict[str, Any]:
         """Callers add their own as `extra={"facts": {...}}`."""
@@ -45,7 +48,7 @@ class _Lines(logging.Formatter):
 
     def failure_of(self, record: logging.LogRecord) -> str:
         if not (record.exc_info and record.exc_info[1]):
-            return ""
+            return "" if self._with_messages else _without_words(record.getMessage())
         if self._with_messages:
             return self.formatException(record.exc_info)
         return _described(record.exc_info[1])
@@ -75,6 +78,11 @@ def _described(error: BaseException, depth: int = 0) -> str:
     before = f"{_described(cause, depth + 1)}\nwhich led to\n" if cause and depth < 3 else ""
     frames = "".join(traceback.format_tb(error.__traceback__))
     return f"{before}{frames}{type(error).__name__}{_harmless_words(error)}"
+
+
+def _without_words(message: str) -> str:
+    found = _FRAMES_AND_TYPE.match(message.partition(_TRACEBACK)[2])
+    return found[0] if found else ""
 
 
 def _harmless_words(error: BaseException) -> str:

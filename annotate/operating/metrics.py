@@ -17,6 +17,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from annotate import storage
 from annotate.jobs import broker, leases
 from annotate.models import Annotation, Job
 from annotate.operating import presence
@@ -58,7 +59,11 @@ class _Site(Collector):
         except DatabaseError:
             stored = []
         yield from stored
-        services = {"database": bool(stored), "broker": broker.is_reachable()}
+        services = {
+            "database": bool(stored),
+            "broker": broker.is_reachable(),
+            "storage": storage.is_reachable(),
+        }
         yield _gauge("service_up", "Whether it answers.", "service", services)
         free = shutil.disk_usage(settings.HOME).free
         yield GaugeMetricFamily("steplabel_disk_free_bytes", "Room for the data folder.", free)

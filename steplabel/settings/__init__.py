@@ -1,5 +1,6 @@
 """Django settings. All that a site can change comes from the environment."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +16,8 @@ django_stubs_ext.monkeypatch()
 env = environ.Env()
 
 HOME = prepared_home()
-SECRET_KEY = env.str("STEPLABEL_SECRET_KEY", "") or (HOME / "secret-key").read_text()
+# Secrets are not read by `env`, which takes a value that starts with $ for another variable's name.
+SECRET_KEY = os.environ.get("STEPLABEL_SECRET_KEY") or (HOME / "secret-key").read_text()
 DEBUG = env.bool("STEPLABEL_DEBUG", False)
 
 # A wheel holds the templates and static files inside the package; a checkout, beside it.
@@ -151,4 +153,4 @@ SPECTACULAR_SETTINGS = api.SPECTACULAR_SETTINGS
 
 LOG_FORMAT = values.choice("STEPLABEL_LOG_FORMAT", "plain", "json")
 LOGGING = logs.configuration(LOG_FORMAT, with_messages=DEBUG)
-METRICS_TOKEN = env.str("STEPLABEL_METRICS_TOKEN", "").strip()
+METRICS_TOKEN = os.environ.get("STEPLABEL_METRICS_TOKEN", "").strip()

@@ -10,7 +10,7 @@ from annotate.operating.doctor.finding import Finding
 
 
 class Command(SteplabelCommand):
-    help = "Check the database, broker, workers, disk, GPU and model servers."
+    help = "Check the database, broker, workers, storage, disk, GPU and model servers."
     prepares_database = False
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -11,6 +11,7 @@ from django.conf import settings
 from annotate.models import Job
 from annotate.operating import presence
 from annotate.operating.doctor.finding import Finding
+from steplabel.settings.sso import is_protected
 
 _NEARLY_FULL, _LOW = 200e6, 5e9
 
@@ -63,10 +64,10 @@ def check_address() -> Iterator[Finding]:
         yield Finding("debug", "warning", detail, "Unset STEPLABEL_DEBUG.")
     if not settings.PUBLIC_URL:
         return
-    if not settings.SECURE_SSL_REDIRECT:
+    if not is_protected(settings.PUBLIC_URL):
         remedy = "Put a TLS proxy in front, and set STEPLABEL_URL to its https address."
         yield Finding("address", "warning", "Passwords and tokens travel unencrypted.", remedy)
-    elif not settings.PROXIES:
+    elif settings.SECURE_SSL_REDIRECT and not settings.PROXIES:
         detail = "Everyone seems to call from the proxy, and so shares its limits."
         remedy = "Have it send X-Forwarded-For, and set STEPLABEL_PROXIES=1."
         yield Finding("address", "warning", detail, remedy)

@@ -1,10 +1,11 @@
-"""The broker, the workers and the scheduler."""
+"""The broker, storage, the workers and the scheduler."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
 
 from django.conf import settings
 
+from annotate import storage
 from annotate.errors import InvalidError
 from annotate.jobs import broker
 from annotate.models import Job
@@ -23,6 +24,16 @@ def check_broker() -> Finding:
         return Finding("broker", "ok", "It answers.")
     remedy = "Start it, and check the host and password in CELERY_BROKER_URL. Jobs wait meanwhile."
     return Finding("broker", "failed", "It does not answer.", remedy)
+
+
+def check_storage() -> Finding:
+    try:
+        storage.check()
+    except InvalidError as error:
+        return Finding(
+            "storage", "failed", "Uploads, snapshots and models cannot be kept.", str(error)
+        )
+    return Finding("storage", "ok", "A file was written, read and deleted.")
 
 
 def check_workers() -> Iterator[Finding]:
