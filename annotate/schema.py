@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 from django.conf import settings
@@ -21,6 +22,10 @@ def current() -> str:
     """Return the name of the last migration applied. Names start with their number."""
     applied = MigrationRecorder(connection).applied_migrations()
     return max((name for app, name in applied if app == _APP), default="")
+
+
+def created_at() -> datetime:
+    return min(each.applied for each in MigrationRecorder(connection).migration_qs)
 
 
 def newest() -> str:

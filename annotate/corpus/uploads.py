@@ -25,8 +25,8 @@ from annotate.models import Batch, Import, Job, Project, User
 from annotate.storage import StorageError
 
 KIND = "import"
-_FOLDER = "uploads"
-_KEPT_UNIMPORTED = timedelta(days=1)
+KEPT_UNIMPORTED = timedelta(days=1)
+KEPT_REJECTED = _KEPT_UNFINISHED = timedelta(days=30)
 
 
 class Staged(NamedTuple):
@@ -49,10 +49,7 @@ class _Upload(Struct):
 
 
 def stage(stream: IO[bytes], name: str) -> Staged:
-    path = default_storage.save(f"{_FOLDER}/{secrets.token_hex(16)}", File(stream))
-    with suppress(StorageError):  # the next upload tidies too
-        _remove_abandoned()
-    return Staged(path, name)
+    return Staged(default_storage.save(f"uploads/{secrets.token_hex(16)}", File(stream)), name)
 
 
 def queue_import(
@@ -88,10 +85,7 @@ def work(shift: Shift, whole: Batch) -> None:
     """Each batch of records is committed with the report so far, and a retry starts after it."""
     upload = msgspec.convert(shift.job.arguments, _Upload)
     if not default_storage.exists(upload.path):
-        raise InvalidError(
-            "The worker cannot see the uploaded file. Share the data folder with it, or give it "
-            "the site's STEPLABEL_STORAGE."
-        )
+        raise InvalidError(_why_missing(shift.job))
     importer = Importer(Import.objects.get(pk=upload.import_id))
     with Staged(upload.path, "").opened() as file, TemporaryFile() as rejected:
         rejects = RejectedRows(rejected)
@@ -117,7 +111,7 @@ def work(shift: Shift, whole: Batch) -> None:
         importer.finish()
         job.done, job.result = job.total, msgspec.to_builtins(importer.report)
         shift.finish(whole)
-    with suppress(StorageError):  # it then goes as an abandoned one
+    with suppress(StorageError):  # tidying then removes it
         default_storage.delete(upload.path)
 
 
@@ -126,11 +120,20 @@ def paths_of(project: Project) -> list[str]:
     return [arguments["path"] for arguments in jobs.values_list("arguments", flat=True)]
 
 
-def _remove_abandoned() -> None:
-    """Files that were previewed and never imported."""
+def paths_in_use() -> set[str]:
+    """Return the files of jobs that are at work, or can still be resumed."""
     unfinished = Job.objects.filter(kind=KIND).exclude(state=Job.State.DONE)
-    needed = {arguments["path"] for arguments in unfinished.values_list("arguments", flat=True)}
-    for path in {f"{_FOLDER}/{name}" for name in default_storage.listdir(_FOLDER)[1]} - needed:
-        with suppress(FileNotFoundError):  # its job has just ended
-            if timezone.now() - default_storage.get_modified_time(path) > _KEPT_UNIMPORTED:
-                default_storage.delete(path)
+    recent = unfinished.exclude(ended_at__lt=timezone.now() - _KEPT_UNFINISHED)
+    return {arguments["path"] for arguments in recent.values_list("arguments", flat=True)}
+
+
+def _why_missing(job: Job) -> str:
+    if timezone.now() - job.created_at > _KEPT_UNFINISHED:
+        return (
+            f"The uploaded file is gone: it is kept for {_KEPT_UNFINISHED.days} days after its job "
+            "stops. Import it again, which passes over the traces that are stored already."
+        )
+    return (
+        "The worker cannot see the uploaded file. Share the data folder with it, or give it "
+        "the site's STEPLABEL_STORAGE."
+    )

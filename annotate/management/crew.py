@@ -21,6 +21,7 @@ from django.db import connections
 from annotate import tasks
 from annotate.jobs import leases
 from annotate.management import consumer
+from annotate.management.janitor import Janitor
 from annotate.operating import presence
 
 TICK_SECONDS = 0.5
@@ -37,7 +38,7 @@ def run(queues: Sequence[str], *, schedules: bool) -> None:
         signal.signal(sign, lambda received, _: stops.append(received))
     heartbeat = presence.Heartbeat([*queues, *[presence.SCHEDULER] * schedules])
     workers = {queue: _start(queue) for queue in queues}
-    has_failed = False
+    janitor, has_failed = Janitor(), False
     try:
         while not stops:
             try:
@@ -45,6 +46,7 @@ def run(queues: Sequence[str], *, schedules: bool) -> None:
                 heartbeat.beat()
                 if schedules:
                     tasks.schedule()
+                    janitor.start_if_due()
                 has_failed = False
             except Exception:
                 if not has_failed:
@@ -68,6 +70,7 @@ def _let_finish(workers: Collection[BaseProcess], stops: list[int]) -> None:
     deadline = time.monotonic() + settings.STOP_SECONDS
     for worker in workers:
         worker.terminate()
+    logger.info("Stopping, once the batches in hand are done.")
     for worker in workers:
         while worker.is_alive() and signal.SIGINT not in stops and time.monotonic() < deadline:
             worker.join(0.1)

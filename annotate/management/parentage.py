@@ -28,11 +28,16 @@ def end_with(parent: int, sign: signal.Signals) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def own_command(name: str) -> list[str]:
+    """Return what starts a `steplabel` command that ends with this process."""
+    # -P keeps a researcher's own `inference.py`, in the working folder, from shadowing ours.
+    return [sys.executable, "-P", "-m", "steplabel", name, "--parent", str(os.getpid())]
+
+
 @contextmanager
 def supervised_worker() -> Iterator[None]:
     """Keep a `steplabel worker` running for the length of the block."""
-    # -P keeps a researcher's own `inference.py`, in the working folder, from shadowing ours.
-    command = [sys.executable, "-P", "-m", "steplabel", "worker", "--parent", str(os.getpid())]
+    command = own_command("worker")
     start = partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     is_over = threading.Event()
     # Not in the thread: a web process forked meanwhile would keep a pipe that Popen waits on.

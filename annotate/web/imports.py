@@ -70,8 +70,13 @@ def preview(request: SignedInRequest, slug: str, ticket: str) -> HttpResponse | 
 def rejected(request: SignedInRequest, slug: str, import_id: int) -> FileResponse:
     project = access_for(request.user, slug, Role.RESEARCHER).project
     run = project.imports.filter(pk=import_id).exclude(rejects_path="").first()
-    if run is None or not default_storage.exists(run.rejects_path):
+    if run is None:
         raise NotFoundError("That import has no file of rejected records.")
+    if not default_storage.exists(run.rejects_path):
+        raise NotFoundError(
+            f"That file is gone: rejected records are kept for {uploads.KEPT_REJECTED.days} days. "
+            "A preview of the original file offers them again."
+        )
     suffix = PurePath(run.rejects_path).suffix
     return _download(default_storage.open(run.rejects_path), run.file_name, suffix)
 

@@ -53,13 +53,13 @@ def test_only_what_was_previewed_is_imported_and_only_once(researcher):
     assert len(researcher.jobs()) == 1
 
 
-def test_a_file_that_was_only_previewed_goes_after_a_day(researcher, work):
+def test_a_file_that_was_only_previewed_goes_after_a_day(researcher, work, steplabel):
     abandoned = researcher.preview([SLIP])
     researcher.import_on_page(numbered(1))
     for name in default_storage.listdir("uploads")[1]:
         os.utime(default_storage.path(f"uploads/{name}"), (0, time.time() - 90_000))
 
-    researcher.preview([SLIP])
+    steplabel("tidy")
     work()
 
     assert researcher.browser.get(abandoned).status_code == 404

@@ -68,6 +68,9 @@ class Site:
         self.others.append(process)
         return process
 
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
     def kill(self):
         if self.process:
             kill_group(self.process)

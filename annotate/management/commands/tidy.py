@@ -1,0 +1,39 @@
+import logging
+import signal
+from argparse import SUPPRESS
+from typing import Any
+
+import msgspec
+from django.core.management.base import CommandParser
+
+from annotate.management.base import SteplabelCommand
+from annotate.management.parentage import end_with
+from annotate.operating import tidying
+from annotate.words import counted
+
+logger = logging.getLogger(__name__)
+
+
+class Command(SteplabelCommand):
+    help = "Remove old job files and expired sessions. The scheduler does so every hour."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--parent", type=int, help=SUPPRESS)
+
+    def run(self, **options: Any) -> None:
+        if options["parent"]:
+            _tidy_for_scheduler(options["parent"])
+            return
+        removed = tidying.tidy()
+        files, sessions = counted(removed.files, "file"), counted(removed.sessions, "session")
+        self.result(removed, f"Removed {files} and {sessions}.")
+
+
+def _tidy_for_scheduler(parent: int) -> None:
+    """What it has to say belongs among the scheduler's logs."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to deal with
+    end_with(parent, signal.SIGTERM)
+    try:
+        logger.info("Tidied.", extra={"facts": msgspec.to_builtins(tidying.tidy())})
+    except Exception:
+        logger.exception("Tidying failed, and will be tried again in an hour.")

@@ -1,0 +1,95 @@
+"""Remove what jobs have left behind. Only names that Steplabel itself gives are ever touched."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from django.contrib.sessions.models import Session
+from django.core.files.storage import Storage
+from django.utils import timezone
+from msgspec import Struct
+
+from annotate import schema, storage
+from annotate.corpus import uploads
+from annotate.db import writing
+from annotate.machine.reward import cache
+from annotate.models import ModelVersion, Snapshot
+from inference.reward.manifest import FILE_NAME
+
+_KEPT_HALF_WRITTEN, _KEPT_UNNAMED = timedelta(days=1), timedelta(days=30)
+_SESSIONS_AT_ONCE = 500
+
+_HALF_WRITTEN = re.compile(r".*\.[0-9a-f]{8}\.partial|\.probe-[0-9a-f]{32}")
+_OF_A_JOB = re.compile(r"(?P<folder>uploads|rejected|snapshots)/[0-9a-f]{32}(\.\w+)?")
+_OF_A_VERSION = re.compile(
+    r"(?P<folder>(?P<project>\d+)-[^/]+/v(?P<number>\d+))(/.+|\.snapshot\.jsonl\.gz)"
+)
+
+
+class Removed(Struct):
+    files: int
+    sessions: int
+
+
+def tidy() -> Removed:
+    """Safe while people work, and in any number of processes."""
+    sessions = _remove_expired_sessions()
+    cache.prune()
+    files = sum(_remove_if_old(storage.files(), *each) for each in _unneeded_files())
+    files += sum(_remove_if_old(storage.models(), *each) for each in _unneeded_of_models())
+    return Removed(files, sessions)
+
+
+# A file, how long it is kept, and the time before which it cannot be this database's.
+_Candidate = tuple[str, timedelta, datetime | None]
+
+
+def _unneeded_files() -> Iterator[_Candidate]:
+    names = list(storage.names_in(storage.files()))  # before the rows, so that none seems unnamed
+    resumable, founded = uploads.paths_in_use(), schema.created_at()
+    snapshots = set(Snapshot.objects.values_list("path", flat=True))
+    for name in names:
+        folder = (match := _OF_A_JOB.fullmatch(name)) and match["folder"]
+        if _HALF_WRITTEN.fullmatch(name):
+            yield name, _KEPT_HALF_WRITTEN, None
+        elif folder == "uploads" and name not in resumable:
+            yield name, uploads.KEPT_UNIMPORTED, None
+        elif folder == "rejected":
+            yield name, uploads.KEPT_REJECTED, None
+        elif folder == "snapshots" and name not in snapshots:
+            yield name, _KEPT_UNNAMED, founded
+
+
+def _unneeded_of_models() -> Iterator[_Candidate]:
+    """A whole model stays even with no row, for it may have taken days to train."""
+    names = set(storage.names_in(storage.models()))
+    versions, founded = (
+        set(ModelVersion.objects.values_list("project", "number")),
+        schema.created_at(),
+    )
+    for name in names:
+        if _HALF_WRITTEN.fullmatch(name):
+            yield name, _KEPT_HALF_WRITTEN, None
+        elif match := _OF_A_VERSION.fullmatch(name):
+            is_named = (int(match["project"]), int(match["number"])) in versions
+            if not is_named and f"{match['folder']}/{FILE_NAME}" not in names:
+                yield name, _KEPT_UNNAMED, founded
+
+
+def _remove_if_old(store: Storage, name: str, kept: timedelta, founded: datetime | None) -> bool:
+    """A site that is pointed at a new database by mistake must not lose the old one's files."""
+    with suppress(FileNotFoundError):  # its job, or another tidier, was first
+        written = store.get_modified_time(name)
+        if timezone.now() - written > kept and not (founded and written < founded):
+            store.delete(name)
+            return True
+    return False
+
+
+def _remove_expired_sessions() -> int:
+    expired, count = Session.objects.filter(expire_date__lt=timezone.now()), 0
+    while keys := list(expired.values_list("pk", flat=True)[:_SESSIONS_AT_ONCE]):
+        with writing():
+            count += expired.filter(pk__in=keys).delete()[0]
+    return count
