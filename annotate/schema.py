@@ -25,7 +25,8 @@ def current() -> str:
 
 
 def created_at() -> datetime:
-    return min(each.applied for each in MigrationRecorder(connection).migration_qs)
+    applied: list[datetime] = [each.applied for each in MigrationRecorder(connection).migration_qs]
+    return min(applied)
 
 
 def newest() -> str:

@@ -257,7 +257,7 @@ def test_a_large_file_is_read_in_flat_memory_and_never_as_half_of_another(bucket
         ("s3://bucket/../other", "must look like"),
         ("shared", "must look like"),
         ("/not/mounted", "Mount it"),
-        ("s3://bucket", r"pip install 'steplabel\[s3\]'"),
+        ("s3://bucket", r"pip install '\.\[s3\]'"),
     ],
 )
 def test_a_wrong_setting_is_named(configure, monkeypatch, place, cause):
