@@ -25,6 +25,7 @@ from tests.bad_input.filled import fill, undone
 from tests.people.test_access import SERVER, TABLE
 
 EXAMPLES = int(os.environ.get("STEPLABEL_TEST_EXAMPLES", 6))
+SEED = int(os.environ.get("STEPLABEL_TEST_SEED", 7))
 CHECKS = [
     not_a_server_error,
     status_code_conformance,
@@ -94,7 +95,7 @@ def cases_for(operation, ids, good):
     """Return valid and invalid cases. Most get real ids, and some the fields of a good request."""
     cases = []
 
-    @seed(7)
+    @seed(SEED)
     @hypothesis_settings(
         max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )

@@ -1,4 +1,4 @@
-"""No id from one project opens anything in another. New routes and API fields join by themselves."""
+"""No id from one project opens anything in another. New routes and API fields join unasked."""
 
 import json
 import re
@@ -24,16 +24,8 @@ FOR_ADMINS = {(name, method) for name, method, allowed, _ in TABLE if allowed ==
 # Fields that are tried for nothing, since they hold prose, sizes or ways of reading a file.
 NOT_IDS = {"comment", "text", "error_kind", "explanation", "reason", "instruction", "steps", "step"}
 NOT_IDS |= {"limit", "token_budget", "samples", "seed", "max_tokens", "batch_tokens", "meta"}
-NOT_IDS |= {
-    "map",
-    "format",
-    "encoding",
-    "delimiter",
-    "sheet",
-    "split_pattern",
-    "url",
-    "first_errors",
-}
+NOT_IDS |= {"map", "format", "encoding", "delimiter", "sheet", "split_pattern", "url"}
+NOT_IDS |= {"first_errors"}
 
 
 def field(name, **others):
@@ -240,25 +232,25 @@ def ids_in(name):
 def api_fields(schema):
     """Yield each field of a project's API that takes a name, or a number that could be an id."""
     shapes = schema["components"]["schemas"]
-
-    def within(shape, build, name=""):
-        if "$ref" in shape:
-            shape = shapes[shape["$ref"].rpartition("/")[2]]
-        for each in shape.get("anyOf", ()):
-            yield from within(each, build, name)
-        for key, each in shape.get("properties", {}).items():
-            yield from within(each, lambda value, key=key: build({key: value}), key)
-        if "items" in shape:
-            yield from within(shape["items"], lambda value: build([value]), name)
-        is_free = shape.get("type") in ("string", "integer") and "enum" not in shape
-        if is_free and name not in NOT_IDS:
-            yield build, shape["type"]
-
     for path, operations in schema["paths"].items():
         name = resolve(re.sub(r"\{\w+\}", "1", path)).view_name
         for method, operation in operations.items() if "slug" in PARAMETERS[name] else ():
             query = {p["name"]: p["schema"] for p in operation["parameters"] if p["in"] == "query"}
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
             for part, shape in ("query", {"properties": query}), ("body", body.get("schema", {})):
-                for build, kind in within(shape, lambda value: value):
+                for build, kind in _fields_in(shapes, shape, lambda value: value):
                     yield name, method.upper(), part, build, kind
+
+
+def _fields_in(shapes, shape, build, name=""):
+    if "$ref" in shape:
+        shape = shapes[shape["$ref"].rpartition("/")[2]]
+    for each in shape.get("anyOf", ()):
+        yield from _fields_in(shapes, each, build, name)
+    for key, each in shape.get("properties", {}).items():
+        yield from _fields_in(shapes, each, lambda value, key=key: build({key: value}), key)
+    if "items" in shape:
+        yield from _fields_in(shapes, shape["items"], lambda value: build([value]), name)
+    is_free = shape.get("type") in ("string", "integer") and "enum" not in shape
+    if is_free and name not in NOT_IDS:
+        yield build, shape["type"]

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from playwright.sync_api import expect
 
@@ -9,6 +11,7 @@ pytestmark = pytest.mark.browser
 SUBMIT = "**/submit/"
 FAILURES = {
     "a 500": (lambda route: route.fulfill(status=500, body="Oops"), "error 500"),
+    "a proxy's 503": (lambda route: route.fulfill(status=503, body="<h1>Down</h1>"), "is busy"),
     "a redirect": (lambda r: r.fulfill(status=302, headers={"Location": "/login/"}), "signed out"),
     "a dropped connection": (lambda route: route.abort(), "does not answer"),
     "no answer": (lambda route: None, "slow to answer"),
@@ -83,6 +86,38 @@ def test_a_failed_submission_is_shown_kept_and_sent_later(open_screen, failure, 
 
     assert screen.stored() == [[1, -1, None]]
     expect(screen.page.locator("#trouble")).to_be_hidden()
+
+
+def test_a_rate_limit_is_waited_out_and_the_work_then_sent(open_screen):
+    screen = open_screen([SLIP])
+    asked_at = []
+
+    def refuse_the_first(route):
+        asked_at.append(time.monotonic())
+        if len(asked_at) == 1:
+            route.fulfill(status=429, headers={"Retry-After": "2"}, json={"detail": "Too many."})
+        else:
+            route.continue_()
+
+    screen.page.route(SUBMIT, refuse_the_first)
+    screen.finish("x Enter")
+
+    assert screen.stored() == [[-1, None, None]]
+    assert asked_at[1] - asked_at[0] >= 2
+
+
+def test_ratings_that_are_refused_as_too_large_are_kept(open_screen):
+    screen = open_screen([SLIP])
+    screen.page.route(SUBMIT, lambda route: route.fulfill(status=413, body="<h1>Too large</h1>"))
+
+    screen.press("x Enter")
+    screen.warns("Its notes are too long")
+    screen.page.unroute(SUBMIT)
+    screen.page.get_by_role("link", name="Open it").click()
+    expect(screen.step(1)).to_have_attribute("data-rating", "-1")
+    screen.finish("Enter")
+
+    assert screen.stored() == [[-1, None, None]]
 
 
 def test_unsent_work_survives_a_reload_and_is_not_asked_for_again(open_screen):
