@@ -21,7 +21,12 @@ class SizeLimit:
         self.handler = handler
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        return _refusal(request) or self.handler(request)
+        response = _refusal(request) or self.handler(request)
+        if response.status_code == 411 or (response.status_code >= 400 and _length_of(request)):
+            # The server hangs up on a body that is left unread. Unless it says so, the caller's
+            # next request may go down the same connection, and be lost.
+            response["Connection"] = "close"
+        return response
 
     def process_view(
         self, request: HttpRequest, view: Any, args: Any, kwargs: dict[str, Any]

@@ -47,13 +47,21 @@ def test_a_body_in_chunks_is_refused_and_not_taken_for_an_empty_one(site, api, p
 def test_a_huge_upload_is_refused_at_once_and_the_client_hears_why(api, project):
     began = time.monotonic()
 
-    with NamedTemporaryFile() as sparse, pytest.raises(SteplabelError, match="50 MB") as refusal:
+    with NamedTemporaryFile() as sparse:
         sparse.truncate(100 * 10**9)
-        project.import_file(sparse.name)
+        with pytest.raises(SteplabelError, match="upload is larger than 50 MB") as refusal:
+            project.import_file(sparse.name)
 
     assert refusal.value.status == 413
     assert time.monotonic() - began < 5
-    assert "larger than 1 MB" in api.post("projects/", content=b" " * 1_000_001).json()["detail"]
+
+
+def test_the_caller_is_told_not_to_reuse_the_connection_of_a_refused_body(api):
+    refusal = api.post("projects/", content=b" " * 1_000_001)
+
+    assert (refusal.status_code, refusal.headers["Connection"]) == (413, "close")
+    assert "larger than 1 MB" in refusal.json()["detail"]
+    assert "Connection" not in api.get("projects/").headers
 
 
 def test_the_client_waits_out_the_rate_limit_and_loses_no_record(api, project):
