@@ -11,7 +11,7 @@ from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_GET, require_POST
 from msgspec import Struct
 
-from annotate.errors import NotFoundError
+from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.decoding import convert, parse_json
 from annotate.labelling import (
     annotations,
@@ -63,6 +63,8 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
 def supply(request: SignedInRequest, slug: str) -> HttpResponse:
     """Note which traces the screen has shown, and send it one more."""
     access, annotator = _enter(request, slug)
+    if request.content_type == "multipart/form-data":
+        raise InvalidError("The body is a form. Send a JSON object.")
     asked = convert(parse_json(request.body.decode(errors="replace") or "{}"), Supply)
     lost = queue.start_clocks(annotator, asked.besides[: queue.MAX_IN_HAND])
     assignment = queue.next_for(annotator, besides=asked.besides, ahead=asked.ahead)

@@ -31,19 +31,17 @@ def private_and_strict(handler: Handler) -> Handler:
     return respond
 
 
-def refusing_nul(handler: Handler) -> Handler:
+class RefusingNul(MiddlewareMixin):
     """PostgreSQL cannot hold NUL, nor look for it. JSON and files are checked as they are read."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
-        is_form = request.content_type == "application/x-www-form-urlencoded"
-        posted = request.POST.lists() if is_form and not request.path.startswith("/api/") else ()
+    def process_view(self, request: HttpRequest, *_: object) -> HttpResponse | None:
+        """Only by now is it known that the sender's form may be read."""
+        posted = () if request.path.startswith("/api/") else request.POST.lists()
         fields = chain(request.GET.lists(), posted, [("the address", [request.path])])
         for name, values in fields:
             if any("\0" in value for value in values):
                 return error_page(request, 400, f"There is a NUL character in {name[:60]}.")
-        return handler(request)
-
-    return respond
+        return None
 
 
 def readers_time_zone(handler: Handler) -> Handler:
