@@ -243,6 +243,8 @@ def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str,
     for name, value in changes.items():
         if isinstance(value, dict) or (isinstance(value, list) and name != "error_kinds"):
             raise InvalidError(f"{name}: {json.dumps(value)[:60]} is not a single value.")
+        if isinstance(value, int) and abs(value) > 2**63:
+            raise InvalidError(f"{name}: The number is too large.")
     form = SettingsForm(values)
     if not form.is_valid():
         raise InvalidError(" ".join(_explain(form[name]) for name in form.errors))

@@ -10,6 +10,7 @@ REST_FRAMEWORK = {
     "DEFAULT_RENDERER_CLASSES": ["annotate.api.plumbing.JsonRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "annotate.api.plumbing.AlwaysJson",
     "DEFAULT_SCHEMA_CLASS": "annotate.api.schema.Operations",
+    "ALLOWED_VERSIONS": ["1"],  # or the schema's view would put any `?version=` in a header
     "EXCEPTION_HANDLER": "annotate.api.plumbing.error_reply",
 }
 SPECTACULAR_SETTINGS = {

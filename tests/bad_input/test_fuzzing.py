@@ -1,7 +1,11 @@
-"""Schemathesis over the OpenAPI schema. STEPLABEL_TEST_EXAMPLES=300 makes it a long run."""
+"""Schemathesis over the OpenAPI schema.
+
+For a long run, set STEPLABEL_TEST_EXAMPLES, the cases for each operation, and STEPLABEL_TEST_SEED.
+"""
 
 import os
 import socket
+from collections import Counter
 
 import pytest
 import schemathesis
@@ -24,7 +28,7 @@ from steplabel.settings.limits import Limits
 from tests.bad_input.filled import fill, undone
 from tests.people.test_access import SERVER, TABLE
 
-EXAMPLES = int(os.environ.get("STEPLABEL_TEST_EXAMPLES", 6))
+EXAMPLES = int(os.environ.get("STEPLABEL_TEST_EXAMPLES", 5))
 SEED = int(os.environ.get("STEPLABEL_TEST_SEED", 7))
 CHECKS = [
     not_a_server_error,
@@ -69,30 +73,34 @@ def test_no_request_breaks_the_api_or_its_schema(schema, admin, connections_trie
     ModelServer.objects.create(**SERVER)
     ModelServer.objects.create(**SERVER | {"name": ids["name"]})
     headers = {"Authorization": admin.api.defaults["HTTP_AUTHORIZATION"]}
-    never_served, faults = set(), {}
+    never_served, faults, replies = set(), {}, Counter()
 
     for operation in (each.ok() for each in schema.get_all_operations()):
         route = resolve(operation.path.format(**ids)).view_name
         good = GOOD_DATA[route, operation.method.upper()]
         if isinstance(good, dict) and "source" in good:
             good = good | {"source": ids["source"]}
-        statuses = set()
+        statuses = []
         for case in cases_for(operation, ids, good):
             with undone():
                 reply = case.call(headers=headers)
-            statuses.add(reply.status_code // 100)
+            statuses.append(reply.status_code)
             if fault := fault_in(case, reply):
                 faults[operation.label, reply.status_code] = fault
-        if 2 not in statuses:
+        replies.update(statuses[1:])
+        if min(statuses) >= 300:
             never_served.add((route, operation.method))
 
+    print(replies)
     assert not faults, "\n\n".join(faults.values())
     assert never_served <= ALWAYS_REFUSED
+    # Generated cases must get past the ids, and some past all checks.
+    assert replies[404] < replies.total() / 3 < sum(replies[status] for status in range(200, 300))
     assert connections_tried == []
 
 
 def cases_for(operation, ids, good):
-    """Return valid and invalid cases. Most get real ids, and some the fields of a good request."""
+    """Return a good request, then valid and invalid ones: most with real ids, some partly good."""
     cases = []
 
     @seed(SEED)
@@ -107,7 +115,7 @@ def cases_for(operation, ids, good):
     real = {each.name: ids[each.name] for each in operation.path_parameters}
     part = "query" if operation.method == "get" else "body"
     for number, case in enumerate(cases, 1):
-        if number % 6:
+        if number % 5:
             case.path_parameters = real
         elif "slug" in real and len(real) > 1:
             case.path_parameters["slug"] = ids["slug"]

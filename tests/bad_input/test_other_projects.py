@@ -105,7 +105,9 @@ class Neighbours:
                 )
             asked = f"{person.user} {method} {address} {query} {data}"
             assert SECRET.encode() not in content_of(reply), asked
-            assert not writes or self._their_state() == self._at_first, asked
+            for model in self._at_first:
+                if any(model._meta.db_table in sql for sql in writes):
+                    assert self._their_part_of(model) == self._at_first[model], asked
         return reply.status_code
 
     def leave_theirs(self):
@@ -114,31 +116,29 @@ class Neighbours:
         self._at_first = self._their_state()
 
     def _their_state(self):
+        return {model: self._their_part_of(model) for model in self._their_rows}
+
+    def _their_part_of(self, model):
         """Their rows, and any that point at one."""
-        return {
-            model: [
-                row
-                for pk, row in rows.items()
-                if pk in self._their_rows[model]
-                or any(
-                    row[field.attname] in self._their_rows.get(field.related_model, ())
-                    for field in model._meta.concrete_fields
-                    if field.is_relation
-                )
-            ]
-            for model, rows in _rows().items()
-        }
+        return [
+            row
+            for pk, row in _rows_of(model).items()
+            if pk in self._their_rows[model]
+            or any(
+                row[field.attname] in self._their_rows.get(field.related_model, ())
+                for field in model._meta.concrete_fields
+                if field.is_relation
+            )
+        ]
 
 
 def _rows():
     models = apps.get_app_config("annotate").get_models()
-    return {
-        model: {
-            row[model._meta.pk.attname]: row for row in model._base_manager.order_by("pk").values()
-        }
-        for model in models
-        if model.__name__ not in _SITE_TABLES
-    }
+    return {model: _rows_of(model) for model in models if model.__name__ not in _SITE_TABLES}
+
+
+def _rows_of(model):
+    return {row[model._meta.pk.attname]: row for row in model._base_manager.order_by("pk").values()}
 
 
 @contextmanager
