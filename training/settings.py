@@ -1,6 +1,5 @@
 """What a training run can be told. These fields also make the flags, the form and the API."""
 
-import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args, get_type_hints
 
@@ -52,9 +51,7 @@ class Settings:
             )
         for each in fields(self):
             value, (least, most) = getattr(self, each.name), each.metadata["range"]
-            if isinstance(value, int | float) and not (
-                math.isfinite(value) and least <= value <= most
-            ):
+            if isinstance(value, int | float) and not least <= value <= most:
                 raise TrainingError(
                     f"{each.name} is {value}. It must be from {least:g} to {most:g}."
                 )

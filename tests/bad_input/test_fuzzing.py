@@ -91,7 +91,6 @@ def test_no_request_breaks_the_api_or_its_schema(schema, admin, connections_trie
         if min(statuses) >= 300:
             never_served.add((route, operation.method))
 
-    print(replies)
     assert not faults, "\n\n".join(faults.values())
     assert never_served <= ALWAYS_REFUSED
     # Generated cases must get past the ids, and some past all checks.

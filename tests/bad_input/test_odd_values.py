@@ -33,5 +33,11 @@ def test_a_setting_too_large_for_a_float_is_refused(researcher, number):
     assert reply.json()["detail"] == "overlap_share: The number is too large."
 
 
+def test_a_training_setting_too_large_for_a_float_is_refused(admin):
+    reply = admin.train(seed=10**400)
+
+    assert (reply.status_code, "It must be from 0 to" in reply.json()["detail"]) == (400, True)
+
+
 def test_the_schema_ignores_a_version_that_it_does_not_have(client, db):
     assert client.get("/api/v1/schema/", {"version": "a\r\nb"}).json()["info"]["version"] == "1"
