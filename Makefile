@@ -30,7 +30,7 @@ format: install
 test: install
 	STEPLABEL_TEST_DATABASE_URL= $(PYTEST)
 ifdef STEPLABEL_TEST_DATABASE_URL
-	$(PYTEST) -m "not browser and not packaging and not real_model" --ignore tests/formats --ignore tests/inference --ignore tests/training --ignore tests/running/test_serving.py
+	$(PYTEST) -m "not (browser or once or packaging or real_model)" --ignore tests/formats --ignore tests/inference --ignore tests/training --ignore tests/running/test_serving.py
 else
 	@echo "PostgreSQL was not tested: STEPLABEL_TEST_DATABASE_URL is not set."; test -z "$$CI"
 endif

@@ -81,7 +81,7 @@ class PostgreSQL(Service):
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(folder, "nobody")
             options["user"] = "nobody"
-        flags = "-U steplabel -A trust -E UTF8 --locale C.UTF-8 --no-sync".split()
+        flags = ["-U", "steplabel", "-A", "trust", "-E", "UTF8", "--locale", "C.UTF-8", "--no-sync"]
         subprocess.check_output([programs / "initdb", "-D", folder, *flags], **options)
         port = free_port()
         command = [programs / "postgres", "-D", folder, "-h", HOST, "-p", port, "-k", ""]

@@ -5,15 +5,12 @@ from tempfile import NamedTemporaryFile
 
 import httpx
 import pytest
-from django.db import connection
 
 from steplabel.client import Client, SteplabelError
 from tests.support.records import SLIP, as_lines
 from tests.support.site import new_site
 
-pytestmark = pytest.mark.skipif(
-    connection.vendor != "sqlite", reason="these refusals come before any query, so once is enough"
-)
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture(scope="module")

@@ -16,10 +16,7 @@ from tests.support.records import as_lines, numbered, several_planted
 from tests.support.redis import listens
 from tests.support.site import new_site, wait_until
 
-pytestmark = pytest.mark.skipif(
-    bool(os.environ.get("STEPLABEL_TEST_DATABASE_URL")),
-    reason="run on SQLite; test_compose.py runs a site on PostgreSQL",
-)
+pytestmark = pytest.mark.once
 
 METRICS_TOKEN = "$a-token-for-prometheus"
 PRIVATE = "a confidential sum"
