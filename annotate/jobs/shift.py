@@ -116,9 +116,10 @@ class Shift:
             lifecycle.end(self.job, State.FAILED, str(error))
         except Exception as error:
             logger.exception("Job %s failed.", self.job.pk)
-            unexpected = f"An unexpected {type(error).__name__}. The worker's log has the details."
-            failure = outages.cause_of(error) or unexpected
-            connection.close_if_unusable_or_obsolete()
+            failure = f"An unexpected {type(error).__name__}. The worker's log has the details."
+            if outage := outages.cause_of(error):
+                failure = outage
+                connection.close_if_unusable_or_obsolete()
         finally:
             self.is_over.set()
             keeper.join()

@@ -1,6 +1,7 @@
 """Where a webhook may point. No message here repeats the address, which may hold a key."""
 
 import ipaddress
+import re
 import socket
 from contextlib import suppress
 
@@ -8,6 +9,8 @@ import httpx
 
 from annotate.errors import InvalidError
 
+# A name, or an IP address with perhaps a zone.
+_HOST = re.compile(rb"[\w.-]+|[0-9a-fA-F:.]+(%[\w.-]+)?")
 _MALFORMED = "Give an address such as https://ci.example.org/hooks/steplabel."
 
 
@@ -15,7 +18,8 @@ def check(address: str) -> None:
     """Refuse what can never work. A name is not looked up: the workers' network may differ."""
     try:
         url = httpx.URL(address)
-        is_whole = url.scheme in ("http", "https") and url.host and " " not in address
+        is_whole = url.scheme in ("http", "https") and " " not in address
+        is_whole = is_whole and bool(_HOST.fullmatch(url.raw_host))
     except (httpx.InvalidURL, UnicodeError):
         raise InvalidError(_MALFORMED) from None
     if not is_whole or (url.port is not None and not 0 < url.port < 2**16):
