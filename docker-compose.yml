@@ -22,6 +22,7 @@ x-steplabel: &steplabel
     STEPLABEL_URL: ${STEPLABEL_URL:-http://127.0.0.1:${WEB_PORT:-8000}}
     STEPLABEL_LOG_FORMAT: ${STEPLABEL_LOG_FORMAT:-json}
     STEPLABEL_STOP_SECONDS: ${STEPLABEL_STOP_SECONDS:-20}
+    STEPLABEL_SCORER: ${STEPLABEL_SCORER:-scorer:8001}
     DATABASE_URL: postgresql://steplabel@postgres:5432/steplabel
     # Beside the URL, so that it may hold any character.
     PGPASSWORD: &postgres-password ${POSTGRES_PASSWORD:?set it in .env, as .env.example shows}
@@ -63,6 +64,10 @@ services:
   scheduler:
     <<: *steplabel
     command: steplabel scheduler
+
+  scorer:
+    <<: *steplabel
+    command: steplabel scorer --host 0.0.0.0 --port 8001
 
   postgres:
     <<: *service
@@ -113,6 +118,19 @@ services:
         esac
         exec steplabel worker --without-scheduler --queues training
     shm_size: 2g
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, device_ids: ["${TRAINING_GPU:-0}"], capabilities: [gpu] }
+
+  gpu-scorer:
+    <<: *steplabel
+    profiles: [gpu]
+    build:
+      context: .
+      target: ml
+    command: steplabel scorer --host 0.0.0.0 --port 8001
     deploy:
       resources:
         reservations:

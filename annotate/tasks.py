@@ -8,7 +8,7 @@ from annotate.jobs import broker, leases
 from annotate.jobs.shift import Handler, Shift, is_leaving
 from annotate.machine import automatic, outcomes, prelabelling, servers
 from annotate.machine.generating import job as generating
-from annotate.machine.reward import rescoring, training_job, triggers
+from annotate.machine.reward import best_of_n, rescoring, training_job, triggers
 from annotate.models import Job
 from annotate.quality.acceptance import freezing, settling
 from annotate.quality.statistics import job as statistics
@@ -25,6 +25,7 @@ HANDLERS: dict[str, Handler] = {
     servers.KIND: servers.work,
     Job.TRAIN: training_job.work,
     rescoring.KIND: rescoring.work,
+    best_of_n.KIND: best_of_n.work,
     freezing.KIND: freezing.work,
     purging.KIND: purging.work,
     statistics.KIND: statistics.work,

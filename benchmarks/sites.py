@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from benchmarks.processes import HOST, call, free_port, serving
+from benchmarks.processes import HOST, RefusedError, call, free_port, serving
 
 PROGRAM = (sys.executable, "-m", "steplabel")
 _PASSWORD = "only for this benchmark"
@@ -85,6 +85,17 @@ class Site:
         while not (status := self.api("GET", f"jobs/{job}/"))["ended_at"]:
             time.sleep(0.2)
         return status
+
+    def wait_for_scorer(self) -> None:
+        while True:
+            try:
+                self.api("POST", "projects/p/score/", {"items": []})
+            except RefusedError as error:
+                if error.status != 503:
+                    raise
+                time.sleep(0.5)
+            else:
+                return
 
     def serving(self, *flags: str) -> AbstractContextManager[float]:
         command = [*PROGRAM, "serve", "--port", str(self.port), *flags]

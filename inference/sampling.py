@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from copy import copy
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -75,6 +76,12 @@ class Sampler:
         self.backend, self.model, self.store, self.budget = backend, model, store, budget
         self._slots = asyncio.Semaphore(backend.concurrency)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def keeping_in(self, store: SampleStore) -> "Sampler":
+        """Return a sampler that shares this one's back end and budget, but not its samples."""
+        twin = copy(self)
+        twin.store = store
+        return twin
 
     async def draw(self, request: Request) -> list[Sample]:
         """Return exactly `request.n` samples. The same request, at any time, gets the same ones."""

@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import environ
@@ -7,7 +8,11 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from annotate.projects import settings as project_settings
+from annotate.scoring import link, shelf
+from annotate.scoring.service import Scorer
+from inference.reward.loading import RewardModel, Source
 from steplabel.settings import storage
+from tests.support import reward_models
 from tests.support.commands import Commands
 from tests.support.model_server import ModelServer
 from tests.support.people import Person
@@ -118,3 +123,13 @@ def write(tmp_path):
         return path
 
     return write_file
+
+
+@pytest.fixture
+def scorer_at_hand(monkeypatch):
+    """The scorer with a scripted model, called in the test's thread and so in its transaction."""
+    model = RewardModel(reward_models.load(Source("literal")))
+    monkeypatch.setattr(shelf, "_opened", lambda version: model)
+    with Scorer(socket.socket()) as scorer:
+        monkeypatch.setattr(link, "send", scorer.answer)
+        yield

@@ -32,6 +32,13 @@ def estimate(statistic: Statistic, problems: int) -> Estimate | None:
     return Estimate(value, min(value, float(low)), max(value, float(high)))
 
 
+def mean_of(values: Floats) -> Estimate:
+    """Given one value for each problem, of which there is at least one."""
+    figure = estimate(lambda drawn: float(drawn @ values / drawn.sum()), len(values))
+    assert figure
+    return figure
+
+
 def widened(figure: Estimate | None, cases: int, most: float = 1) -> Estimate | None:
     """Resampling a few cases that agree gives an interval with no width.
 

@@ -36,6 +36,8 @@ class Example:
     outcome: bool | None = None
     # Set where a machine gave the ratings.
     is_machine: bool = False
+    # The ratings say whether rollouts from each prefix reached the answer.
+    by_rollouts: bool = False
 
     @property
     def is_rated(self) -> bool:

@@ -19,12 +19,16 @@ class TrainedOn:
             self._digests = set()
 
     def __contains__(self, example: Example) -> bool:
-        return _short_digest(example) in self._digests
+        return self.knows(example.trace.problem)
+
+    def knows(self, problem: str) -> bool:
+        return _short_digest(problem) in self._digests
 
 
 def write_trained_on(folder: Path, train: Iterable[Example]) -> None:
-    (folder / _FILE_NAME).write_text("\n".join(sorted(set(map(_short_digest, train)))) + "\n")
+    digests = {_short_digest(each.trace.problem) for each in train}
+    (folder / _FILE_NAME).write_text("\n".join(sorted(digests)) + "\n")
 
 
-def _short_digest(example: Example) -> str:
-    return problem_digest(example.trace.problem)[:_DIGITS]
+def _short_digest(problem: str) -> str:
+    return problem_digest(problem)[:_DIGITS]

@@ -48,6 +48,8 @@ def train(
     _prepare(folder)
     fitted = _fit(Task(data, settings, folder, watch, cache))
     manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
+    rated = [each.by_rollouts for each in data.train if each.is_rated]
+    manifest.learnt_from_rollouts = 2 * sum(rated) > len(rated)
     model = load(Source(str(folder), cache=cache), manifest)
     manifest.threshold, report = assess(model, data, watch)
     report = replace(

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, has_body, user_of
 from annotate.jobs.status import JobStatus, status_of
-from annotate.machine.reward import download, registry, retraining
+from annotate.machine.reward import best_of_n, download, registry, retraining
 from annotate.machine.reward.registry import Registry, Version
 from annotate.machine.reward.retraining import Origin
 from annotate.models import Role
@@ -107,3 +107,12 @@ def files(request: Request, slug: str, number: int) -> HttpResponseBase:
     """Stream a zip of the model's folder, with its card and its data snapshot."""
     project = admin_access_for(user_of(request), slug).project
     return download.response_for(registry.numbered(project, number))
+
+
+@extend_schema(tags=TAGS, request=None, responses={202: JobStatus, 400: Error} | _REFUSED)
+@api_view(["POST"])
+def measure_best_of_n(request: Request, slug: str, number: int) -> Response:
+    """Queue a new best-of-N report. For researchers, unless it must train a language model."""
+    user = user_of(request)
+    version = registry.numbered(access_for(user, slug, Role.RESEARCHER).project, number)
+    return Response(status_of(best_of_n.ask_for(version, user)), 202)

@@ -69,5 +69,6 @@ def query_of(request: Request, shape: type[T]) -> T:
 
 def error_reply(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, UserError):
-        return Response(Error(str(error)), error.status)
+        headers = {"Retry-After": "1"} if error.status == 503 else None
+        return Response(Error(str(error)), error.status, headers=headers)
     return exception_handler(error, context)

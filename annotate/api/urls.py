@@ -13,6 +13,7 @@ from annotate.api import (
     projects,
     quality,
     review,
+    scoring,
     traces,
     trail,
 )
@@ -79,6 +80,12 @@ urlpatterns = [
     ),
     path("v1/projects/<slug:slug>/trail/", trail.events, name="trail"),
     path("v1/projects/<slug:slug>/trail/download/", trail.download, name="download_trail"),
+    path("v1/projects/<slug:slug>/score/", scoring.score, name="score"),
+    path(
+        "v1/projects/<slug:slug>/models/<int:number>/best-of-n/",
+        models.measure_best_of_n,
+        name="best_of_n",
+    ),
     path("v1/projects/<slug:slug>/train/", models.train, name="train"),
     path("v1/projects/<slug:slug>/train/settings/", models.training_settings, name="training"),
     path("v1/projects/<slug:slug>/models/", models.collection, name="models"),

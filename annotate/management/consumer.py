@@ -17,7 +17,7 @@ _NICENESS = 10
 logger = logging.getLogger(__name__)
 
 
-def main(queue: str, parent: int) -> None:
+def settle_in(parent: int) -> None:
     # Ctrl+C reaches the whole group. The parent ends this process, and tidies up after it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -25,6 +25,10 @@ def main(queue: str, parent: int) -> None:
     if sys.platform != "win32":
         os.nice(_NICENESS)
     django.setup()
+
+
+def main(queue: str, parent: int) -> None:
+    settle_in(parent)
     from annotate import tasks
     from annotate.jobs.shift import is_leaving
 

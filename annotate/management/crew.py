@@ -1,4 +1,4 @@
-"""Keep a Celery worker alive for each queue, and be the scheduler unless another process is.
+"""Keep alive a Celery worker for each queue, and the scorer. Be the scheduler, if asked.
 
 A process a queue means that an import never waits behind a day of rollouts, and that a model
 which takes its process down takes nothing else.
@@ -8,10 +8,12 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.process import BaseProcess
 
 from django.conf import settings
@@ -20,29 +22,34 @@ from django.db import connections
 
 from annotate import tasks
 from annotate.jobs import leases
-from annotate.management import consumer
+from annotate.management import consumer, scorer_process
 from annotate.management.janitor import Janitor
 from annotate.operating import presence
 
 TICK_SECONDS = 0.5
+# What a process does. It is given its parent's id.
+Duty = Callable[[int], None]
 
 logger = logging.getLogger(__name__)
 # A fork shares the memory of Django and Celery, but is safe only on Linux.
 _processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
-def run(queues: Sequence[str], *, schedules: bool) -> None:
+def run(queues: Sequence[str], *, schedules: bool, scores_on: socket.socket | None = None) -> None:
     """Run until interrupted or terminated. Then hand back what the workers held."""
     stops: list[int] = []
     for sign in (signal.SIGINT, signal.SIGTERM):
         signal.signal(sign, lambda received, _: stops.append(received))
-    heartbeat = presence.Heartbeat([*queues, *[presence.SCHEDULER] * schedules])
-    workers = {queue: _start(queue) for queue in queues}
+    duties: dict[str, Duty] = {queue: partial(consumer.main, queue) for queue in queues}
+    if scores_on:
+        duties[presence.SCORER] = partial(scorer_process.main, scores_on)
+    heartbeat = presence.Heartbeat([*duties, *[presence.SCHEDULER] * schedules])
+    workers = {name: _start(duty) for name, duty in duties.items()}
     janitor, has_failed = Janitor(), False
     try:
         while not stops:
             try:
-                _replace_the_dead(workers)
+                _replace_the_dead(workers, duties)
                 heartbeat.beat()
                 if schedules:
                     tasks.schedule()
@@ -76,18 +83,18 @@ def _let_finish(workers: Collection[BaseProcess], stops: list[int]) -> None:
             worker.join(0.1)
 
 
-def _start(queue: str) -> BaseProcess:
+def _start(duty: Duty) -> BaseProcess:
     connections.close_all()  # a connection must not cross the fork
-    worker = _processes.Process(target=consumer.main, args=(queue, os.getpid()), name=queue)  # type: ignore[attr-defined]
+    worker = _processes.Process(target=duty, args=(os.getpid(),))  # type: ignore[attr-defined]
     worker.start()
     return worker  # type: ignore[no-any-return]
 
 
-def _replace_the_dead(workers: dict[str, BaseProcess]) -> None:
-    for queue, worker in workers.items():
+def _replace_the_dead(workers: dict[str, BaseProcess], duties: dict[str, Duty]) -> None:
+    for name, worker in workers.items():
         if not worker.is_alive():
-            logger.warning("The %s worker ended (%s). Starting another.", queue, worker.exitcode)
-            workers[queue] = _start(queue)
+            logger.warning("The %s worker ended (%s). Starting another.", name, worker.exitcode)
+            workers[name] = _start(duties[name])
             _hand_back(worker, leases.WORKER_DIED)
 
 

@@ -1,19 +1,24 @@
 """What the commands about reward models share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import msgspec
+from django.core.management.base import CommandParser
 from rich.progress import TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from annotate.errors import InvalidError
-from annotate.machine.reward import folders, rescoring
+from annotate.machine.reward import folders, registry, rescoring
 from annotate.machine.reward.retraining import Origin
 from annotate.machine.reward.watching import Outcome
-from annotate.management.base import model_for_workers, progress_bar
+from annotate.management.base import UsageError, model_for_workers, progress_bar, text
 from annotate.management.foreground import run_here
-from annotate.models import Job, Project
+from annotate.models import Job, ModelVersion, Project
+from annotate.projects import settings
+from inference.reward.aggregating import Aggregation
 from inference.reward.loading import RewardModel, Source, load
 from training.bootstrap import Estimate
 from training.fitting import Progress, Watcher
@@ -26,6 +31,42 @@ def origin_from(model: str, server: str | None, key_variable: str | None) -> Ori
 
 def load_named(model: str, server: str | None, key_variable: str | None) -> RewardModel:
     return load(Source(model, server or "", key_variable or "", folders.states_cache()))
+
+
+def add_choice_flags(parser: CommandParser, flag: str = "--model") -> None:
+    """The flags that say which reward model scores, and how a trace's reward is made."""
+    add = parser.add_argument
+    about = "a folder or hub name; or with --project a version, by default the one in use"
+    add(flag, metavar="DIR", type=text, help=about)
+    add("--project", metavar="SLUG", type=text)
+    add("--aggregation", choices=get_args(Aggregation), help="default: what suits the model")
+
+
+def add_pooling_flags(parser: CommandParser) -> None:
+    add = parser.add_argument
+    add("--server", metavar="URL", type=text, help="a vLLM that serves --model for pooling")
+    add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+
+
+def version_named(slug: str | None, name: str | None, flag: str = "--model") -> ModelVersion | None:
+    """Return None where `name` is a folder's or a hub's."""
+    if not (slug or name):
+        raise UsageError(f"Name a reward model with {flag}, or a --project that has one.")
+    numbered = re.fullmatch(r"v?([0-9]{1,9})", name or "")
+    if slug and (numbered or not name):
+        return registry.chosen(settings.find(slug), int(numbered[1]) if numbered else None)
+    return None
+
+
+def load_chosen(version: ModelVersion | None, options: dict[str, Any]) -> RewardModel:
+    if version and options["server"]:
+        raise UsageError("A project's version knows its own server, so leave out --server.")
+    model = (
+        folders.opened(version)
+        if version
+        else load_named(options["model"], options["server"], options["key_variable"])
+    )
+    return replace(model, aggregation=options["aggregation"] or model.aggregation)
 
 
 def outcome_of_run(job: Job) -> Outcome:

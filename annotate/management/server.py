@@ -20,8 +20,9 @@ from granian.constants import Interfaces
 from granian.log import LogLevels
 
 from annotate.errors import InvalidError
+from annotate.scoring.asking import WAITING_CALLERS
 
-THREADS = 8
+THREADS = 8 + WAITING_CALLERS
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _LOG_THROUGH_OURS = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 

@@ -14,6 +14,7 @@ from annotate.formats.records import TraceRecord
 from annotate.machine.reward.examples import example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.management.struct_flags import add_flags, from_flags
+from annotate.models import Project
 from annotate.words import counted
 from training.examples import Example, Split, hashed_split, problem_digest
 
@@ -37,13 +38,18 @@ class TraceFiles:
     """A record that cannot be read is reported, and the rest go on."""
 
     def __init__(
-        self, command: SteplabelCommand, names: Sequence[str], options: dict[str, Any]
+        self,
+        command: SteplabelCommand,
+        names: Sequence[str],
+        options: dict[str, Any],
+        project: Project | None = None,
     ) -> None:
+        """Raw text is split by the rule of the `project`, if there is one."""
         try:
             choices = from_flags(options, ImportChoices)
             # Whoever trains on a file, or measures by it, takes its labels for the truth.
             choices.labelled_by = choices.labelled_by or "people"
-            self._how = choices.options(None)
+            self._how = choices.options(project)
         except InvalidError as error:
             raise UsageError(str(error)) from None
         self._command, self._names = command, names

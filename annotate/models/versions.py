@@ -43,6 +43,8 @@ class ModelVersion(models.Model):
     raw_report = JsonField(null=True)
     # Rows of update, training loss and validation loss.
     losses = JsonField(default=list)
+    # Its latest best-of-N report, which unlike the rest follows the project as it grows.
+    best_of_n = JsonField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "number"], name="version_once")]

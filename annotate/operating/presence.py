@@ -17,8 +17,8 @@ from annotate.db import writing
 from annotate.jobs.leases import process_name
 from annotate.models import Job, Presence
 
-SCHEDULER = "scheduler"
-DUTIES = (*Job.Queue.values, SCHEDULER)
+SCHEDULER, SCORER = "scheduler", "scoring"
+DUTIES = (*Job.Queue.values, SCHEDULER, SCORER)
 
 _BEAT_SECONDS = 10
 _SILENCE = timedelta(seconds=45)

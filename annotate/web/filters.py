@@ -135,3 +135,13 @@ def _span_html(span: Span, source: str) -> str:
     # The source shows until the formula is typeset, and for good if it cannot be.
     classes = "maths display" if span.kind == "display_maths" else "maths"
     return f'<span class="{classes}" data-tex="{escape(span.body)}">{escape(source)}</span>'
+
+
+@register.filter
+def in_percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+@register.filter
+def in_points(difference: float) -> str:
+    return f"{round(100 * difference, 1) + 0:+.1f}".replace("-", "−")

@@ -17,7 +17,7 @@ from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, statuses_of
 from annotate.machine import outcomes, prelabelling, trials
 from annotate.machine.generating import job as generating
-from annotate.machine.reward import rescoring
+from annotate.machine.reward import best_of_n, rescoring
 from annotate.machine.reward.watching import Outcome
 from annotate.machine.tally import ScoringTally, Tally
 from annotate.models import Job, Role
@@ -31,6 +31,7 @@ LATEST = 4
 Result = ImportReport | ExportReport | generating.Yield | Tally | outcomes.Counts | Outcome
 _RESULTS: dict[str, type[Result]] = {
     Job.TRAIN: Outcome,
+    best_of_n.KIND: Outcome,
     rescoring.KIND: ScoringTally,
     uploads.KIND: ImportReport,
     snapshots.KIND: ExportReport,

@@ -4,9 +4,18 @@ from collections.abc import Sequence
 
 from annotate.models import ModelVersion
 from annotate.plots import Plot, Point, Series, line_plot
+from training.best_of_n import Curves
 
 # More names than this would run into one another.
 _MOST_NAMED = 6
+_SHORT_NAMES = {
+    "best_of_n": "best",
+    "weighted_vote": "weighted",
+    "majority": "majority",
+    "outcome_model": "outcome",
+    "oracle": "oracle",
+    "first": "first",
+}
 
 
 def loss_plot(version: ModelVersion) -> Plot | None:
@@ -44,3 +53,17 @@ def calibration_plot(version: ModelVersion) -> Plot | None:
         Series("perfect", [Point(0, 0), Point(most, most)], is_guide=True),
     ]
     return line_plot(series, "the model's chance of “incorrect”", "Calibration")
+
+
+def accuracy_plot(curves: Curves) -> Plot | None:
+    """The intervals are in the table beside it: six sets of them would hide the lines."""
+    series = [
+        Series(
+            short_name,
+            [Point(each.n, 100 * each.accuracy[name].value) for each in curves.by_n],
+            is_guide=name in ("first", "oracle"),
+        )
+        for name, short_name in _SHORT_NAMES.items()
+        if name in curves.accuracy
+    ]
+    return line_plot(series, "N, the samples to choose from", "Accuracy in percent")

@@ -9,7 +9,15 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from annotate.errors import ConflictError, InvalidError
-from annotate.machine.reward import download, folders, registry, rescoring, retraining, triggers
+from annotate.machine.reward import (
+    best_of_n,
+    download,
+    folders,
+    registry,
+    rescoring,
+    retraining,
+    triggers,
+)
 from annotate.models import Job, ModelVersion, Project, Role
 from annotate.people.access import access_for, admin_access_for, require_admin
 from annotate.storage import StorageError
@@ -54,7 +62,14 @@ def version_page(request: SignedInRequest, slug: str, number: int) -> HttpRespon
         "loss": model_plots.loss_plot(version),
         "calibration": model_plots.calibration_plot(version),
     }
-    return render(request, "models/version.html", context)
+    return render(request, "models/version.html", context | _best_of_n(version))
+
+
+@require_POST
+def measure_best_of_n(request: SignedInRequest, slug: str, number: int) -> HttpResponse:
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    best_of_n.ask_for(registry.numbered(project, number), request.user)
+    return redirect("model", slug, number)
 
 
 @require_POST
@@ -74,6 +89,19 @@ def roll_back(request: SignedInRequest, slug: str) -> HttpResponse:
 def files(request: SignedInRequest, slug: str, number: int) -> HttpResponseBase:
     project = admin_access_for(request.user, slug).project
     return download.response_for(registry.numbered(project, number))
+
+
+def _best_of_n(version: ModelVersion) -> dict[str, Any]:
+    report, job = best_of_n.report_of(version), best_of_n.jobs_of(version).first()
+    curves = report and report.curves
+    return table_of([job] if job and job.state != Job.State.DONE else []) | {
+        "reranking": report,
+        "measured_at": job and job.ended_at,
+        "can_rerank": bool(report) or best_of_n.has_material(version.project),
+        "is_costly": best_of_n.is_costly(version),
+        "accuracy_plot": curves and model_plots.accuracy_plot(curves),
+        "accuracy_rows": curves and curves.table(),
+    }
 
 
 def _may_have_files(version: ModelVersion) -> bool:

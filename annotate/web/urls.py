@@ -24,6 +24,7 @@ from annotate.web import (
     site,
     traces,
     trail,
+    trying,
     users,
     webhooks,
 )
@@ -65,6 +66,8 @@ in_project = [
     path("trail/", trail.trail, name="trail"),
     path("trail/download/", trail.download, name="download_trail"),
     path("models/", models.model_list, name="models"),
+    path("models/try/", trying.try_it, name="try_model"),
+    path("models/<int:number>/best-of-n/", models.measure_best_of_n, name="best_of_n"),
     path("models/roll-back/", models.roll_back, name="roll_back"),
     path("models/<int:number>/", models.version_page, name="model"),
     path("models/<int:number>/promote/", models.promote, name="promote"),

@@ -13,7 +13,7 @@ from annotate.models import Delivery, Job, ModelVersion, Project, Webhook
 
 TEST = "webhook.test"
 # Jobs that follow other work, or are watched on a page. So is every job that has no project.
-_HOUSEKEEPING = ("freeze", "grade", "score", "trial")
+_HOUSEKEEPING = ("freeze", "grade", "rerank", "score", "trial")
 
 
 def job_ended(job: Job) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from inference.errors import ModelError
 
@@ -18,6 +18,8 @@ class Request(Struct, frozen=True):
     top_p: float = 1.0
     # Sample i is drawn with seed + i.
     seed: int = 0
+    # A sample ends before this text. Unset, it stays out of the key of stored samples.
+    stop: str | UnsetType = UNSET
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
@@ -26,13 +28,16 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     text: str
     is_cut_off: bool = False
     thinking: str = ""
+    # Under a `stop`: it is known that the model ended its reply first. Not every server tells.
+    is_last: bool = False
 
 
 class Reply(Struct):
-    """`tokens` counts the prompt once, and all that was generated."""
+    """`tokens` counts the prompt once, and all that was `written`."""
 
     samples: list[Sample]
     tokens: int
+    written: int = 0
 
 
 class Backend(Protocol):

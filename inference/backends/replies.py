@@ -1,7 +1,8 @@
 """Read the replies of OpenAI-compatible servers."""
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from inference.backends.connection import Json
 from inference.backends.protocol import Reply, Request, RequestError, Sample, guessed_tokens
@@ -23,6 +24,8 @@ class _Choice(Struct):
     text: str | None = None
     message: _Message | None = None
     finish_reason: str | None = None
+    # vLLM's: the stop text that it met, or else null or the id of an end token.
+    stop_reason: str | int | UnsetType | None = UNSET
 
 
 class _Usage(Struct):
@@ -52,7 +55,19 @@ def read_reply(body: Json, request: Request, *, counts_first_only: bool) -> Repl
         others = (len(text) * written // max(len(texts[0]), 1) for text in texts[1:])
         written += sum(min(tokens, request.max_tokens) for tokens in others)
     read = usage.prompt_tokens or guessed_tokens(request.prompt + (request.prefix or ""))
-    return Reply(samples, read + written)
+    if request.stop:
+        pairs = zip(samples, completion.choices, strict=False)
+        samples = [_stopped(sample, choice, request.stop) for sample, choice in pairs]
+    return Reply(samples, read + written, written)
+
+
+def _stopped(sample: Sample, choice: _Choice, stop: str) -> Sample:
+    """Some servers take no notice of a stop."""
+    text, is_past_it, _ = sample.text.partition(stop)
+    if is_past_it:
+        return Sample(text)
+    has_ended = choice.stop_reason is not UNSET and choice.stop_reason != stop
+    return replace(sample, is_last=has_ended and not sample.is_cut_off)
 
 
 def _sample(choice: _Choice, prefix: str) -> Sample:

@@ -121,6 +121,8 @@ class Server:
         for name, other_name in _DISPENSABLE.items():
             if sent_as := other_name if name in self._refused else name:
                 body[sent_as] = getattr(request, name)
+        if request.stop:
+            body["stop"] = [request.stop, *body.get("stop", ())]
         return body | {"n": request.n} if request.n > 1 else body
 
     def _learn_from(self, refusal: RefusedError, body: Json, way: Way) -> None:

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from inference.errors import ModelError
+from inference.reward.aggregating import Aggregation
 from inference.reward.checks import CheckedScorer
 from inference.reward.manifest import FILE_NAME, UNFINISHED, Manifest, read_manifest
 
@@ -35,6 +36,7 @@ class Source:
 class RewardModel:
     scorer: CheckedScorer
     threshold: float = 0.5
+    aggregation: Aggregation = "product"
 
 
 def load(source: Source, manifest: Manifest | None = None) -> RewardModel:
@@ -76,7 +78,7 @@ def _load_own(source: Source, manifest: Manifest) -> RewardModel:
     if manifest.kind not in KINDS:
         raise ModelError(f"{source.name} holds a kind of model that is unknown: {manifest.kind}.")
     scorer = import_module(KINDS[manifest.kind]).load(source, manifest)
-    return RewardModel(CheckedScorer(scorer), manifest.threshold)
+    return RewardModel(CheckedScorer(scorer), manifest.threshold, manifest.aggregation)
 
 
 def _is_a_path(name: str) -> bool:

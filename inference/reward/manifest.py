@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from inference.errors import ModelError
 
@@ -24,6 +24,14 @@ class Manifest:
     settings: dict[str, Any] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
     version: int = FORMAT_VERSION
+    # Most of its labels said where a prefix led, and not whether a step was right.
+    learnt_from_rollouts: bool = False
+
+    @property
+    def aggregation(self) -> Literal["last", "product"]:
+        """A score that foretells the outcome takes in the steps before it already."""
+        foretells = self.learnt_from_rollouts or self.settings.get("alpha") == 0
+        return "last" if foretells else "product"
 
     def write(self, folder: Path) -> None:
         partial = folder / f"{FILE_NAME}.partial"

@@ -14,6 +14,7 @@ from steplabel.client.jobs import Job
 Json = dict[str, Any]
 AnyPath = str | PathLike[str]
 _CHOOSING_PROBLEMS = ("limit", "split", "without_traces", "token_budget")
+_ITEMS_A_REQUEST, _BYTES_A_REQUEST = 64, 500_000
 
 
 class Project:
@@ -99,6 +100,32 @@ class Project:
     def train(self, **settings: Any) -> Job:
         return self._start("train/", **settings)
 
+    def score(
+        self,
+        items: Iterable[Mapping[str, Any]],
+        *,
+        version: int | None = None,
+        aggregation: str | None = None,
+    ) -> list[Json]:
+        """Score any number of items, each with a `problem` and its `steps` or `response`."""
+        scored: list[Json] = []
+        for batch in _in_requests(items):
+            body = {"items": batch, "version": version, "aggregation": aggregation}
+            reply = self._call("POST", "score/", content=json.dumps(body, default=_plain))
+            scored += reply["items"]
+            version = reply["version"]  # a promotion meanwhile must not change the model
+        return scored
+
+    def scorer(self, version: int | None = None) -> Json:
+        """Have a model loaded, and return its `version`, `aggregation` and `threshold`."""
+        reply = self._call("POST", "score/", json={"items": [], "version": version})
+        return {name: value for name, value in reply.items() if name != "items"}
+
+    def best_of_n(self, version: int) -> Json:
+        """Have a version's best-of-N report made afresh, wait for it, and return it."""
+        self._start(f"models/{version:d}/best-of-n/").wait()
+        return dict(self._call("GET", f"models/{version:d}/")["best_of_n"])
+
     def quality(self) -> Json:
         return self._call("GET", "quality/")
 
@@ -155,6 +182,20 @@ class Project:
         finally:
             draft.unlink(missing_ok=True)
         return path
+
+
+def _in_requests(items: Iterable[Mapping[str, Any]]) -> Iterator[list[Json]]:
+    batch: list[Json] = []
+    size = 0
+    for item in map(dict, items):
+        length = len(json.dumps(item, default=_plain))
+        if batch and (len(batch) == _ITEMS_A_REQUEST or size + length > _BYTES_A_REQUEST):
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += length
+    if batch:
+        yield batch
 
 
 def _given(options: Mapping[str, Any]) -> Json:

@@ -1,6 +1,7 @@
 """Django settings. All that a site can change comes from the environment."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -64,6 +65,10 @@ else:
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "")
 JOB_LEASE_SECONDS = max(1.0, values.number("STEPLABEL_LEASE_SECONDS", 15))
 STOP_SECONDS = values.number("STEPLABEL_STOP_SECONDS", 20)
+SCORER = env.str("STEPLABEL_SCORER", "").strip()
+if SCORER and not re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d{1,5}", SCORER, re.ASCII):
+    raise ImproperlyConfigured("STEPLABEL_SCORER must look like host:8001.")
+SCORER_MODELS = max(1, int(values.number("STEPLABEL_SCORER_MODELS", 2)))
 MEDIA_ROOT = HOME / "files"
 
 LIMITS = limits.read(env)

@@ -37,8 +37,9 @@ CHECKS = [
     response_schema_conformance,
 ]
 GOOD_DATA = {(name, method): data for name, method, _, data in TABLE}
-# The project is not deleted, the assignment not submitted, and the trace not gold.
+# The project is not deleted, the assignment not submitted, the trace not gold, and nothing graded.
 ALWAYS_REFUSED = {
+    ("api:best_of_n", "post"),
     ("api:undelete_project", "post"),
     ("api:revise", "post"),
     ("api:gold_key", "delete"),

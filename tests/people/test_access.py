@@ -107,6 +107,9 @@ TABLE = [
     ("models", "GET", RESEARCHERS, None),
     ("models", "POST", ADMINS, {"action": "save"}),
     ("model", "GET", RESEARCHERS, None),
+    ("try_model", "GET", RESEARCHERS, None),
+    ("try_model", "POST", RESEARCHERS, {}),
+    ("best_of_n", "POST", RESEARCHERS, {}),
     ("promote", "POST", ADMINS, {}),
     ("roll_back", "POST", ADMINS, {}),
     ("model_files", "GET", ADMINS, None),
@@ -170,6 +173,8 @@ TABLE = [
     ("api:models", "GET", RESEARCHERS, None),
     ("api:models", "POST", ADMINS, {"name": "some/model"}),
     ("api:model", "GET", RESEARCHERS, None),
+    ("api:score", "POST", RESEARCHERS, {"items": [{"problem": "P", "response": "So it is 4."}]}),
+    ("api:best_of_n", "POST", RESEARCHERS, {}),
     ("api:promote", "POST", ADMINS, {}),
     ("api:roll_back", "POST", ADMINS, {}),
     ("api:model_files", "GET", ADMINS, None),
@@ -226,7 +231,7 @@ def cast(admin, annotator, researcher, hire, trace):
 
 
 @pytest.fixture
-def address_of(cast, colleague):
+def address_of(cast, colleague, scorer_at_hand):
     annotator, project = cast["annotator"], colleague.project
     assignment = annotator.next()
     secret = invitations.invite(cast["admin"].user, project, "annotator")
@@ -250,7 +255,10 @@ def address_of(cast, colleague):
         if name == "api:estimate_saving":
             annotator.act(assignment, "skip")
         if name == "api:gold_key":
-            project.gold.get_or_create(trace=project.traces.get(), first_errors=[1])
+            project.gold.get_or_create(trace=project.traces.earliest("pk"), first_errors=[1])
+        if name.endswith("best_of_n"):
+            cast["researcher"].upload([SLIP | {"steps": ["Answer: 360"]}])
+            project.traces.update(outcome="wrong")
         if name == "preview":
             return cast["researcher"].preview([SLIP])
         if name == "api:revise":
@@ -264,8 +272,8 @@ def address_of(cast, colleague):
             "assignment_id": assignment,
             "format_name": "traces",
             "invitation_id": Invitation.objects.get().pk,
-            "import_id": project.imports.get().pk,
-            "trace_id": project.traces.get().digest,
+            "import_id": project.imports.earliest("pk").pk,
+            "trace_id": project.traces.earliest("pk").digest,
             "job_id": job,
             "name": server.name,
             "number": version.number,

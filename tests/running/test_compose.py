@@ -13,6 +13,7 @@ import pytest
 from benchmarks.processes import free_port
 from tests.support.compose import Compose
 from tests.support.needs import missing
+from tests.support.records import as_lines, sums
 from tests.support.site import kill_group, wait_until
 
 SECRETS = {
@@ -20,7 +21,7 @@ SECRETS = {
     "POSTGRES_PASSWORD": "any @/$ characters",
     "REDIS_PASSWORD": "a-password-for-redis",
 }
-OURS = ("web", "worker", "scheduler")
+OURS = ("web", "worker", "scheduler", "scorer")
 GPU = {"COMPOSE_PROFILES": "gpu", "WORKER_QUEUES": "general,prelabel"}
 
 
@@ -59,6 +60,7 @@ def test_vllm_and_the_trainer_share_a_gpu_or_have_one_each(compose):
     assert "--gpu-memory-utilization=0.4" in shared["vllm"]["command"]
     assert [gpu_of(apart["vllm"]), gpu_of(apart["trainer"])] == [["0"], ["1"]]
     assert "--gpu-memory-utilization=0.9" in apart["vllm"]["command"]
+    assert gpu_of(apart["gpu-scorer"]) == ["1"]
     assert shared["worker"]["command"][-1] == "general,prelabel"
 
 
@@ -106,10 +108,13 @@ def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(com
         missing("redis-server")
     password = {"POSTGRES_PASSWORD": given} if (given := urlsplit(database).password) else {}
     services, redis_port = compose.services(**SECRETS | password), free_port()
+    scorer_port = free_port()
     changes = {
         "/data": site.env["STEPLABEL_HOME"],
         "0.0.0.0": "127.0.0.1",
         "8000": str(site.port),
+        "scorer:8001": f"127.0.0.1:{scorer_port}",
+        "8001": str(scorer_port),
         "postgresql://steplabel@postgres:5432/steplabel": database,
         "redis:6379": f"127.0.0.1:{redis_port}",
         "redis-server": f"redis-server --bind 127.0.0.1 --port {redis_port}",
@@ -130,7 +135,13 @@ def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(com
             assert api.ended(api.start_run(slug, "arithmetic"))["result"]["suggested"] == 1
             # Only the scheduler starts the grading that follows an import.
             wait_until(lambda: api.export(slug, "traces")[0].get("outcome"), pause=0.2)
+            api.post(f"projects/{slug}/imports/?split=train", content=as_lines(sums(12)))
+            assert api.ended(api.post(f"projects/{slug}/train/").json()["id"])["state"] == "done"
+            scored = api.post(
+                f"projects/{slug}/score/", json={"items": [{"problem": "P", "steps": ["S"]}]}
+            )
+            assert 0 < scored.json()["items"][0]["reward"] < 1
 
         for each in ours:
             each.process.terminate()
-        assert [each.process.wait(30) for each in ours] == [0, 0, 0]
+        assert [each.process.wait(30) for each in ours] == [0, 0, 0, 0]

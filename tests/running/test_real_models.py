@@ -2,11 +2,13 @@
 
 import os
 import shlex
+from functools import partial
 
 import pytest
 
 from benchmarks.processes import free_port, serving
-from tests.support import real_models
+from tests.support import planted, real_models
+from tests.support.records import from_lines
 from tests.support.site import new_site
 
 pytestmark = pytest.mark.real_model
@@ -81,3 +83,26 @@ def test_a_real_models_rollouts_become_a_suggestion(api, tmp_path):
     (suggestion,) = api.export(slug, "traces")[0]["suggestions"]
     assert suggestion["ratings"] == [-1]
     assert suggestion["evidence"]["probes"][0]["successes"] > 0
+
+
+@pytest.mark.parametrize("backend", ["llama-server", "transformers"])
+def test_beam_search_runs_end_to_end(steplabel, transactional_db, write, tmp_path, backend):
+    planted.trained(tmp_path / "prm", planted.planted(30), preset="quick")
+    problem = {"problem": "Count from one to three, a number a line.", "answer": "3"}
+    sizes = ["--width=1", "--branches=2", "--max-tokens=24", "--set=step_tokens=24"]
+    how = [f"--set={each}" for each in ("step_ends_at=line", "max_steps=4", "instruction=")]
+    found, port = tmp_path / "found.jsonl", free_port()
+    search = partial(steplabel, "search", write([problem]), "--reward-model", tmp_path / "prm")
+    search = partial(search, *sizes, *how, "--output", found, "--json")
+
+    if backend == "transformers":
+        result = search("--model", real_models.small_model())
+    else:
+        with serving(llama_command(port), os.environ, port, "/health", tmp_path / "log"):
+            result = search("--server", f"http://127.0.0.1:{port}/v1")
+
+    assert (result.status, result.json["problems"]) == (0, 1), result.err
+    assert 0 < result.json["search"]["tokens"] <= result.json["best_of_n"]["tokens"]
+    [trace] = from_lines(found.read_text())
+    assert not any("\n" in step["text"] for step in trace["steps"])
+    assert len(trace["meta"]["scores"]) == len(trace["steps"]) > 0

@@ -69,6 +69,7 @@ class ModelServer(ThreadingHTTPServer):
         self.owner = "someone"
         self.most_choices = 1000
         self.seconds = 0
+        self.tokens_in, self.tokens_written = lambda text: 10, 0
         self.gate = threading.Event()
         self.held_after = None  # so many requests are answered, and the rest wait for the gate
         self.asked, self.answered = [], []
@@ -102,10 +103,14 @@ class ModelServer(ThreadingHTTPServer):
         if refusal := self.refuse(asked):
             return refusal
         count = min(asked.body.get("n", 1), self.most_choices)
-        choices = [_choice(self.script(asked, index), asked) for index in range(count)]
+        said = [self.script(asked, index) for index in range(count)]
+        choices = [_choice(each, asked) for each in said]
+        written = sum(self.tokens_in(getattr(each, "text", each)) for each in said)
+        with self.lock:
+            self.tokens_written += written
         if not is_held:
             self.answered.append(asked)
-        return {"choices": choices, "usage": {"prompt_tokens": 20, "completion_tokens": 10 * count}}
+        return {"choices": choices, "usage": {"prompt_tokens": 20, "completion_tokens": written}}
 
 
 def _choice(said, asked):

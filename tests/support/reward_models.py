@@ -33,5 +33,5 @@ def load(source):
 
 
 def _score(step):
-    stated = re.search(r"scores ([\d.]+)", step)
+    stated = re.search(r"scores (0\.\d+|1\.0|[01]\b(?!\.\d))", step)
     return float(stated[1]) if stated else zlib.crc32(step.encode()) / 2**32

@@ -6,9 +6,11 @@ from annotate import labels
 from annotate.formats.ratings import ratings_to_learn
 from annotate.formats.records import IS_RIGHT, Label, Step, TraceRecord, given_answer
 from annotate.labels.skills import Skills
-from inference.grading import quick_grade
+from inference.grading import Grader, quick_grade
 from inference.reward.protocol import Trace
 from training.examples import Example, hashed_split
+
+_MADE_BY_ROLLOUTS = ("rollouts", "Math-Shepherd", "OmegaPRM", "RLHFlow")
 
 
 def as_reward_trace(problem: str, steps: Sequence[Step]) -> Trace:
@@ -16,11 +18,12 @@ def as_reward_trace(problem: str, steps: Sequence[Step]) -> Trace:
     return Trace(problem, tuple(step.text for step in steps), context)
 
 
-def outcome_of(record: TraceRecord) -> bool | None:
-    """A worker may not have graded it yet, but most answers take no time."""
+def outcome_of(record: TraceRecord, grader: Grader | None = None) -> bool | None:
+    """A worker may not have graded it yet, but most answers take no time, and no `grader`."""
     verdict, reference = record.outcome, record.references.answer
     if not verdict and reference:
-        verdict = quick_grade(given_answer(record.steps or [], record.final_answer), reference)
+        grade = grader.grade if grader else quick_grade
+        verdict = grade(given_answer(record.steps or [], record.final_answer), reference)
     return IS_RIGHT.get(verdict or "")
 
 
@@ -43,7 +46,17 @@ def example_of(
         split,
         None if is_bad_problem else outcome_of(record),
         is_machine=label is not None and label.source == "machine",
+        by_rollouts=label is not None and _is_by_rollouts(record, label, machine_source),
     )
+
+
+def _is_by_rollouts(record: TraceRecord, label: Label, machine_source: str) -> bool:
+    """A file's labels can be taken for people's, and then go by the name of its data set."""
+    if label.source != "machine":
+        return any(each.annotator in _MADE_BY_ROLLOUTS for each in record.annotations)
+    source = record.accepted.source if record.accepted else machine_source
+    is_value = any(each.source == source and each.kind == "value" for each in record.suggestions)
+    return is_value or source.partition(":")[0] in _MADE_BY_ROLLOUTS
 
 
 def _unassisted_label(record: TraceRecord, skills: Skills | None) -> Label | None:

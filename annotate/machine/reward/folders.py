@@ -18,6 +18,7 @@ from annotate.models import ModelVersion
 from annotate.storage.folder import flush
 from inference.reward.loading import RewardModel, Source, load
 from inference.reward.manifest import FILE_NAME
+from training.provenance import TrainedOn
 
 
 def states_cache() -> Path:
@@ -84,10 +85,18 @@ def on_this_machine(version: ModelVersion) -> Path:
         ) from None
 
 
-def opened(version: ModelVersion) -> RewardModel:
+def opened(version: ModelVersion, *, keeps_states: bool = True) -> RewardModel:
+    """Traces that will never come again, as a policy's, would only fill the disk with states."""
+    kept = states_cache() if keeps_states else None
     if is_elsewhere(version):
-        return load(Source(**version.origin, cache=states_cache()))
-    return load(Source(str(on_this_machine(version)), cache=states_cache()))
+        return load(Source(**version.origin, cache=kept))
+    return load(Source(str(on_this_machine(version)), cache=kept))
+
+
+def trained_on(version: ModelVersion) -> TrainedOn:
+    return TrainedOn(
+        Path(version.origin["name"]) if is_elsewhere(version) else on_this_machine(version)
+    )
 
 
 def remove(version: ModelVersion) -> None:

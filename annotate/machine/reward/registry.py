@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from annotate import trail
 from annotate.db import writing
-from annotate.errors import ConflictError, NotFoundError
+from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.labelling import ranking
 from annotate.machine import recipes
-from annotate.machine.reward import folders
+from annotate.machine.reward import best_of_n, folders
+from annotate.machine.reward.reranking import Reranking
 from annotate.models import Forecast, ModelVersion, Project, SuggestionRun
 from annotate.models.suggestions import REWARD_MODEL
 from annotate.webhooks import events
@@ -36,6 +37,7 @@ class Version(Struct):
     settings: dict[str, Any] | None
     report: Report
     finished_at: datetime | None
+    best_of_n: Reranking | None
 
 
 class Registry(Struct):
@@ -66,6 +68,7 @@ def described(version: ModelVersion) -> Version:
         settings=version.settings,
         report=version.report,
         finished_at=version.finished_at,
+        best_of_n=best_of_n.report_of(version),
     )
 
 
@@ -77,6 +80,15 @@ def numbered(project: Project, number: int) -> ModelVersion:
     if (version := versions_of(project).filter(number=number).first()) is None:
         raise NotFoundError(f"This project has no model v{number}.")
     return version
+
+
+def chosen(project: Project, number: int | None = None) -> ModelVersion:
+    """That version, or else the one in use."""
+    if number is not None:
+        return numbered(project, number)
+    if project.model_in_use is None:
+        raise InvalidError("This project has no reward model in use. Train one, or add one.")
+    return project.model_in_use
 
 
 def promote(project: Project, version: ModelVersion) -> None:

@@ -6,12 +6,11 @@ import msgspec
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotate.db import writing
-from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
 from annotate.machine import planning
 from annotate.machine.planning import CostEstimate, Scope
-from annotate.machine.reward import folders
+from annotate.machine.reward import folders, registry
 from annotate.machine.reward.scored_batch import ScoredBatch
 from annotate.machine.siblings import Siblings
 from annotate.machine.tally import ScoringTally
@@ -24,14 +23,14 @@ _BATCH_QUICK, _BATCH_WITH_LANGUAGE_MODEL = 250, 32
 
 
 def estimate(project: Project, scope: Scope) -> CostEstimate:
-    version = _in_use(project)
+    version = registry.chosen(project)
     return CostEstimate(version.source, len(_unscored(version, scope).ids), 0, 0, 0)
 
 
 def start(
     project: Project, scope: Scope, user: User | None = None, *, in_foreground: bool = False
 ) -> Job:
-    version = _in_use(project)
+    version = registry.chosen(project)
     problems = _unscored(version, scope)
     with writing():
         job = _add(version, problems, user, in_foreground)
@@ -43,12 +42,12 @@ def follow(project: Project, *, in_foreground: bool = False) -> Job | None:
     """Score the pool after a promotion or an import. Of several schedulers one does, once."""
     project.refresh_from_db()
     # This search is slow, so it is outside the transaction. Another call meanwhile voids it.
-    problems = _unscored(_in_use(project), _POOL) if project.model_in_use_id else None
+    problems = _unscored(registry.chosen(project), _POOL) if project.model_in_use_id else None
     unchanged = Project.objects.filter(pk=project.pk, calls_for_scoring=project.calls_for_scoring)
     with writing():
         is_ours = unchanged.update(calls_for_scoring=0) and project.calls_for_scoring
         if problems and problems.ids and (is_ours or in_foreground):
-            return _add(_in_use(project), problems, None, in_foreground)
+            return _add(registry.chosen(project), problems, None, in_foreground)
     return None
 
 
@@ -75,12 +74,6 @@ def work(shift: Shift, first: Batch) -> None:
         batch = shift.claim()
     if batch:
         lifecycle.end(shift.job, Job.State.CANCELLED, f"{version.name} is no longer in use.")
-
-
-def _in_use(project: Project) -> ModelVersion:
-    if project.model_in_use is None:
-        raise InvalidError("This project has no reward model in use. Train one, or add one.")
-    return project.model_in_use
 
 
 def _lacking(version: ModelVersion) -> QuerySet[Trace]:

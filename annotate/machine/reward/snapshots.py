@@ -15,12 +15,13 @@ from django.db.models import Exists, OuterRef, Q
 from msgspec import Struct
 
 from annotate import storage
-from annotate.corpus.loading import PAGE, Corpus
+from annotate.corpus.loading import PAGE, Corpus, load_traces
 from annotate.jobs.lifecycle import in_batches
 from annotate.labels import skills
-from annotate.machine.reward.examples import as_reward_trace, example_of
+from annotate.machine.reward.examples import as_reward_trace, example_of, outcome_of
 from annotate.models import PoolEntry, Project, Suggestion
 from annotate.projects.progress import archived
+from inference.grading import Grader
 from training.examples import Data, Example, Split
 from training.settings import Settings
 
@@ -33,6 +34,7 @@ class _Line(Struct, omit_defaults=True):
     ratings: tuple[int | None, ...]
     outcome: bool | None = None
     is_machine: bool = False
+    by_rollouts: bool = False
 
 
 @dataclass
@@ -64,7 +66,8 @@ class Snapshot:
 
     def _lines(self) -> Iterator[bytes]:
         for trace_id, each in self.examples.items():
-            line = _Line(trace_id, each.split, each.ratings, each.outcome, each.is_machine)
+            made = (each.is_machine, each.by_rollouts)
+            line = _Line(trace_id, each.split, each.ratings, each.outcome, *made)
             yield msgspec.json.encode(line) + b"\n"
 
 
@@ -92,17 +95,19 @@ def take(project: Project, settings: Settings) -> Snapshot:
     return Snapshot(examples, corpus.last_annotation)
 
 
-def read(project: Project, source: Path | IO[bytes]) -> Data:
+def read(project: Project, source: Path | IO[bytes], grader: Grader | None = None) -> Data:
+    """With a `grader` each example gets its outcome, though the version had no use for that."""
     with gzip.open(source) as file:
-        lines = {
-            each.trace_id: each for each in msgspec.json.Decoder(_Line).decode_lines(file.read())
-        }
-    digests, traces = list(lines), {}
-    for start in range(0, len(digests), PAGE):
-        stored = project.traces.filter(digest__in=digests[start : start + PAGE])
-        for trace in stored.select_related("problem", "text"):
-            traces[trace.digest] = as_reward_trace(trace.problem.text, trace.text.steps)
-    return Data.of(
-        Example(traces[digest], line.ratings, line.split, line.outcome, line.is_machine)
-        for digest, line in lines.items()
-    )
+        lines = msgspec.json.Decoder(_Line).decode_lines(file.read())
+    examples = []
+    for start in range(0, len(lines), PAGE):
+        page = lines[start : start + PAGE]
+        ids = project.traces.filter(digest__in=[each.trace_id for each in page])
+        loaded = load_traces(list(ids.values_list("pk", flat=True)))
+        records = {each.trace_id: each for each in loaded.values()}
+        for line in page:
+            record, made = records[line.trace_id], (line.is_machine, line.by_rollouts)
+            trace = as_reward_trace(record.problem, record.steps or ())
+            outcome = outcome_of(record, grader) if grader else line.outcome
+            examples.append(Example(trace, line.ratings, line.split, outcome, *made))
+    return Data.of(examples)

@@ -14,7 +14,7 @@ from annotate.db import writing
 from annotate.errors import InvalidError, UserError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
-from annotate.machine.reward import cache, folders, registry, retraining, snapshots
+from annotate.machine.reward import best_of_n, cache, folders, registry, retraining, snapshots
 from annotate.machine.reward.retraining import NothingNewError, Order, Origin
 from annotate.machine.reward.watching import Outcome, Watch
 from annotate.models import Batch, Job, ModelVersion, Project
@@ -70,6 +70,7 @@ def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
             shift.finish(whole)
     if version.finished_at:
         _tidy_after(version, order)
+        best_of_n.follow(version)
 
 
 def _tidy_after(version: ModelVersion, order: Order) -> None:

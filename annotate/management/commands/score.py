@@ -8,39 +8,38 @@ from django.core.management.base import CommandParser
 from annotate.errors import InvalidError
 from annotate.machine.reward.examples import as_reward_trace
 from annotate.management import reward_models
-from annotate.management.base import SteplabelCommand, text
+from annotate.management.base import SteplabelCommand
 from annotate.management.trace_files import TraceFiles, add_reading_flags
+from annotate.scoring.shapes import Scored
 from annotate.words import counted
 
 _BATCH = 256
 
 
 class Command(SteplabelCommand):
-    help = "Score each step of the traces in a file, as JSON Lines."
+    help = "Give each trace in a file a score for each step and a reward, as JSON Lines."
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("file", metavar="FILE", help="traces, as for import, or stepwise; - for stdin")
-        add("--model", metavar="DIR", type=text, required=True, help="a folder or a hub name")
-        add("--server", metavar="URL", type=text, help="a vLLM that serves --model for pooling")
-        add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+        reward_models.add_choice_flags(parser)
+        reward_models.add_pooling_flags(parser)
         add_reading_flags(parser)
 
     def run(self, **options: Any) -> None:
-        files = TraceFiles(self, [options["file"]], options)
-        model = reward_models.load_named(
-            options["model"], options["server"], options["key_variable"]
-        )
+        version = reward_models.version_named(options["project"], options["model"])
+        files = TraceFiles(self, [options["file"]], options, version.project if version else None)
+        model = reward_models.load_chosen(version, options)
         readings, items, count, too_long = files.readings(), [], 0, 0
         while batch := list(islice(readings, _BATCH)):
             traces = [as_reward_trace(each.trace.problem, each.trace.steps or ()) for each in batch]
             for reading, trace, scores in zip(
                 batch, traces, model.scorer.score(traces), strict=True
             ):
-                record_id = reading.trace.seen[0].id
-                item = {"id": record_id, "line": reading.line, "scores": scores.by_step(trace)}
-                if scores.is_cut(trace):
-                    item["too_long"], too_long = True, too_long + 1
+                scored = Scored.of(trace, scores, model.aggregation)
+                item = {"id": reading.trace.seen[0].id, "line": reading.line}
+                item |= msgspec.to_builtins(scored)
+                too_long += scored.too_long
                 if self.wants_json:
                     items.append(item)
                 else:
@@ -51,9 +50,9 @@ class Command(SteplabelCommand):
         if too_long:
             self.note(
                 f"{counted(too_long, 'trace')} ran past the model's length limit. "
-                "The steps beyond it have null for a score."
+                "The steps beyond it have null for a score, and the trace has no reward."
             )
         if self.wants_json:
-            self.result({"items": items}, "")
+            self.result({"aggregation": model.aggregation, "items": items}, "")
         if files.rejected:
             sys.exit(1)

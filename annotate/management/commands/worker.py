@@ -1,14 +1,16 @@
 import signal
 import time
 from argparse import SUPPRESS
+from contextlib import nullcontext
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandParser
 
 from annotate import tasks
 from annotate.jobs import broker
-from annotate.management import crew
-from annotate.management.base import SteplabelCommand, UsageError
+from annotate.management import crew, scorer_address
+from annotate.management.base import DEFAULT_HOST, SteplabelCommand, UsageError
 from annotate.management.parentage import end_with
 from annotate.models import Job
 
@@ -38,7 +40,9 @@ class Command(SteplabelCommand):
         broker.check()
         if not options["parent"]:
             self.announce(f"Working on {', '.join(queues)}.")
-        crew.run(queues, schedules=not options["without_scheduler"])
+        is_scorer_too = options["parent"] and not settings.SCORER  # the worker that `serve` starts
+        with scorer_address.listening(DEFAULT_HOST, 0) if is_scorer_too else nullcontext() as port:
+            crew.run(queues, schedules=not options["without_scheduler"], scores_on=port)
 
 
 def burst(queues: list[str]) -> None:

@@ -13,6 +13,7 @@ def examine() -> Iterator[Finding]:
     yield services.check_broker()
     if has_database:
         yield from services.check_workers()
+    yield services.check_scorer()
     yield services.check_storage()
     yield machine.check_disk()
     yield machine.check_gpu(has_database=has_database)

@@ -1,4 +1,4 @@
-"""The broker, storage, the workers and the scheduler."""
+"""The broker, storage, the workers, the scheduler and the scorer."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -6,11 +6,12 @@ from importlib.metadata import version
 from django.conf import settings
 
 from annotate import storage
-from annotate.errors import InvalidError
+from annotate.errors import InvalidError, UserError
 from annotate.jobs import broker
 from annotate.models import Job
 from annotate.operating import presence
 from annotate.operating.doctor.finding import Finding
+from annotate.scoring import link
 
 
 def check_broker() -> Finding:
@@ -56,4 +57,14 @@ def check_workers() -> Iterator[Finding]:
     else:
         detail = "None is running, so nothing is retried, graded or retrained."
         remedy = "Start `steplabel serve`, or `steplabel scheduler`."
-        yield Finding("scheduler", "failed" if on_duty else "warning", detail, remedy)
+        yield Finding(
+            "scheduler", "failed" if set(on_duty) - {presence.SCORER} else "warning", detail, remedy
+        )
+
+
+def check_scorer() -> Finding:
+    try:
+        link.check()
+    except UserError as error:
+        return Finding("scorer", "warning", "The score route and Try it do not work.", str(error))
+    return Finding("scorer", "ok", "It answers.")

@@ -32,7 +32,7 @@ class Job:
         self.samples[index] = sample
         if len(self.samples) == self.request.n:
             samples = [self.samples[i] for i in range(self.request.n)]
-            settle(self.reply, Reply(samples, len(self.prompt) + self.generated))
+            settle(self.reply, Reply(samples, len(self.prompt) + self.generated, self.generated))
 
 
 @dataclass
@@ -108,10 +108,17 @@ class Batch:
         for row, token in zip(rows, draw(logits, [row.sampler for row in rows]), strict=True):
             row.tokens.append(token)
             row.job.generated += 1
-            has_ended = token in self._model.end_tokens
-            if has_ended or row.length >= row.job.limit:
-                text = self._model.decode(row.job.prompt, row.tokens[: -1 if has_ended else None])
-                row.job.finish(row.index, Sample(text, is_cut_off=not has_ended))
+            if sample := self._finished(row, has_ended=token in self._model.end_tokens):
+                row.job.finish(row.index, sample)
+
+    def _finished(self, row: Row, *, has_ended: bool) -> Sample | None:
+        job, decode, stop = row.job, self._model.decode, row.job.request.stop
+        if has_ended:
+            return Sample(decode(job.prompt, row.tokens[:-1]), is_last=bool(stop))
+        # A token is at least a byte, so the stop lies within this many of the last.
+        if stop and stop in decode([], row.tokens[-len(stop.encode()) :]):
+            return Sample(decode(job.prompt, row.tokens).partition(stop)[0])
+        return Sample(decode(job.prompt, row.tokens), True) if row.length >= job.limit else None
 
     def _keep(self, cache: Cache, rows: list[int], width: int) -> None:
         indices = torch.tensor(rows, device=self._model.device)

@@ -1,0 +1,27 @@
+"""Score traces with a project's reward model."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from annotate.api.plumbing import Error, body_of, user_of
+from annotate.models import Role
+from annotate.people.access import access_for
+from annotate.scoring import asking
+from annotate.scoring.shapes import ScoreOrder, ScoreReply
+
+
+@extend_schema(
+    tags=["reward models"],
+    request=ScoreOrder,
+    responses={200: ScoreReply} | dict.fromkeys((400, 403, 404, 409, 503), Error),
+)
+@api_view(["POST"])
+def score(request: Request, slug: str) -> Response:
+    """Give each step a score, and each trace a reward. Nothing is stored. For researchers.
+
+    503 means that the scorer is absent, overloaded or still loading the model: ask again.
+    """
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(asking.score(project, body_of(request, ScoreOrder)))

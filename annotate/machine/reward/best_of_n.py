@@ -1,0 +1,178 @@
+"""The job that makes a version's best-of-N report, from its project's unseen problems."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from django.conf import settings
+from django.db.models import Count, QuerySet
+
+from annotate import storage
+from annotate.corpus.loading import PAGE, load_traces
+from annotate.db import writing
+from annotate.errors import InvalidError
+from annotate.jobs import lifecycle
+from annotate.jobs.shift import Shift
+from annotate.machine.reward import folders, reranking, snapshots
+from annotate.machine.reward.reranking import Candidate, Reranking, Rewards
+from annotate.machine.reward.watching import Outcome, Watch
+from annotate.models import Batch, Job, ModelVersion, Problem, Project, Trace, User
+from annotate.people.access import require_admin
+from annotate.words import counted
+from inference.grading import Grader
+from inference.reward.loading import Source, load, release_memory
+from training import run
+from training.errors import TrainingError
+from training.examples import Data, problem_digest
+from training.fitting import Progress
+from training.settings import Settings
+
+KIND = "rerank"
+MOST_TRACES, MOST_SAMPLES = 8000, 64
+_TOO_FEW = (
+    "It needs several traces of a problem, graded against a reference answer. "
+    "Import them, or make them with a model."
+)
+
+
+def has_material(project: Project) -> bool:
+    return _with_several(project).exists()
+
+
+def is_costly(version: ModelVersion) -> bool:
+    """Its outcome model takes as long to train as it did."""
+    return version.preset in ("lora", "full")
+
+
+def report_of(version: ModelVersion) -> Reranking | None:
+    return msgspec.convert(version.best_of_n, Reranking | None)
+
+
+def jobs_of(version: ModelVersion) -> QuerySet[Job]:
+    own = version.project.jobs.filter(kind=KIND, arguments__version_id=version.pk)
+    return own.order_by("-pk")
+
+
+def start(version: ModelVersion, user: User | None, *, in_foreground: bool = False) -> Job:
+    if not has_material(version.project):
+        raise InvalidError(f"This project has nothing to choose among. {_TOO_FEW}")
+    job = Job(project=version.project, user=user, kind=KIND, queue=Job.Queue.TRAINING)
+    job.title, job.is_foreground = f"Best-of-N with model {version.name}", in_foreground
+    job.arguments = {"version_id": version.pk}
+    with writing():
+        version.project.lock()
+        waiting = jobs_of(version).filter(state=Job.State.ACTIVE, is_foreground=False).first()
+        return waiting if waiting and not in_foreground else lifecycle.add(job)
+
+
+def ask_for(version: ModelVersion, user: User) -> Job:
+    if is_costly(version):
+        require_admin(user)
+    return start(version, user)
+
+
+def follow(version: ModelVersion) -> None:
+    """Report on a new version unasked, unless that would take a second long training run."""
+    if not is_costly(version):
+        with suppress(InvalidError):
+            start(version, None)
+
+
+def work(shift: Shift, whole: Batch) -> None:
+    versions, watch = ModelVersion.objects.select_related("project"), Watch(shift)
+    version = versions.get(pk=shift.job.arguments["version_id"])
+    watch(Progress("Reading the traces"))
+    with Grader() as grader:
+        report = _measured(version, grader, watch)
+    with shift.committing() as job:
+        versions.filter(pk=version.pk).update(best_of_n=msgspec.to_builtins(report))
+        curves = report.curves
+        said = f"Compared on {counted(curves.problems, 'problem')}." if curves else report.notes[0]
+        job.result = msgspec.to_builtins(Outcome(said, version.number))
+        Job.objects.filter(pk=job.pk).update(unit="")
+        shift.finish(whole)
+
+
+def _measured(version: ModelVersion, grader: Grader, watch: Watch) -> Reranking:
+    with storage.models().open(folders.snapshot_of(version)) as file:
+        data = snapshots.read(version.project, file, grader)
+    model = folders.opened(version)
+    how, problems = model.aggregation, _unseen(version.project, _knowing(version, data))
+    if not problems:
+        seen = f"{version.name} has learnt from every problem that could count."
+        return Reranking(how, None, [f"{seen} {_TOO_FEW}"])
+    process, outcome = reranking.rewards_by(model, problems, watch), None
+    del model
+    release_memory()
+    notes = process.notes
+    try:
+        outcome = _by_outcome_model(version, data, problems, watch)
+    except TrainingError as error:
+        notes.append(f"There is no outcome model to compare with. {error}")
+    return Reranking(
+        how, reranking.compared(problems, process, outcome, grader, MOST_SAMPLES), notes
+    )
+
+
+def _knowing(version: ModelVersion, data: Data) -> Callable[[str], bool]:
+    """Validation problems count as known, for they have calibrated it."""
+    known = [] if version.origin else [*data.train, *data.validation]
+    digests = {problem_digest(each.trace.problem) for each in known}
+    trained_on = folders.trained_on(version)
+    return lambda problem: problem_digest(problem) in digests or trained_on.knows(problem)
+
+
+def _graded(project: Project) -> QuerySet[Trace]:
+    return project.traces.filter(is_archived=False, rateable_steps__gt=0).exclude(outcome="")
+
+
+def _with_several(project: Project) -> QuerySet[Problem]:
+    counts = _graded(project).values("problem").annotate(traces=Count("pk"))
+    return project.problems.filter(pk__in=counts.filter(traces__gt=1).values("problem"))
+
+
+def _unseen(project: Project, knows: Callable[[str], bool]) -> list[list[Candidate]]:
+    """Digests are in no order, so where there are too many the first ones are a fair sample."""
+    rows = _with_several(project).order_by("digest").values_list("pk", "text")
+    unseen = (pk for pk, text in rows.iterator() if not knows(text))
+    ids = iter(list(islice(unseen, MOST_TRACES // 2)))
+    problems: list[list[Candidate]] = []
+    room = MOST_TRACES
+    while room > 0 and (some := list(islice(ids, PAGE // 8))):
+        problems += (loaded := _candidates(project, some))
+        room -= sum(map(len, loaded))
+    return problems
+
+
+def _candidates(project: Project, problem_ids: Collection[int]) -> list[list[Candidate]]:
+    siblings = defaultdict(list)
+    traces = _graded(project).filter(problem__in=problem_ids).order_by("pk")
+    for pk, problem in traces.values_list("pk", "problem"):
+        siblings[problem].append(pk)
+    records = load_traces([pk for ids in siblings.values() for pk in ids[:MOST_SAMPLES]])
+    return [
+        [Candidate(records[pk], records[pk].outcome == "right") for pk in ids[:MOST_SAMPLES]]
+        for ids in siblings.values()
+    ]
+
+
+def _by_outcome_model(
+    version: ModelVersion, data: Data, problems: list[list[Candidate]], watch: Watch
+) -> Rewards:
+    """Train the version's twin on the same traces, with their outcomes in place of the ratings."""
+    if version.origin:
+        raise TrainingError("This one was not trained here.")
+    if not version.settings["alpha"]:
+        raise TrainingError("This is one itself.")
+    twin = replace(msgspec.convert(version.settings, Settings), alpha=0.0, beta=1.0)
+    data = replace(data, train=[each for each in data.train if each.outcome is not None])
+    (scratch := Path(settings.HOME, "cache")).mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix="outcome-model-", dir=scratch) as folder:
+        run.train(data, twin, Path(folder), watch, folders.states_cache())
+        model = load(Source(folder, cache=folders.states_cache()))
+        return reranking.rewards_by(model, problems, watch)

@@ -1,0 +1,172 @@
+"""Run beam search over problems, keep the tally, and turn what it finds into traces."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import IO, Self
+
+import msgspec
+import numpy as np
+from django.db import connection
+from msgspec import Struct
+
+from annotate.corpus.importing import Importer, new_import
+from annotate.db import writing
+from annotate.formats import traces
+from annotate.formats.records import Json, References, SightingRecord, Step, TraceRecord
+from annotate.machine.tally import note_failure
+from annotate.models import Project
+from inference.backends.protocol import ModelSpec, RequestError
+from inference.feeding import feed
+from inference.labellers.running import tools_for
+from inference.reward.loading import RewardModel
+from inference.reward.protocol import Scores, Trace
+from inference.sampling import Budget, MemoryStore
+from inference.search.beams import Critic, Settings
+from inference.search.contest import Contest, Entry, contest
+from training.bootstrap import Estimate, mean_of
+
+_LIKELY_STEP_TOKENS, _LIKELY_STEPS = 400, 8
+_TITLE = "Beam search"
+
+
+class Posed(Struct):
+    problem: str
+    answer: str | None
+    id: str | int | None = None
+
+
+@dataclass
+class Standing:
+    """How one method has done. Tokens are `written` by the policy, or `read` as its prompts."""
+
+    is_right: list[bool] = field(default_factory=list)
+    unfinished: int = 0
+    written: int = 0
+    read: int = 0
+
+    def count(self, entry: Entry) -> None:
+        self.is_right += [entry.outcome == "right"] if entry.outcome else []
+        self.unfinished += entry.path is None
+        self.written, self.read = self.written + entry.written, self.read + entry.read
+
+    @property
+    def accuracy(self) -> Estimate | None:
+        return mean_of(np.array(self.is_right, float)) if self.is_right else None
+
+
+@dataclass
+class Tally:
+    search: Standing = field(default_factory=Standing)
+    best_of_n: Standing = field(default_factory=Standing)
+    problems: int = 0
+    samples: int = 0
+    failures: dict[str, int] = field(default_factory=dict)
+
+    def count(self, outcome: Contest | RequestError) -> None:
+        if isinstance(outcome, RequestError):
+            note_failure(self.failures, outcome)
+            return
+        self.problems, self.samples = self.problems + 1, self.samples + outcome.samples
+        self.search.count(outcome.search)
+        if outcome.best_of_n:
+            self.best_of_n.count(outcome.best_of_n)
+
+    @property
+    def gain(self) -> Estimate | None:
+        """The search's accuracy less that of best-of-N, paired by problem."""
+        if not self.best_of_n.is_right:
+            return None
+        return mean_of(np.subtract(self.search.is_right, self.best_of_n.is_right, dtype=float))
+
+
+@dataclass
+class Search:
+    spec: ModelSpec
+    settings: Settings
+    model: RewardModel
+    budget: Budget
+    compares: bool
+
+    async def run(
+        self, problems: Iterable[Posed], deliver: Callable[[Posed, Contest | RequestError], None]
+    ) -> None:
+        """One thread scores, and another delivers, so that the policy is never kept waiting."""
+        loop, how = asyncio.get_running_loop(), self.settings
+        likely_tokens = how.width * how.branches * _LIKELY_STEP_TOKENS * _LIKELY_STEPS
+
+        async def score(prefixes: Sequence[Trace]) -> list[Scores]:
+            return await loop.run_in_executor(scoring, self.model.scorer.score, prefixes)
+
+        async def posed() -> AsyncIterator[tuple[Posed, Posed]]:
+            for each in problems:
+                yield each, each
+
+        critic = Critic(score, self.model.aggregation)
+        with ThreadPoolExecutor(1) as scoring, ThreadPoolExecutor(1) as delivering:
+            async with AsyncExitStack() as stack:
+                stack.callback(delivering.submit, lambda: connection.close())
+                tools = await stack.enter_async_context(
+                    tools_for(self.spec, MemoryStore(), self.budget)
+                )
+                await feed(
+                    tools.model,
+                    posed(),
+                    lambda p: contest(
+                        p.problem, p.answer, how, tools, critic, compares=self.compares
+                    ),
+                    lambda _: likely_tokens,
+                    lambda *done: loop.run_in_executor(delivering, deliver, *done),
+                    "problem",
+                )
+
+
+class Findings:
+    """Keeps each solution as it is found, so that a search which is cut off loses none."""
+
+    def __init__(
+        self, meta: Json, file: IO[bytes] | None, project: Project | None, adds: str | None
+    ) -> None:
+        self._meta, self._file, self._adds = meta, file, adds
+        self._project = project
+        self._importer: Importer | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._importer:
+            with writing():
+                self._importer.finish()
+
+    @property
+    def added(self) -> int:
+        return self._importer.report.added if self._importer else 0
+
+    def keep(self, posed: Posed, found: Entry) -> None:
+        if (path := found.path) is None:
+            return
+        pairs = zip(path.steps, path.alternatives, strict=True)
+        # Not as a suggestion: these are the very scores that people should not be swayed by.
+        scores = {"reward": path.reward, "scores": [round(each, 4) for each in path.scores]}
+        trace = TraceRecord(
+            posed.problem,
+            [Step(text, "reasoning", others) for text, others in pairs],
+            References(posed.answer),
+            seen=[SightingRecord(posed.id, self._meta | scores)],
+            outcome=found.outcome,
+        )
+        if self._file:
+            self._file.write(msgspec.json.encode(traces.write(trace)) + b"\n")
+            self._file.flush()
+        if self._project and self._adds in ("all", found.outcome or "all"):
+            self._importer = self._importer or Importer(new_import(self._project, _TITLE, None))
+            with writing():
+                self._importer.store([trace])
+
+
+def problems_of(project: Project, split: str | None, limit: int | None) -> list[Posed]:
+    problems = project.problems.filter(**{"split": split} if split else {}).order_by("pk")
+    return [Posed(*row) for row in problems.values_list("text", "answer")[:limit]]

@@ -1,0 +1,19 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.management import crew, scorer_address
+from annotate.management.base import DEFAULT_HOST, SteplabelCommand
+
+
+class Command(SteplabelCommand):
+    help = "Keep reward models loaded for the score route, where `serve` runs --without-worker."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
+        parser.add_argument("--port", type=int, default=0, help="default: any that is free")
+
+    def run(self, **options: Any) -> None:
+        with scorer_address.listening(options["host"], options["port"]) as listener:
+            self.announce(f"Scoring on port {listener.getsockname()[1]}.")
+            crew.run([], schedules=False, scores_on=listener)

@@ -1,0 +1,179 @@
+import asyncio
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from django.core.management.base import CommandParser
+from rich.progress import MofNCompleteColumn, TimeRemainingColumn
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
+from annotate.formats.records import Split
+from annotate.machine.reward import folders
+from annotate.machine.searching import Findings, Posed, Search, Standing, Tally, problems_of
+from annotate.management import reward_models
+from annotate.management.base import (
+    SteplabelCommand,
+    UsageError,
+    parse_setting,
+    progress_bar,
+    text,
+)
+from annotate.management.model_flags import add_model_flags, model_from, named_spec, positive
+from annotate.management.trace_files import TraceFiles
+from annotate.models import Project
+from annotate.projects import settings
+from annotate.words import counted
+from inference.backends.protocol import RequestError
+from inference.errors import ModelError
+from inference.sampling import Budget, BudgetSpentError
+from inference.search.beams import Settings
+from inference.search.contest import Contest
+from training.examples import problem_digest
+from training.provenance import TrainedOn
+
+_WITH_FLAGS = ("width", "branches", "floor", "max_tokens")
+
+
+class Command(SteplabelCommand):
+    help = "Grow solutions step by step under a reward model, and compare that with best-of-N."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("file", metavar="FILE", nargs="?", help="problems, as for import; default: --project's")
+        add_model_flags(parser)
+        reward_models.add_choice_flags(parser, "--reward-model")
+        add("--width", metavar="N", type=positive, help="prefixes to keep; default: 2")
+        add("--branches", metavar="N", type=positive, help="next steps for each; default: 4")
+        add("--floor", metavar="X", type=float, help="draw a step again if it scores less")
+        names = ", ".join(name for name in Settings.__struct_fields__ if name not in _WITH_FLAGS)
+        add("--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=names)
+        add("--limit", metavar="N", type=positive, help="solve this many problems at most")
+        add("--split", choices=get_args(Split), help="only this split of the project's problems")
+        add("--without-best-of-n", action="store_true", help="search only, for half the tokens")
+        add("--output", metavar="FILE", type=Path, help="a new file for the solutions, as `traces`")
+        add("--add", choices=("wrong", "all"), help="queue those solutions in --project")
+
+    def run(self, **options: Any) -> None:
+        how, slug = _settings(options), options["project"]
+        if not slug and (options["add"] or not options["file"]):
+            raise UsageError("Give a FILE of problems or a --project. --add needs a --project.")
+        if options["file"] and options["split"]:
+            raise UsageError("--split chooses among a project's problems, so leave out the FILE.")
+        policy, project = model_from(options, "Searching"), settings.find(slug) if slug else None
+        name = options["reward_model"]
+        version = reward_models.version_named(slug, name, "--reward-model")
+        problems = self.problems(project, options)
+        model = folders.opened(version) if version else reward_models.load_named(name, None, None)
+        trained_on = folders.trained_on(version) if version else TrainedOn(Path(name))
+        if seen := sum(trained_on.knows(each.problem) for each in problems):
+            self.note(f"The reward model was trained on {seen:,} of these, which flatters it.")
+        search = Search(
+            named_spec(policy, options),
+            how,
+            replace(model, aggregation=options["aggregation"] or model.aggregation),
+            Budget(options["token_budget"]),
+            compares=not options["without_best_of_n"] and all(each.answer for each in problems),
+        )
+        meta = {"generator": search.spec.model, "search_by": version.name if version else name}
+        with ExitStack() as stack:
+            file = options["output"] and stack.enter_context(options["output"].open("xb"))
+            findings = stack.enter_context(Findings(meta, file, project, options["add"]))
+            tally, stop = self.searched(search, problems, findings)
+        self.report(tally, findings.added if options["add"] else None, stop)
+
+    def problems(self, project: Project | None, options: dict[str, Any]) -> list[Posed]:
+        if project and not options["file"]:
+            problems = problems_of(project, options["split"], options["limit"])
+        else:
+            distinct: dict[str, Posed] = {}
+            for each in (each.trace for each in TraceFiles(self, [options["file"]], {}).readings()):
+                posed = Posed(each.problem, each.references.answer, each.seen[0].id)
+                distinct.setdefault(problem_digest(each.problem), posed)
+            problems = list(distinct.values())[: options["limit"]]
+        if not problems:
+            raise InvalidError("There is no problem to solve.")
+        if bare := sum(not each.answer for each in problems):
+            if options["add"] == "wrong" and bare == len(problems):
+                raise InvalidError("--add wrong needs reference answers, and no problem has one.")
+            self.note(f"{counted(bare, 'problem')} with no reference answer: best-of-N is not run.")
+        return problems
+
+    def searched(
+        self, search: Search, problems: list[Posed], findings: Findings
+    ) -> tuple[Tally, str]:
+        """Return the tally, and why the search stopped short, if it did."""
+        tally = Tally()
+        with progress_bar(MofNCompleteColumn(), TimeRemainingColumn()) as bar:
+            task = bar.add_task("Searching", total=len(problems))
+
+            def deliver(posed: Posed, outcome: Contest | RequestError) -> None:
+                tally.count(outcome)
+                if isinstance(outcome, Contest):
+                    findings.keep(posed, outcome.search)
+                bar.advance(task)
+
+            try:
+                asyncio.run(search.run(problems, deliver))
+            except (ModelError, BudgetSpentError) as error:
+                if not tally.problems:
+                    raise InvalidError(str(error)) from None
+                return tally, str(error)
+        return tally, ""
+
+    def report(self, tally: Tally, added: int | None, stop: str) -> None:
+        gain, failed = tally.gain, sum(tally.failures.values())
+        data = {"problems": tally.problems, "failed": failed, "search": _figures(tally.search)}
+        lines = [
+            f"On {counted(tally.problems, 'problem')}:",
+            f"{'':16}{'right, in %':24}{'unfinished':>10}{'tokens written':>16}{'read':>12}",
+            _row("Beam search", tally.search),
+        ]
+        if gain:
+            n = tally.samples / tally.problems
+            data["best_of_n"] = _figures(tally.best_of_n) | {"n": n}
+            data |= reward_models.flat_figure("gain", gain)
+            points = (f"{100 * each:+.1f}" for each in (gain.value, gain.low, gain.high))
+            lines += [
+                _row(f"Best of {n:.1f}", tally.best_of_n),
+                "The search gains {} points ({} to {}).".format(*points),
+            ]
+        if added is not None:
+            data["added"] = added
+            lines.append(f"Added {counted(added, 'trace')} to the project.")
+        for cause, count in tally.failures.items():
+            self.note(f"{count:,} failed: {cause}")
+        if stop:
+            data["detail"] = stop
+            self.note(f"Error: {stop}\nThe figures cover only the problems that were finished.")
+        self.result(msgspec.to_builtins(data), "\n".join(lines))
+        if failed or stop:
+            sys.exit(1)
+
+
+def _settings(options: dict[str, Any]) -> Settings:
+    """A floor alone is a guard on a single solution."""
+    given = dict(parse_setting(pair, ("instruction",)) for pair in options["set"])
+    given |= {name: options[name] for name in _WITH_FLAGS if options[name] is not None}
+    if "floor" in given and not given.keys() & {"width", "branches"}:
+        given |= {"width": 1, "branches": 1}
+    try:
+        return convert(given, Settings)
+    except InvalidError as error:
+        raise UsageError(str(error)) from None
+
+
+def _figures(standing: Standing) -> dict[str, Any]:
+    tokens = {"tokens": standing.written, "tokens_read": standing.read}
+    accuracy = reward_models.flat_figure("accuracy", standing.accuracy)
+    return accuracy | tokens | {"unfinished": standing.unfinished}
+
+
+def _row(title: str, standing: Standing) -> str:
+    right = "–"
+    if each := standing.accuracy:
+        right = f"{100 * each.value:.1f} ({100 * each.low:.1f} to {100 * each.high:.1f})"
+    return f"{title:16}{right:24}{standing.unfinished:10,}{standing.written:16,}{standing.read:12,}"

@@ -1,0 +1,1 @@
+"""Scores on request. The site checks and splits; a process of its own keeps the models loaded."""

@@ -1,0 +1,131 @@
+"""Ask the site for rewards, mix in the outcome, and send back what fooled the model."""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from steplabel.client import Client, SteplabelError
+from steplabel.rewards.gathering import Gatherer
+
+T = TypeVar("T")
+
+FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
+# No answer at all, or a proxy's word for that. The client itself waits out 429 and 503.
+_PASSING = (None, 502, 504)
+
+logger = logging.getLogger("steplabel.rewards")
+
+
+class Attempt(NamedTuple):
+    problem: str
+    response: str
+    answer: object = None
+
+
+class Judged(NamedTuple):
+    """`outcome` is 1 for a right answer, and else 0. An unscored trace has the lowest `process`."""
+
+    reward: float
+    process: float
+    outcome: float
+    is_unscored: bool
+
+
+class Judge:
+    """A project's reward model, held to one version: by default the one that is in use now.
+
+    The reward is `process_weight` × the model's + `outcome_weight` × 1 for a right answer.
+    `send_back` is the share of wrong answers with a process reward of `convincing` or more that
+    go to the project's queue. A site that fails is asked again for `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        project: str,
+        *,
+        version: int | None = None,
+        aggregation: str | None = None,
+        process_weight: float = 0.5,
+        outcome_weight: float = 0.5,
+        send_back: float = 0.0,
+        convincing: float = 0.5,
+        patience: float = 600.0,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        if not 0 <= send_back <= 1:
+            raise ValueError("send_back is a share, from 0 to 1.")
+        self._process_weight, self._outcome_weight = process_weight, outcome_weight
+        self._send_back, self._convincing, self._patience = send_back, convincing, patience
+        # No retry yet, so that a wrong address or token shows at once.
+        self._project = Client(url, token, timeout=patience).project(project)
+        scorer = self._project.scorer(version)
+        self.version: int = scorer["version"]
+        self.aggregation: str = aggregation or scorer["aggregation"]
+        self._gathered, self._random = Gatherer(self._judge), random.Random()
+        self._has_warned = False
+
+    def __call__(self, attempts: Sequence[Attempt]) -> list[Judged]:
+        """Raise `SteplabelError` where the site gives no reward. Threads may share it."""
+        needs_answer = self._outcome_weight or self._send_back
+        for each in attempts:
+            if not each.problem.strip():
+                raise ValueError("A problem is empty.")
+            if needs_answer and (each.answer is None or not str(each.answer).strip()):
+                raise ValueError(
+                    "A problem has no reference answer. Give one, or set outcome_weight=0."
+                )
+        return self._gathered(attempts)
+
+    def _judge(self, attempts: Sequence[Attempt]) -> list[Judged]:
+        items = [
+            each._asdict() | {"answer": None if each.answer is None else str(each.answer)}
+            for each in attempts
+        ]
+        scored = self._insisting(
+            lambda: self._project.score(items, version=self.version, aggregation=self.aggregation)
+        )
+        if fooling := [
+            item | {"meta": {"fooled": f"v{self.version}", "reward": each["reward"]}}
+            for item, each in zip(items, scored, strict=True)
+            if self._has_fooled(each) and self._random.random() < self._send_back
+        ]:
+            self._add_to_queue(fooling)
+        return list(map(self._mixed, scored))
+
+    def _mixed(self, scored: dict[str, Any]) -> Judged:
+        process, outcome = scored["reward"], float(scored.get("outcome") == "right")
+        if is_unscored := process is None:
+            process = -1.0 if self.aggregation == "pure" else 0.0
+            if not self._has_warned:
+                logger.warning(
+                    "A completion is empty, or longer than the reward model can read. Such ones "
+                    "get the lowest process reward, and are counted as `unscored`."
+                )
+            self._has_warned = True
+        reward = self._process_weight * process + self._outcome_weight * outcome
+        return Judged(reward, process, outcome, is_unscored)
+
+    def _has_fooled(self, scored: dict[str, Any]) -> bool:
+        is_convincing = scored["reward"] is not None and scored["reward"] >= self._convincing
+        return is_convincing and scored.get("outcome") == "wrong"
+
+    def _add_to_queue(self, records: list[dict[str, Any]]) -> None:
+        try:
+            self._project.import_records(records, background=False)
+        except SteplabelError as error:  # the rewards are sound, so training goes on
+            logger.warning("Wrong answers could not be sent back: %s", error)
+
+    def _insisting(self, call: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self._patience, FIRST_PAUSE
+        while True:
+            try:
+                return call()
+            except SteplabelError as error:
+                if error.status not in _PASSING or time.monotonic() + pause > deadline:
+                    raise
+                logger.warning("Asking again for rewards in %g s: %s", pause, error)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,127 @@
+"""Beam search on a scripted policy that errs at a known rate, and a scorer that sees it."""
+
+import random
+
+import pytest
+
+from tests.support.model_server import CutOff, Refusal
+from tests.support.records import from_lines
+
+STEPS, ERROR_RATE = 8, 0.3
+
+
+def policy(asked, index):
+    """Write the next step, or with no stop all the rest. One error makes the answer wrong."""
+    chance = random.Random(asked.body["seed"] + index)
+    steps = [each for each in asked.text.partition("Solution:")[2].split("\n\n") if each.strip()]
+    written = []
+    while len(steps) < STEPS and not (written and "\n\n" in asked.body["stop"]):
+        score = 0.1 if chance.random() < ERROR_RATE else 0.9
+        steps.append(f"Step {len(steps) + 1}, worded {chance.randrange(100, 999)}, scores {score}")
+        if len(steps) == STEPS:
+            steps[-1] += f" so \\boxed{{{41 if 'scores 0.1' in ''.join(steps) else 42}}}"
+        written.append(steps[-1])
+    return "\n\n".join(written)
+
+
+def problems(count):
+    return [{"problem": f"What is number {n}?", "answer": "42"} for n in range(count)]
+
+
+@pytest.fixture
+def search(steplabel, project, researcher, add_model, model):
+    add_model()
+    model.script, model.tokens_in = policy, lambda text: len(text.split())
+
+    def run(count, *flags):
+        researcher.upload(problems(count))
+        common = ("--project", project.slug, "--server", model.url, "--json")
+        return steplabel("search", *common, *flags)
+
+    return run
+
+
+@pytest.mark.once
+def test_beam_search_beats_best_of_n_at_equal_tokens(search, model):
+    result = search(50).json
+
+    beams, sampled = result["search"], result["best_of_n"]
+    # Eight draws all err 0.3 ** 8 of the time. A whole sample is sound 0.7 ** 8 of the time.
+    assert beams["accuracy"] >= 0.9
+    assert sampled["accuracy"] == pytest.approx(1 - (1 - 0.7**STEPS) ** sampled["n"], abs=0.2)
+    assert result["gain_interval"][0] > 0.2
+    assert beams["tokens"] <= sampled["tokens"] <= 1.15 * beams["tokens"]
+    assert beams["tokens"] + sampled["tokens"] == model.tokens_written
+
+
+def test_a_floor_draws_only_the_failing_steps_again(search):
+    unguarded = search(20, "--width", 1, "--branches", 1, "--without-best-of-n").json["search"]
+    guarded = search(20, "--floor", 0.5, "--set", "tries=8", "--without-best-of-n").json["search"]
+
+    assert (guarded["accuracy"], unguarded["accuracy"] < 0.3) == (1, True)
+    assert guarded["tokens"] / unguarded["tokens"] == pytest.approx(1 / (1 - ERROR_RATE), abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags"),
+    [
+        (lambda *_: CutOff("It scores 0.9 and is \\boxed{42}"), ()),
+        (lambda *_: "It scores 0.9, and goes on", ("--set", "max_steps=3", "--without-best-of-n")),
+    ],
+    ids=["tokens", "steps"],
+)
+def test_a_length_cut_is_not_a_solution(search, model, researcher, script, flags):
+    model.script = script
+
+    result = search(2, "--add", "all", *flags).json
+
+    assert (result["search"]["accuracy"], result["search"]["unfinished"]) == (0, 2)
+    assert (result["added"], researcher.summary()["traces"]) == (0, 0)
+
+
+def test_a_server_that_ignores_the_stop_still_gives_one_step_at_a_time(search, model, tmp_path):
+    rest = ["First it scores 0.9", "Then it scores 0.8", "It scores 0.7, and is \\boxed{42}"]
+    model.script = lambda asked, _: "\n\n".join(each for each in rest if each not in asked.text)
+
+    search(1, "--output", tmp_path / "found.jsonl")
+
+    [found] = from_lines((tmp_path / "found.jsonl").read_text())
+    assert [step["text"] for step in found["steps"]] == rest
+    assert found["meta"]["scores"] == [0.9, 0.8, 0.7]
+    assert "File exists" in search(1, "--output", tmp_path / "found.jsonl").err
+
+
+def test_solutions_that_fool_the_model_are_queued_with_their_discarded_branches(
+    search, model, annotator
+):
+    def fools_it_on_one(asked, index):
+        if "Begin" not in asked.text:
+            return f"Begin {index}, which scores 0.{index + 1}"
+        return f"It scores 0.9 so \\boxed{{{41 if 'number 1' in asked.text else 42}}}"
+
+    model.script = fools_it_on_one
+
+    result = search(3, "--width", 1, "--branches", 3, "--add", "wrong", "--without-best-of-n")
+
+    trace = annotator.ask().json()["trace"]
+    assert (result.json["added"], trace["problem"]) == (1, "What is number 1?")
+    assert trace["steps"][0] == "Begin 2, which scores 0.3"
+    assert trace["alternatives"] == [["Begin 0, which scores 0.1", "Begin 1, which scores 0.2"], []]
+
+
+def test_a_refused_problem_fails_alone(search, model):
+    model.refuse = lambda asked: Refusal(400, "Not that.") if "number 0" in asked.text else None
+
+    result = search(3)
+
+    assert (result.status, result.json["failed"], result.json["problems"]) == (1, 1, 2)
+    assert "Not that." in result.err
+
+
+def test_what_was_found_before_the_budget_ran_out_is_kept(search, researcher):
+    cheap = ("--width", 1, "--branches", 1, "--set", "step_tokens=20", "--without-best-of-n")
+
+    result = search(10, *cheap, "--token-budget", 1000, "--add", "all")
+
+    assert (result.status, "budget" in result.json["detail"]) == (1, True)
+    assert 0 < result.json["added"] == researcher.summary()["traces"] < 10

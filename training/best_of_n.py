@@ -1,0 +1,117 @@
+"""How often each way of choosing among a problem's samples finds a right answer, against N."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+from math import comb
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.reward.protocol import Floats
+from training.bootstrap import Estimate, mean_of
+
+METHODS = {
+    "first": "First sample",
+    "majority": "Majority vote",
+    "best_of_n": "Best-of-N",
+    "weighted_vote": "Weighted vote",
+    "outcome_model": "Outcome model",
+    "oracle": "Oracle",
+}
+_MOST_SUBSETS = 128
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Equivalent answers have the same `answer`, and a sample that gives none has None.
+
+    Rewards are 0 or more, so that they can weigh a vote.
+    """
+
+    answer: int | None
+    is_right: bool
+    reward: float
+    outcome_reward: float | None = None
+
+
+@dataclass(frozen=True)
+class AtN:
+    n: int
+    accuracy: dict[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """`over_majority` is each method's gain at the largest N, paired by problem."""
+
+    problems: int
+    traces: int
+    by_n: list[AtN]
+    over_majority: dict[str, Estimate]
+
+    @property
+    def accuracy(self) -> dict[str, Estimate]:
+        return self.by_n[-1].accuracy
+
+    def table(self) -> list[tuple[str, list[Estimate], Estimate | None]]:
+        """A row for each method: its title, its accuracy at each N, and its gain."""
+        return [
+            (title, [each.accuracy[name] for each in self.by_n], self.over_majority.get(name))
+            for name, title in METHODS.items()
+            if name in self.accuracy
+        ]
+
+
+def curves_of(problems: Sequence[Sequence[Sample]]) -> Curves:
+    """A problem with fewer than N samples chooses among those that it has."""
+    most = max(map(len, problems))
+    by_n, chances = [], {}
+    for n in [*(2**power for power in range((most - 1).bit_length())), most]:
+        rows = [_chances(samples, min(n, len(samples))) for samples in problems]
+        chances = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        by_n.append(AtN(n, {name: mean_of(values) for name, values in chances.items()}))
+    gains: dict[str, Estimate] = {
+        name: mean_of(chances[name] - chances["majority"])
+        for name in ("best_of_n", "weighted_vote", "outcome_model")
+        if name in chances
+    }
+    return Curves(len(problems), sum(map(len, problems)), by_n, gains)
+
+
+def _chances(samples: Sequence[Sample], n: int) -> dict[str, float]:
+    """Averaged over sets of `n` samples, with ties split: a file's order must not pick a winner."""
+    drawn = _subsets(len(samples), n)
+    is_right = np.array([each.is_right for each in samples])
+    rewards = np.array([each.reward for each in samples])
+    answers = np.array([-1 if each.answer is None else each.answer for each in samples])
+    agree = (answers[:, None] == answers) & (answers >= 0)
+
+    def of_highest(merit: Floats) -> float:
+        merit = np.where(drawn, merit, -np.inf)
+        leads = np.isclose(merit, merit.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
+        return float(((leads * is_right).sum(axis=1) / leads.sum(axis=1)).mean())
+
+    def of_vote(weights: Floats) -> float:
+        return of_highest(np.where(answers >= 0, (drawn * weights) @ agree, -1))
+
+    wrong = len(samples) - int(is_right.sum())
+    chances = {
+        "first": float(is_right[0]),
+        "majority": of_vote(np.ones(len(samples))),
+        "best_of_n": of_highest(rewards),
+        "weighted_vote": of_vote(rewards),
+    }
+    if samples[0].outcome_reward is not None:
+        chances["outcome_model"] = of_highest(np.array([each.outcome_reward for each in samples]))
+    return chances | {"oracle": 1 - comb(wrong, n) / comb(len(samples), n)}
+
+
+@cache
+def _subsets(count: int, n: int) -> NDArray[np.bool_]:
+    """Return every set of `n`, a row each, or a seeded sample of them where they are too many."""
+    if comb(count, n) <= _MOST_SUBSETS:
+        return np.array([np.isin(range(count), each) for each in combinations(range(count), n)])
+    one = np.arange(count) < n
+    return np.random.default_rng(0).permuted(np.tile(one, (_MOST_SUBSETS, 1)), axis=1)
