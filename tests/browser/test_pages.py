@@ -13,6 +13,7 @@ PROJECT_PAGES = [
     "prelabels/?method=judge",
     "jobs/",
     "models/",
+    "models/try/",
     "",
     "guidelines/",
     "my-labels/",
@@ -34,6 +35,7 @@ SITE_PAGES = [
     "/login/",
     "/new-project/",
     "/users/",
+    "/webhooks/",
     "/account/tokens/",
     "/account/password/",
 ]

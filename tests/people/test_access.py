@@ -309,6 +309,7 @@ def test_every_route_has_a_row():
     assert {name for name, *_ in TABLE} == {name for name, _ in routes()}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "method", "allowed", "data"), TABLE, ids=[f"{row[1]} {row[0]}" for row in TABLE]
 )

@@ -16,6 +16,8 @@ from tests.people.test_accounts import NEW, change, secret_on, sign_in
 from tests.support.people import PASSWORD
 from tests.support.providers import CLIENT_ID, CLIENT_SECRET, ScriptedProvider, real_provider
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def configure(settings, monkeypatch):

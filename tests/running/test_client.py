@@ -35,6 +35,7 @@ def pauses(monkeypatch):
     return pauses
 
 
+@pytest.mark.once
 def test_a_notebook_imports_follows_jobs_and_exports(site, model, tmp_path, write):
     site.start()
     api = site.add_user("lead", "--admin")

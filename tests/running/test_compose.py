@@ -101,7 +101,8 @@ class Local:
         return not subprocess.run(self.check, env=self.env, capture_output=True).returncode
 
 
-def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(compose, site):
+def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(compose, bare_site):
+    site = bare_site
     if not (database := site.env["DATABASE_URL"]):
         pytest.skip("STEPLABEL_TEST_DATABASE_URL is not set")
     if not shutil.which("redis-server"):

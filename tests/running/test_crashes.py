@@ -8,7 +8,10 @@ import pytest
 from tests.support.records import numbered
 from tests.support.site import wait_until
 
-TRACES = 400
+# PostgreSQL is put through the same, and more, in test_faults.py.
+pytestmark = pytest.mark.once
+
+TRACES = 160
 
 
 @pytest.fixture
@@ -35,7 +38,7 @@ def test_after_kill_9_every_acknowledged_submission_is_there_with_no_repeats_or_
     def stored():
         return Counter(line["question"]["problem"] for line in team[0].export(slug, "prm800k"))
 
-    for kill_at in (20, 90, 170, None):
+    for kill_at in (20, 70, None):
         with ThreadPoolExecutor(len(team)) as pool:
             work = [pool.submit(label_until_stopped, api, slug, acknowledged) for api in team]
             if kill_at:

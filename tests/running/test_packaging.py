@@ -54,16 +54,9 @@ def install(tmp_path_factory):
         if source == "wheel":
             run(sys.executable, "-m", "build", "--outdir", folder, cwd=repository)
             [requirement] = folder.glob("*.whl")
-        run(sys.executable, "-m", "venv", "environment", cwd=folder)
-        run(
-            "environment/bin/pip",
-            "install",
-            "--no-compile",
-            "-c",
-            ROOT / "constraints.txt",
-            requirement,
-            cwd=folder,
-        )
+        run(sys.executable, "-m", "venv", "--without-pip", "environment", cwd=folder)
+        pip = [sys.executable, "-m", "pip", "--python", "environment"]
+        run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=folder)
         shutil.rmtree(repository)
         return [folder / "environment/bin/steplabel"]
 
@@ -72,7 +65,7 @@ def install(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_alone_it_serves_the_demo_with_typeset_maths(install, tmp_path, source):
-    with new_site(tmp_path, program=install(source)) as site, chromium() as browser:
+    with new_site(tmp_path, False, program=install(source)) as site, chromium() as browser:
         page = browser.new_page()
         page.goto(sign_in_link(site.start("--demo")))
         site.run("project", "demo", "--set", "blind_share=0", "--set", "order=sequential")
@@ -100,7 +93,7 @@ def priority(scores, outcome):
 
 
 def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(install, tmp_path):
-    with new_site(tmp_path, program=install("wheel")) as site, chromium() as browser:
+    with new_site(tmp_path, False, program=install("wheel")) as site, chromium() as browser:
         page = browser.new_page(base_url=site.url)
         page.goto(sign_in_link(site.start("--demo")))
         # The default order has a random share, which would leave nothing exact to check.

@@ -10,7 +10,8 @@ def visit(url):
     return httpx.get(url, follow_redirects=True, trust_env=False)
 
 
-def test_the_first_start_prints_a_link_that_signs_in_once(site):
+def test_the_first_start_prints_a_link_that_signs_in_once(bare_site):
+    site = bare_site
     link = sign_in_link(site.start("--demo"))
 
     first, second = visit(link), visit(link)

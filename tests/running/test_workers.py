@@ -37,6 +37,7 @@ def times_paid(model):
     return set(Counter((asked.text, asked.body["seed"]) for asked in model.answered).values())
 
 
+@pytest.mark.once
 def test_the_worker_of_serve_prefills_the_demo_by_arithmetic(site):
     site.start("--demo")
     api = site.add_user("lead", "--admin")
@@ -71,6 +72,7 @@ def test_a_job_outlives_kill_9_of_everything_and_pays_for_no_rollout_again(site,
     assert (len(model.answered), times_paid(model)) == (6 * 3 * 8, {1})
 
 
+@pytest.mark.once
 def test_serve_replaces_workers_that_die_and_takes_them_with_it(site, model):
     site.start()
     api = site.add_user("lead", "--admin")
@@ -121,6 +123,7 @@ def test_two_workers_on_redis_share_a_job_and_one_finishes_it_when_the_other_is_
     assert len(model.asked) == 80 * 3 + 4
 
 
+@pytest.mark.once
 def test_a_job_made_while_the_broker_is_gone_runs_when_it_is_back(site, redis):
     site.start()
     api = site.add_user("lead", "--admin")
@@ -153,6 +156,7 @@ def test_a_command_that_was_stopped_goes_on_when_it_is_run_again(site, model, si
     wait_until(lambda: site.run("worker", "--burst") and "stopped" in site.run("jobs").stdout)
 
 
+@pytest.mark.once
 def test_a_managed_server_lives_for_the_run_and_not_beyond_a_killed_one(site, tmp_path):
     port_file, root = tmp_path / "port", Path(__file__).parents[2]
     script = (
@@ -174,6 +178,7 @@ def test_a_managed_server_lives_for_the_run_and_not_beyond_a_killed_one(site, tm
     assert wait_until(lambda: not listens(port))
 
 
+@pytest.mark.once
 def test_a_managed_server_that_is_missing_or_fails_to_start_says_why(site, tmp_path):
     site.run("import", "-", "--project", "p", stdin=as_lines([planted(2)]))
     command = ("prelabel", "--project", "p", "--method", "judge", "--vllm", "--model", "a b;c")
@@ -190,6 +195,7 @@ def test_a_managed_server_that_is_missing_or_fails_to_start_says_why(site, tmp_p
     assert "[--max-model-len][99]No GPU." in failed.stderr
 
 
+@pytest.mark.once
 def test_a_broker_that_can_never_work_is_refused_at_once(site):
     site.env["CELERY_BROKER_URL"] = "pigeon://loft"
 

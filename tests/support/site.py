@@ -1,11 +1,16 @@
+import atexit
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import httpx
@@ -125,10 +130,14 @@ class Api(httpx.Client):
 
 
 @contextmanager
-def new_site(home, **options):
+def new_site(home, is_migrated=True, **options):
     """Yield a site that is not started yet: on PostgreSQL, if that is what the tests are using."""
-    with _new_database() as url:
+    template = _migrated() if is_migrated else None
+    with _new_database(template) as url:
         site = Site(home, url, **options)
+        if template and not url:
+            (home / "data").mkdir(mode=0o700)
+            shutil.copy(template.home / "data/steplabel.sqlite3", home / "data")
         try:
             yield site
         finally:
@@ -137,15 +146,26 @@ def new_site(home, **options):
                 kill_group(process)
 
 
+@cache
+def _migrated():
+    """Migrating takes seconds, so most sites begin as a copy of one that holds nothing."""
+    kept = ExitStack()
+    atexit.register(kept.close)
+    site = Site(Path(kept.enter_context(TemporaryDirectory())), kept.enter_context(_new_database()))
+    site.run("jobs")
+    return site
+
+
 @contextmanager
-def _new_database():
+def _new_database(template=None):
     server = os.environ.get("STEPLABEL_TEST_DATABASE_URL")
     if not server:
         yield ""
         return
     name = f"steplabel_{secrets.token_hex(6)}"
     with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        like = urlsplit(template.env["DATABASE_URL"]).path[1:] if template else "template1"
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
         try:
             yield urlsplit(server)._replace(path=f"/{name}").geturl()
         finally:

@@ -60,7 +60,7 @@ def _check_postgresql() -> Iterator[Finding]:
         remedy = "Back up, and restore into a database that is made with ENCODING 'UTF8'."
         yield _finding("warning", f"Its encoding, {encoding}, cannot hold all text.", remedy)
     if used > 0.8 * most:
-        remedy = "Raise max_connections. Allow 10 for each web process and each worker."
+        remedy = "Raise max_connections. Allow 25 for each web process, and 10 for each worker."
         yield _finding("warning", f"{used} of its {most} connections are in use.", remedy)
     if (apart := abs((timezone.now() - its_time).total_seconds())) > _CLOCK_SECONDS:
         detail = f"Its clock and this machine's are {apart:.0f} s apart, which upsets leases."
