@@ -39,8 +39,9 @@ class Crowd:
     # Each failed request's status, or the name of its exception.
     errors: list[str] = field(default_factory=list)
 
-    def label_one(self, token: str) -> None:
-        began, mark = time.monotonic(), secrets.token_hex(8)
+    def label_one(self, token: str, due: float | None = None) -> None:
+        """The clock runs from when it was `due`, so a stall counts against all that it delays."""
+        began, mark = due or time.monotonic(), secrets.token_hex(8)
         given = self.insist("POST", "projects/p/next/", token)
         work = {"ratings": RATINGS, "active_ms": 5000, "comment": mark}
         self.insist("POST", f"assignments/{given['assignment']}/submit/", token, work)
@@ -63,14 +64,14 @@ class Crowd:
 
     @contextmanager
     def at_work(self, tokens: Sequence[str], every: float) -> Iterator[None]:
-        """Each submits `every` so many seconds, give or take a fifth, however slow the site."""
+        """Each submits `every` so many seconds, give or take a fifth."""
         is_over = threading.Event()
 
         def work(seed: int, token: str) -> None:
             rng = Random(seed)
             due = time.monotonic() + every * rng.random()
             while not is_over.wait(due - time.monotonic()):
-                self.label_one(token)
+                self.label_one(token, due)
                 due += every * rng.uniform(0.8, 1.2)
 
         with ThreadPoolExecutor(len(tokens)) as pool:

@@ -1,11 +1,12 @@
 """Break a site in every way while people label and jobs run, and see what it kept.
 
-python -m benchmarks.faults [--database postgresql] [--faults 64] [--seed 0]
+python -m benchmarks.faults [--database postgresql] [--faults 72] [--seed 0]
 
 It mounts a small file system to fill, so it needs root or sudo.
 """
 
 import json
+import re
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
@@ -24,6 +25,7 @@ from benchmarks import small_disk
 from benchmarks.crowd import Crowd, not_kept_once
 from benchmarks.deployment import DATABASES, deployment
 from benchmarks.havoc import MODEL_TIMEOUT_SECONDS, Havoc
+from benchmarks.processes import RefusedError
 from benchmarks.services import SlowModel, scratch_folder
 from benchmarks.sites import Site
 from benchmarks.workload import lines, written
@@ -31,6 +33,7 @@ from benchmarks.workload import lines, written
 _PEOPLE, _EVERY_SECONDS, _OVERLAP = 20, 1, 2
 _TRACES_A_FAULT, _IMPORT, _RUN = 100, 200, 100
 _SECONDS_TO_SETTLE = 240
+_OUR_DOING = re.compile("worker died|disk|database does not answer|model server", re.IGNORECASE)
 _VARIABLES = {
     "STEPLABEL_LEASE_SECONDS": "4",
     "STEPLABEL_MODEL_TIMEOUT_SECONDS": str(MODEL_TIMEOUT_SECONDS),
@@ -84,40 +87,51 @@ def strike(havoc: Havoc, faults: int) -> Counter[str]:
     return Counter(names)
 
 
-def settled(site: Site, crowd: Crowd, started: list[Any]) -> list[Any]:
-    """Return those jobs and all others, once none of them is left to do or the time is up."""
-    deadline, newest = time.monotonic() + _SECONDS_TO_SETTLE, max(job["id"] for job in started)
+def settled(site: Site) -> list[Any]:
+    """Return the project's jobs, once none of them is left to do or the time is up."""
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE
     while True:
-        listed = json.loads(site.run("jobs", "--project", "p", "--json").output)["jobs"]
-        ids = {job["id"] for job in (*started, *listed) if job["id"] <= newest}
-        jobs = [crowd.insist("GET", f"jobs/{each}/", site.token) for each in sorted(ids)]
-        if all(job["ended_at"] for job in jobs) or time.monotonic() > deadline:
+        listed = site.api("GET", "projects/p/jobs/")["jobs"]
+        jobs = []
+        # The list has only the latest, and a job whose reply was lost is known to no one else.
+        for number in range(1, listed[0]["id"] + 1):
+            with suppress(RefusedError):
+                jobs.append(site.api("GET", f"jobs/{number}/"))
+        jobs = [each for each in jobs if each["kind"] != "statistics"]
+        if all(each["ended_at"] for each in jobs) or time.monotonic() > deadline:
             return jobs
-        time.sleep(1)
+        time.sleep(2)
 
 
-def broken_promises(crowd: Crowd, jobs: list[Any], export: Path, pool: int) -> Iterator[str]:
+def faults_of_jobs(site: Site, started: list[Any], jobs: list[Any]) -> Iterator[str]:
+    """One that failed must name a fault that we caused, and finish when it is resumed."""
+    if lost := {each["id"] for each in started} - {each["id"] for each in jobs}:
+        yield f"Acknowledged jobs are gone: {lost}"
+    for job in (each for each in jobs if each["state"] != "done"):
+        if job["ended_at"] and _OUR_DOING.search(job["cause"]):
+            site.api("POST", f"jobs/{job['id']}/resume/", {})
+        else:
+            yield f"A job is neither done nor ended with a clear cause: {job}"
+
+
+def faults_of_data(crowd: Crowd, jobs: list[Any], export: Path, traces: int) -> Iterator[str]:
     if lost := not_kept_once(crowd.rounds, export):
         yield f"{len(lost)} acknowledged annotations are not there exactly once."
     if crowd.most_on_one_trace() > _OVERLAP:
         yield "A trace was handed out past its overlap."
     if "500" in crowd.errors:
         yield "A request failed with no cause given."
-    for job in jobs:
-        has_cause = job["ended_at"] and job["cause"] and "unexpected" not in job["cause"]
-        if not (job["done"] == job["total"] if job["state"] == "done" else has_cause):
-            yield f"A job is neither done nor ended with a clear cause: {job}"
     with export.open() as file:
         records = [json.loads(line) for line in file]
-    if sum(len(each.get("annotations", ())) for each in records) != len(crowd.rounds):
-        yield "The site holds another number of annotations than it acknowledged."
-    imports = [job["result"] or {} for job in jobs if job["kind"] == "import"]
-    runs = [job["result"] for job in jobs if job["kind"] == "prelabel"]
-    # A job whose acknowledgement was lost is not in the list, so the site may hold more.
-    if len(records) < pool + sum(each.get("added", 0) for each in imports):
-        yield "Traces that an import reported are missing."
-    if sum("suggestions" in each for each in records) < sum(each["suggested"] for each in runs):
-        yield "Suggestions that a run reported are missing."
+    suggestions = sum(each["total"] for each in jobs if each["kind"] == "prelabel")
+    counts = {
+        "traces": (len(records), traces),
+        "annotations": (sum(len(each["annotations"]) for each in records), len(crowd.rounds)),
+        "suggestions": (sum(len(each["suggestions"]) for each in records), suggestions),
+    }
+    for name, (held, expected) in counts.items():
+        if held != expected or not expected:
+            yield f"The site holds {held:,} {name}, and should hold {expected:,}."
 
 
 def measure(database: str, faults: int, seed: int) -> Outcome:
@@ -135,8 +149,11 @@ def measure(database: str, faults: int, seed: int) -> Outcome:
         site.api("POST", "servers/", model.described(8))
         with crowd.at_work(tokens, _EVERY_SECONDS), starting_jobs(site, crowd, pool) as started:
             outcome.faults = strike(havoc, faults)
-        jobs = settled(site, crowd, started)
-        outcome.broken_promises = [*broken_promises(crowd, jobs, site.exported("traces"), pool)]
+        jobs = settled(site)
+        outcome.broken_promises += faults_of_jobs(site, started, jobs)
+        traces = pool + _IMPORT * sum(each["kind"] == "import" for each in started)
+        resumed = settled(site)
+        outcome.broken_promises += faults_of_data(crowd, resumed, site.exported("traces"), traces)
     outcome.acknowledged, outcome.failed_requests = len(crowd.rounds), Counter(crowd.errors)
     outcome.jobs = Counter(f"{job['kind']} {job['state']} {job['cause']}".strip() for job in jobs)
     return outcome
@@ -145,7 +162,7 @@ def measure(database: str, faults: int, seed: int) -> Outcome:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=DATABASES, default="postgresql")
-    parser.add_argument("--faults", type=int, default=64)
+    parser.add_argument("--faults", type=int, default=72)
     parser.add_argument("--seed", type=int, default=0)
     outcome = measure(**vars(parser.parse_args()))
     print(json.dumps(vars(outcome), indent=2))

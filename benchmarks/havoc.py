@@ -28,24 +28,30 @@ class Havoc:
         postgresql, redis = self.running.postgresql, self.running.redis
         faults: dict[str, Callable[[], None]] = {
             "web killed": self.web.kill,
-            "worker killed": lambda: self.rng.choice(self.workers).kill(),
+            "worker killed": self._kill_workers,
             "scheduler killed": self.scheduler.kill,
             "disk full": self._fill_disk,
             "model server hung": self._hang_model,
             "model server dropped": self.model.kill,
         }
         if postgresql and redis:
-            faults |= {"PostgreSQL crashed": postgresql.kill, "Redis emptied": redis.empty}
+            faults["PostgreSQL crashed"] = postgresql.kill
+            faults |= {"Redis emptied": redis.empty, "Redis killed": redis.kill}
         return faults
 
     def restart_what_ended(self) -> None:
         """As a container's restart policy would. Nothing that still runs is helped."""
-        services = (self.running.postgresql, self.web, *self.workers, self.scheduler, self.model)
-        for service in filter(None, services):
+        others = (self.running.postgresql, self.running.redis, self.model)
+        for service in (*filter(None, others), self.web, *self.workers, self.scheduler):
             if service.has_ended:
                 service.kill()
                 service.start()
                 service.wait_until_ready()
+
+    def _kill_workers(self) -> None:
+        """Sometimes all, for one alone may be idle."""
+        for worker in self.rng.sample(self.workers, self.rng.randint(1, len(self.workers))):
+            worker.kill()
 
     def _fill_disk(self) -> None:
         with small_disk.full(self.disk):

@@ -59,6 +59,8 @@ def main() -> None:
     print(f"Meanwhile imported: {imported:,}. Pre-labelled: {run['done']:,}, and {run['state']}.")
     print(f"Errors: {dict(Counter(crowd.errors)) or 0}. Not kept once: {len(lost)}.")
     print(f"Most people on one trace: {crowd.most_on_one_trace()}, with an overlap of {_OVERLAP}.")
+    if not (imported and run["done"] and run["state"] == "running"):
+        sys.exit("The import or the pre-label run did not go on throughout.")
     sys.exit(bool(crowd.errors or lost or crowd.most_on_one_trace() > _OVERLAP))
 
 

@@ -35,6 +35,8 @@ class Manifest(Struct):
     made_at: datetime
     tables: dict[str, Table] = {}
     sha256: dict[str, str] = {}
+    # Files that the rows name, and that storage did not have.
+    lacking: list[str] = []
 
     def rows(self, model: str) -> int:
         return self.tables[model].rows if model in self.tables else 0

@@ -12,7 +12,7 @@ from django.db import connection, models, transaction
 from django.utils import timezone
 
 from annotate import schema, storage
-from annotate.backups import archive
+from annotate.backups import archive, inventory
 from annotate.backups.archive import Manifest, Table
 
 _ROWS_AT_ONCE = 200
@@ -28,6 +28,7 @@ def write(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
                 advance(name)
                 table = manifest.tables[name] = Table([f.attname for f in model._meta.fields], 0)
                 archive.add(packed, manifest, archive.table_file(name), _lines(model, table))
+            needed = list(inventory.needed()) if migration == schema.newest() else []
         for folder, store in archive.stores().items():
             for path in storage.names_in(store):
                 advance(name := f"{folder}/{path}")
@@ -35,6 +36,7 @@ def write(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
                 with suppress(FileNotFoundError), store.open(path) as source:
                     chunks = iter(partial(source.read, archive.CHUNK), b"")
                     archive.add(packed, manifest, name, chunks)
+        manifest.lacking = [name for name in needed if name not in manifest.sha256]
         packed.writestr(archive.MANIFEST, msgspec.json.encode(manifest))
     return manifest
 

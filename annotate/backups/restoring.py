@@ -19,7 +19,7 @@ from annotate.backups.archive import Manifest, Table
 from annotate.db import in_bulk, insert, refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches
-from annotate.models import ModelServer, Project, User
+from annotate.models import ModelServer, Presence, Project, User
 from inference.reward.manifest import FILE_NAME
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 4_000_000
@@ -76,6 +76,15 @@ def restore(packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str]
         _put_files(packed, manifest, advance)
     refresh_statistics(*tables.values())
     schema.migrate()
+    with writing():
+        Presence.objects.all().delete()  # those were the other site's workers
+
+
+def remove_other_models(manifest: Manifest) -> None:
+    """A folder is named for its project and version, so a former one would be taken for ours."""
+    for name in list(storage.names_in(storage.models())):
+        if f"{archive.MODELS}/{name}" not in manifest.sha256:
+            storage.models().delete(name)
 
 
 def _empty() -> None:
@@ -102,8 +111,7 @@ def _load(packed: zipfile.ZipFile, name: str, model: type[models.Model], table: 
 
 
 def _put_files(packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str], None]) -> None:
-    # A folder is named for its project and version, so another site's would be taken for these.
-    storage.clear(storage.models())
+    """Nothing is deleted here, so a restore that fails costs no file."""
     stores = archive.stores()
     for name in manifest.sha256:
         folder, _, path = name.partition("/")

@@ -65,8 +65,8 @@ class SteplabelCommand(BaseCommand, ABC):
     def handle(self, *args: Any, **options: Any) -> None:
         self.wants_json = options["json"]
         try:
-            if copy := self.prepares_database and db.prepare():
-                self.note(f"Upgraded the database. A copy from before that is at {copy}.")
+            if self.prepares_database:
+                self.prepare_database()
             with trail.acting("command"):
                 self.run(**options)
         except (UserError, ModelError) as error:
@@ -80,6 +80,10 @@ class SteplabelCommand(BaseCommand, ABC):
             self.fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
         except KeyboardInterrupt:
             self.fail("Interrupted.", 1)
+
+    def prepare_database(self) -> None:
+        if copy := db.prepare():
+            self.note(f"Upgraded the database. A copy from before that is at {copy}.")
 
     def result(self, data: object, text: str) -> None:
         self.stdout.write(msgspec.json.encode(data).decode() if self.wants_json else text)

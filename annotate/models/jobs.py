@@ -80,7 +80,7 @@ class Batch(models.Model):
 
 
 class Presence(models.Model):
-    """A worker or scheduler that has been heard from. Nothing but `doctor` and metrics read it."""
+    """A worker, scheduler or scorer that has been heard from. No job depends on it."""
 
     process = models.CharField(max_length=300, primary_key=True)
     # The queues that it works on, and "scheduler" if it is one.

@@ -20,7 +20,7 @@ from annotate.models import Job, Presence
 SCHEDULER, SCORER = "scheduler", "scoring"
 DUTIES = (*Job.Queue.values, SCHEDULER, SCORER)
 
-_BEAT_SECONDS = 10
+_BEAT_SECONDS = 5
 _SILENCE = timedelta(seconds=45)
 
 
@@ -44,6 +44,16 @@ class Heartbeat:
 
 def present() -> QuerySet[Presence]:
     return Presence.objects.filter(seen_at__gte=timezone.now() - _SILENCE)
+
+
+def has_pulse() -> bool:
+    """Wait for a beat, since the row of a process that was killed stays fresh for a while."""
+    since, deadline = timezone.now(), time.monotonic() + _BEAT_SECONDS + 2
+    while present().exists() and time.monotonic() < deadline:
+        if present().filter(seen_at__gt=since).exists():
+            return True
+        time.sleep(0.2)
+    return False
 
 
 def on_this_host() -> QuerySet[Presence]:

@@ -14,14 +14,14 @@ from annotate import schema, storage
 from annotate.corpus import uploads
 from annotate.db import writing
 from annotate.machine.reward import cache
-from annotate.models import ModelVersion, Snapshot
+from annotate.models import ModelVersion
 from inference.reward.manifest import FILE_NAME
 
 _KEPT_HALF_WRITTEN, _KEPT_UNNAMED = timedelta(days=1), timedelta(days=30)
 _SESSIONS_AT_ONCE = 500
 
 _HALF_WRITTEN = re.compile(r".*\.[0-9a-f]{8}\.partial|\.probe-[0-9a-f]{32}")
-_OF_A_JOB = re.compile(r"(?P<folder>uploads|rejected|snapshots)/[0-9a-f]{32}(\.\w+)?")
+_OF_A_JOB = re.compile(r"(?P<folder>uploads|rejected)/[0-9a-f]{32}(\.\w+)?")
 _OF_A_VERSION = re.compile(
     r"(?P<folder>(?P<project>\d+)-[^/]+/v(?P<number>\d+))(/.+|\.snapshot\.jsonl\.gz)"
 )
@@ -46,9 +46,9 @@ _Candidate = tuple[str, timedelta, datetime | None]
 
 
 def _unneeded_files() -> Iterator[_Candidate]:
+    """A snapshot stays even with no row: a copy of the site may be sharing this storage."""
     names = list(storage.names_in(storage.files()))  # before the rows, so that none seems unnamed
-    resumable, founded = uploads.paths_in_use(), schema.created_at()
-    snapshots = set(Snapshot.objects.values_list("path", flat=True))
+    resumable = uploads.paths_in_use()
     for name in names:
         folder = (match := _OF_A_JOB.fullmatch(name)) and match["folder"]
         if _HALF_WRITTEN.fullmatch(name):
@@ -57,8 +57,6 @@ def _unneeded_files() -> Iterator[_Candidate]:
             yield name, uploads.KEPT_UNIMPORTED, None
         elif folder == "rejected":
             yield name, uploads.KEPT_REJECTED, None
-        elif folder == "snapshots" and name not in snapshots:
-            yield name, _KEPT_UNNAMED, founded
 
 
 def _unneeded_of_models() -> Iterator[_Candidate]:

@@ -16,7 +16,11 @@ _RETRY_SECONDS = 2
 def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
     if request.path.startswith("/api/") or request.content_type == "application/json":
         return JsonResponse({"detail": detail}, status=status)
-    context = {"title": _TITLES.get(status, "That did not work"), "detail": detail}
+    context = {
+        "title": _TITLES.get(status, "That did not work"),
+        "detail": detail,
+        "may_retry": status in (429, 503) and request.method == "GET",
+    }
     template = "parts/error.html" if "HX-Request" in request.headers else "error.html"
     # The database may be gone, so a failure's page must not ask who is signed in.
     return render(None if status >= 500 else request, template, context, status=status)

@@ -5,6 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
+from annotate.errors import InvalidError
 from annotate.machine import sources
 from annotate.models import Role
 from annotate.people.access import access_for, admin_access_for, projects_for, require_admin
@@ -20,7 +21,7 @@ def home(request: SignedInRequest) -> HttpResponse:
     accesses = (access_for(request.user, each.slug) for each in projects_for(request.user))
     projects = [(access.project, progress_for(access)) for access in accesses]
     deleted = deleting.recoverable() if request.user.is_admin else ()
-    context = {"projects": projects, "deleted": deleted, "kept_days": deleting.KEPT.days}
+    context = {"projects": projects, "deleted": deleted, "kept": deleting.KEPT}
     return render(request, "home.html", context)
 
 
@@ -63,14 +64,18 @@ def edit(request: SignedInRequest, slug: str) -> HttpResponse:
         settings.change(access.project, form.cleaned_data)
         messages.success(request, "The settings are saved.")
         return redirect("settings", slug)
-    context = {"access": access, "form": form, "kept_days": deleting.KEPT.days}
+    context = {"access": access, "form": form, "kept": deleting.KEPT}
     return render(request, "project/settings.html", context)
 
 
 @require_POST
 def delete(request: SignedInRequest, slug: str) -> HttpResponse:
     project = admin_access_for(request.user, slug).project
-    deleting.delete(project, request.POST.get("name", ""))
+    try:
+        deleting.delete(project, request.POST.get("name", ""))
+    except InvalidError as error:
+        messages.error(request, str(error))
+        return redirect("settings", slug)
     messages.success(request, f"{project.name} is deleted. You can bring it back below.")
     return redirect("home")
 

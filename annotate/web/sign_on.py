@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from functools import wraps
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
@@ -75,6 +77,10 @@ def start(request: HttpRequest) -> HttpResponse:
 @require_POST
 @_explaining
 def link(request: SignedInRequest) -> HttpResponse:
+    """A link outlasts a new password, so a browser that was left open must not make one."""
+    signed_in = request.user.last_login
+    if signed_in is None or timezone.now() - signed_in > timedelta(seconds=VISIT_SECONDS):
+        raise InvalidError("To link your account, first sign out and sign in again.")
     visit = _new_visit(request)
     visit.link_user_id = request.user.pk
     return _leave(request, visit)

@@ -64,7 +64,10 @@ def _refusal(request: HttpRequest) -> HttpResponse | None:
         is_over, detail = length > limits.upload_bytes, upload_too_large()
     else:
         is_over = length > limits.body_bytes
-        detail = f"The body is larger than {_in_megabytes(limits.body_bytes)}."
+        detail = (
+            f"The body is larger than {_in_megabytes(limits.body_bytes)}. "
+            "Send less at once, or ask an admin to raise STEPLABEL_MAX_BODY_MB."
+        )
     return error_page(request, 413, detail) if is_over else None
 
 

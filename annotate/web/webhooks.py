@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
+from django.db.models import Exists, OuterRef
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -20,6 +21,7 @@ _SHOWN = 10
 _SOON = timedelta(minutes=1)
 _CHANGES: dict[str, Callable[[Webhook], None]] = {
     "test": managing.send_test,
+    "retry": managing.send_failures_again,
     "pause": partial(managing.set_paused, is_paused=True),
     "resume": partial(managing.set_paused, is_paused=False),
     "delete": managing.delete,
@@ -32,9 +34,11 @@ def webhook_list(request: SignedInRequest) -> HttpResponse:
     form, added = managing.WebhookForm(posted(request)), None
     if form.is_valid():
         form, added = managing.WebhookForm(), managing.add(form)
+    failures = managing.failures().filter(webhook=OuterRef("pk"))
+    webhooks = Webhook.objects.annotate(has_failures=Exists(failures))
     rows = [
         (each, addresses.origin_of(each.url), each.deliveries.order_by("-pk")[:_SHOWN])
-        for each in Webhook.objects.select_related("project").order_by("name")
+        for each in webhooks.select_related("project").order_by("name")
     ]
     waiting = Delivery.objects.filter(state=Delivery.State.WAITING, webhook__is_paused=False)
     is_busy = waiting.filter(due_at__lt=timezone.now() + _SOON).exists()

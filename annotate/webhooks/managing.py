@@ -1,11 +1,13 @@
 """What site admins do with webhooks. The trail gets a webhook's name, never its address."""
 
 from django import forms
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
-from annotate.models import Project, Webhook
+from annotate.models import Delivery, Project, Webhook
 from annotate.webhooks import addresses, events, signing
 
 
@@ -63,6 +65,19 @@ def send_test(webhook: Webhook) -> None:
         raise ConflictError("This webhook is paused. Resume it first.")
     with writing():
         events.test(webhook)
+
+
+def failures() -> QuerySet[Delivery]:
+    """Those whose last attempt failed, whether or not another is to come."""
+    undelivered = Delivery.objects.exclude(state=Delivery.State.DELIVERED)
+    return undelivered.exclude(result="").exclude(event=events.TEST)
+
+
+def send_failures_again(webhook: Webhook) -> None:
+    with writing():
+        failures().filter(webhook=webhook).update(
+            state=Delivery.State.WAITING, attempts=0, due_at=timezone.now(), result=""
+        )
 
 
 def _record(webhook: Webhook, verb: str) -> None:

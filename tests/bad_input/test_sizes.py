@@ -34,7 +34,7 @@ def test_a_body_may_reach_the_limit_and_not_pass_it(trace, annotator):
         for size in (3 * MB + 1, 3 * MB)
     )
 
-    assert (over.status_code, over.json()) == (413, {"detail": "The body is larger than 3 MB."})
+    assert (over.status_code, "larger than 3 MB" in over.json()["detail"]) == (413, True)
     assert at.status_code == 201
 
 

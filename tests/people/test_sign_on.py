@@ -1,11 +1,13 @@
 import html
 import re
 import sys
+from datetime import timedelta
 
 import environ
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.test import Client
+from django.utils import timezone
 from joserfc import jwk
 
 from annotate.models import Event, Identity, Invitation, User
@@ -81,6 +83,14 @@ def test_a_person_links_their_account_and_then_signs_on(real, annotator):
 
     assert (who(browser), page.request["PATH_INFO"]) == ("annotator", "/projects/maths/guidelines/")
     assert Event.objects.get(action="sso_linked").user == annotator.user
+
+
+def test_a_browser_that_was_left_open_cannot_link_the_account(provider, annotator):
+    User.objects.update(last_login=timezone.now() - timedelta(hours=1))
+
+    page = annotator.browser.post("/account/sso/link/", follow=True)
+
+    assert "first sign out and sign in again" in page.text
 
 
 def test_an_invitation_makes_an_account_that_needs_no_password(real, researcher):

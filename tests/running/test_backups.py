@@ -1,22 +1,27 @@
+import errno
 import json
 import sqlite3
+import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from unittest.mock import Mock
 
 import pytest
+from django.core.files.base import ContentFile
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annotate import schema
+from annotate import schema, storage
 from annotate.backups import making, restoring
 from annotate.corpus.exporting import EXPORTERS
 from annotate.errors import InvalidError
 from annotate.models import Project
+from annotate.storage import folder
 from tests.support.records import SLIP, as_lines, golden, numbered, rated, sums
-from tests.support.site import Site
+from tests.support.site import Site, wait_until
 
 
 @pytest.fixture
@@ -175,3 +180,63 @@ def test_an_older_program_refuses_a_newer_database(steplabel):
 
     assert (result.status, Project.objects.count()) == (1, 0)
     assert "A newer Steplabel" in result.err
+
+
+@pytest.fixture
+def trained(transactional_db, researcher, steplabel, tmp_path):
+    """A backup of a site with a trained model."""
+    researcher.upload(sums(12), "split=train")
+    steplabel("train", "--project", researcher.project.slug, "--preset", "quick")
+    assert steplabel("backup", tmp_path / "site.zip").status == 0
+    return tmp_path / "site.zip"
+
+
+def test_a_restore_that_fails_costs_no_file(trained, steplabel, monkeypatch):
+    storage.models().save("1-maths/v2/checkpoint.pt", ContentFile(b"Since the backup."))
+    before = list(storage.names_in(storage.models()))
+    with monkeypatch.context() as patched:
+        patched.setattr(folder, "flush", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+        patched.setattr(storage, "check", lambda: None)
+        failed = steplabel("restore", trained, "--overwrite")
+
+    assert (failed.status, list(storage.names_in(storage.models()))) == (1, before)
+    assert steplabel("restore", trained, "--overwrite").status == 0
+    assert set(before) - set(storage.names_in(storage.models())) == {"1-maths/v2/checkpoint.pt"}
+
+
+def test_a_backup_without_the_models_does_not_pass_as_whole(trained, steplabel):
+    storage.clear(storage.models())
+
+    results = [
+        steplabel("backup", trained, "--overwrite"),
+        steplabel("restore", trained, "--check"),
+    ]
+
+    assert [(each.status, "v1/steplabel.json" in each.err) for each in results] == [(1, True)] * 2
+    assert "It lacks 1 stored file" in steplabel("doctor").out
+
+
+def test_a_backup_and_its_check_leave_an_earlier_schema_as_it_is(backup, steplabel):
+    schema.migrate("0005_quality")
+    try:
+        results = [
+            steplabel("backup", backup, "--overwrite"),
+            steplabel("restore", backup, "--check"),
+        ]
+        assert ([each.status for each in results], schema.current()) == ([0, 0], "0005_quality")
+    finally:
+        schema.migrate()
+
+
+@pytest.mark.once
+def test_a_pipe_that_closes_fails_the_backup_and_a_live_worker_the_restore(site):
+    site.run("backup", "site.zip")
+    site.spawn("scheduler")
+    pipe = subprocess.Popen([*site.program, "backup", "-"], env=site.env, stdout=subprocess.PIPE)
+    pipe.stdout.close()
+    wait_until(lambda: not site.run("doctor", "--heartbeat", check=False).returncode)
+
+    refused = site.run("restore", "site.zip", "--overwrite", check=False)
+
+    assert pipe.wait() != 0
+    assert (refused.returncode, "Stop it" in refused.stderr) == (1, True)

@@ -18,9 +18,9 @@ def can_mount():
 def test_one_fault_of_each_kind_loses_no_annotation_and_no_job():
     if not (postgresql_programs() and shutil.which("redis-server") and can_mount()):
         missing("PostgreSQL, Redis, or the right to mount a small disk")
-    outcome = faults.measure("postgresql", faults=8, seed=0)
+    outcome = faults.measure("postgresql", faults=9, seed=0)
     assert outcome.broken_promises == []
-    assert len(outcome.faults) == 8
+    assert len(outcome.faults) == 9
     assert outcome.acknowledged > 50
     assert outcome.failed_requests["503"], "the annotators never met an outage"
     assert {"import done", "prelabel done"} <= set(outcome.jobs)

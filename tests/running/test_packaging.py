@@ -56,7 +56,9 @@ def install(tmp_path_factory):
             [requirement] = folder.glob("*.whl")
         run(sys.executable, "-m", "venv", "--without-pip", "environment", cwd=folder)
         pip = [sys.executable, "-m", "pip", "--python", "environment"]
-        run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=folder)
+        run(
+            *pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=folder
+        )
         shutil.rmtree(repository)
         return [folder / "environment/bin/steplabel"]
 

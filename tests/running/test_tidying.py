@@ -76,9 +76,10 @@ def test_strays_go_when_old_and_what_people_keep_stays(admin, steplabel, tidy_on
     folder = f"{admin.project.pk}-maths"
     for name in ("notes.txt", f"{folder}/v1/checkpoint/state", f"{folder}/v8/steplabel.json"):
         storage.models().save(name, ContentFile(b"kept"))
+    storage.files().save(f"snapshots/{HEX}", ContentFile(b"kept"))
     kept = stored()
     half_written = {f".probe-{HEX}", f"snapshots/{HEX}.0123abcd.partial"}
-    for name in (*half_written, f"snapshots/{HEX}"):
+    for name in half_written:
         storage.files().save(name, ContentFile(b""))
     for name in (f"{folder}/v9/checkpoint/state", f"{folder}/v9.snapshot.jsonl.gz"):
         storage.models().save(name, ContentFile(b""))
@@ -91,9 +92,9 @@ def test_strays_go_when_old_and_what_people_keep_stays(admin, steplabel, tidy_on
     assert stored() == kept
 
 
-def test_a_new_database_leaves_the_snapshots_of_an_earlier_one(tidy_on_day):
-    name = storage.files().save(f"snapshots/{HEX}", ContentFile(b""))
-    os.utime(storage.files().path(name), (0, 0))
+def test_a_new_database_leaves_the_checkpoints_of_an_earlier_one(tidy_on_day):
+    name = storage.models().save("7-old/v1/checkpoint/state", ContentFile(b""))
+    os.utime(storage.models().path(name), (0, 0))
 
     tidy_on_day(31)
 

@@ -122,6 +122,11 @@ def test_retries_wait_keep_their_id_and_end(admin, trace, receiver, secret, deli
     assert (len(receiver.ids), len(set(receiver.ids))) == (8, 1)
     assert Delivery.objects.get().state == "failed"
 
+    receiver.status = 204
+    assert "Send failures again" in page(admin)
+    press(admin, "retry")
+    assert (deliver(), Delivery.objects.get().state, len(set(receiver.ids))) == (1, "delivered", 1)
+
 
 def test_what_a_dead_process_held_is_sent_again(admin, receiver, secret, deliver, monkeypatch):
     press(admin, "test")

@@ -4,14 +4,16 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from annotate import trail
-from annotate.errors import ConflictError
+from annotate import schema, trail
+from annotate.backups import inventory
+from annotate.errors import ConflictError, InvalidError
 from annotate.management.backup_files import back_up_to, counts_of, in_words
 from annotate.management.base import SteplabelCommand, UsageError
 
 
 class Command(SteplabelCommand):
     help = "Write the whole site to one file. People can go on working."
+    prepares_database = False  # a backup from before an upgrade is the one most wanted
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", metavar="FILE", help="a zip file to make, or - for stdout")
@@ -23,9 +25,23 @@ class Command(SteplabelCommand):
             raise UsageError("A backup on stdout needs a pipe, and leaves no room for --json.")
         if Path(name).is_file() and not options["overwrite"]:
             raise ConflictError(f"{name} is there already. Name another, or pass --overwrite.")
-        manifest = back_up_to(name)
-        trail.record(None, "exports", "backed_up", f"Backed up the site: {in_words(manifest)}.")
+        if not schema.is_known(schema.current()):
+            self.prepare_database()
+        try:
+            manifest = back_up_to(name)
+        except BrokenPipeError:
+            raise InvalidError("The pipe closed early, so the backup is incomplete.") from None
+        held = in_words(manifest)
+        if manifest.migration == schema.newest():
+            trail.record(None, "exports", "backed_up", f"Backed up the site: {held}.")
+        if manifest.lacking:
+            raise InvalidError(
+                f"Backed up {held}, but storage lacks {inventory.in_words(manifest.lacking)}. "
+                "Check STEPLABEL_HOME and STEPLABEL_STORAGE."
+            )
+        if not (manifest.rows("project") or manifest.rows("user")):
+            self.note("This site is empty. If yours is not, check STEPLABEL_HOME and DATABASE_URL.")
         if name == "-":
-            self.note(f"Backed up {in_words(manifest)}.")
+            self.note(f"Backed up {held}.")
         else:
-            self.result(counts_of(manifest), f"Backed up {in_words(manifest)}.")
+            self.result(counts_of(manifest), f"Backed up {held}.")

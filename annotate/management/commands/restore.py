@@ -4,17 +4,21 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from annotate import schema, storage, trail
-from annotate.backups import restoring
-from annotate.errors import ConflictError
+from annotate.backups import inventory, restoring
+from annotate.backups.archive import Manifest
+from annotate.errors import ConflictError, InvalidError
 from annotate.management.backup_files import back_up_to, counts_of, in_words
 from annotate.management.base import SteplabelCommand, naming_progress
+from annotate.operating import presence
 
+_IS_RUNNING = "A worker or scheduler is at work on this database. Stop it, and the site, first."
 _HAS_DATA = "This site holds data already. Restore into an empty STEPLABEL_HOME or database"
 _HAS_MODELS = "Storage holds models that this backup lacks. Give STEPLABEL_STORAGE an empty place"
 
 
 class Command(SteplabelCommand):
     help = "Bring back a backup, into SQLite or PostgreSQL. Stop the site and its workers first."
+    prepares_database = False  # or --check would upgrade it
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
@@ -25,16 +29,24 @@ class Command(SteplabelCommand):
     def run(self, **options: Any) -> None:
         with restoring.opened(options["file"]) as (packed, manifest):
             held = f"{in_words(manifest)}, as of {manifest.made_at:%Y-%m-%d %H:%M} UTC"
+            if manifest.lacking:
+                lack = f"The backup was made without {inventory.in_words(manifest.lacking)}."
+                if options["check"]:
+                    raise InvalidError(f"{lack} The rest is whole: {held}.")
+                self.note(lack)
             if options["check"]:
                 self.result(counts_of(manifest), f"The backup is whole: {held}.")
                 return
+            self.prepare_database()
             storage.check()
-            if restoring.holds_data():
-                self._make_way(options["overwrite"], _HAS_DATA)
-            elif restoring.holds_other_models(manifest):
-                self._make_way(options["overwrite"], _HAS_MODELS)
+            if presence.has_pulse():
+                raise ConflictError(_IS_RUNNING)
+            if obstacle := _obstacle_to(manifest):
+                self._make_way(options["overwrite"], obstacle)
             with naming_progress() as advance:
                 restoring.restore(packed, manifest, advance)
+            if obstacle:
+                restoring.remove_other_models(manifest)
         trail.record(None, "settings", "site_restored", f"Restored the site: {held}.")
         self.result(counts_of(manifest), f"Restored {held}.")
 
@@ -46,3 +58,9 @@ class Command(SteplabelCommand):
             )
         back_up_to(kept := schema.place_for_copy("before-restore.zip"))
         self.note(f"What was here is backed up at {kept}.")
+
+
+def _obstacle_to(manifest: Manifest) -> str:
+    if restoring.holds_data():
+        return _HAS_DATA
+    return _HAS_MODELS if restoring.holds_other_models(manifest) else ""

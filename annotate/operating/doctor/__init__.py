@@ -14,7 +14,7 @@ def examine() -> Iterator[Finding]:
     if has_database:
         yield from services.check_workers()
     yield services.check_scorer()
-    yield services.check_storage()
+    yield services.check_storage(has_database=has_database)
     yield machine.check_disk()
     yield machine.check_gpu(has_database=has_database)
     yield from machine.check_address()

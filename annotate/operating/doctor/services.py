@@ -6,6 +6,7 @@ from importlib.metadata import version
 from django.conf import settings
 
 from annotate import storage
+from annotate.backups import inventory
 from annotate.errors import InvalidError, UserError
 from annotate.jobs import broker
 from annotate.models import Job
@@ -27,13 +28,16 @@ def check_broker() -> Finding:
     return Finding("broker", "failed", "It does not answer.", remedy)
 
 
-def check_storage() -> Finding:
+def check_storage(*, has_database: bool) -> Finding:
     try:
         storage.check()
     except InvalidError as error:
         return Finding(
             "storage", "failed", "Uploads, snapshots and models cannot be kept.", str(error)
         )
+    if has_database and (lacking := inventory.lacking_in_storage()):
+        remedy = "Check STEPLABEL_HOME and STEPLABEL_STORAGE, and that the volume is mounted."
+        return Finding("storage", "failed", f"It lacks {inventory.in_words(lacking)}.", remedy)
     return Finding("storage", "ok", "A file was written, read and deleted.")
 
 
