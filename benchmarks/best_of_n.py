@@ -46,7 +46,9 @@ def main() -> None:
         for start, half in enumerate(halves):
             half.write_bytes(b"".join(problems[start::2]))
         for learnt, measured in (halves, halves[::-1]):
-            report(site, "Outcomes of the other half", measured, trained(site, learnt, *_OUTCOMES_ONLY))
+            report(
+                site, "Outcomes of the other half", measured, trained(site, learnt, *_OUTCOMES_ONLY)
+            )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.reward.protocol import Floats
-from training.bootstrap import Estimate, mean_of
+from training.bootstrap import Estimate, gain_of, share_of
 
 METHODS = {
     "first": "First sample",
@@ -67,22 +67,23 @@ class Curves:
 def curves_of(problems: Sequence[Sequence[Sample]]) -> Curves:
     """A problem with fewer than N samples chooses among those that it has."""
     most = max(map(len, problems))
-    by_n, chances = [], {}
+    by_n, chances, random = [], {}, np.random.default_rng(0)
     for n in [*(2**power for power in range((most - 1).bit_length())), most]:
-        rows = [_chances(samples, min(n, len(samples))) for samples in problems]
+        rows = [_chances(samples, min(n, len(samples)), random) for samples in problems]
         chances = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        by_n.append(AtN(n, {name: mean_of(values) for name, values in chances.items()}))
+        by_n.append(AtN(n, {name: share_of(values) for name, values in chances.items()}))
     gains: dict[str, Estimate] = {
-        name: mean_of(chances[name] - chances["majority"])
+        name: gain_of(chances[name], chances["majority"])
         for name in ("best_of_n", "weighted_vote", "outcome_model")
         if name in chances
     }
     return Curves(len(problems), sum(map(len, problems)), by_n, gains)
 
 
-def _chances(samples: Sequence[Sample], n: int) -> dict[str, float]:
+def _chances(samples: Sequence[Sample], n: int, random: np.random.Generator) -> dict[str, float]:
     """Averaged over sets of `n` samples, with ties split: a file's order must not pick a winner."""
-    drawn = _subsets(len(samples), n)
+    # Shuffled, or where the sets are only a sample, every problem would have the same error.
+    drawn = _subsets(len(samples), n)[:, random.permutation(len(samples))]
     is_right = np.array([each.is_right for each in samples])
     rewards = np.array([each.reward for each in samples])
     answers = np.array([-1 if each.answer is None else each.answer for each in samples])
@@ -93,19 +94,21 @@ def _chances(samples: Sequence[Sample], n: int) -> dict[str, float]:
         leads = np.isclose(merit, merit.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
         return float(((leads * is_right).sum(axis=1) / leads.sum(axis=1)).mean())
 
+    def of_best(merit: Floats) -> float:
+        return of_highest(np.where(answers >= 0, merit, merit - merit.max() - 1))
+
     def of_vote(weights: Floats) -> float:
         return of_highest(np.where(answers >= 0, (drawn * weights) @ agree, -1))
 
-    wrong = len(samples) - int(is_right.sum())
     chances = {
         "first": float(is_right[0]),
         "majority": of_vote(np.ones(len(samples))),
-        "best_of_n": of_highest(rewards),
+        "best_of_n": of_best(rewards),
         "weighted_vote": of_vote(rewards),
     }
     if samples[0].outcome_reward is not None:
-        chances["outcome_model"] = of_highest(np.array([each.outcome_reward for each in samples]))
-    return chances | {"oracle": 1 - comb(wrong, n) / comb(len(samples), n)}
+        chances["outcome_model"] = of_best(np.array([each.outcome_reward for each in samples]))
+    return chances | {"oracle": float((drawn & is_right).any(axis=1).mean())}
 
 
 @cache

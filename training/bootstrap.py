@@ -32,13 +32,6 @@ def estimate(statistic: Statistic, problems: int) -> Estimate | None:
     return Estimate(value, min(value, float(low)), max(value, float(high)))
 
 
-def mean_of(values: Floats) -> Estimate:
-    """Given one value for each problem, of which there is at least one."""
-    figure = estimate(lambda drawn: float(drawn @ values / drawn.sum()), len(values))
-    assert figure
-    return figure
-
-
 def widened(figure: Estimate | None, cases: int, most: float = 1) -> Estimate | None:
     """Resampling a few cases that agree gives an interval with no width.
 
@@ -50,3 +43,17 @@ def widened(figure: Estimate | None, cases: int, most: float = 1) -> Estimate | 
     unseen = min(1.0, 3 / cases)
     seen = figure.value * (1 - unseen)
     return Estimate(figure.value, min(figure.low, seen), max(figure.high, seen + unseen * most))
+
+
+def share_of(values: Floats) -> Estimate:
+    """The mean of one value from 0 to 1 for each problem, of which there is at least one."""
+    mean = estimate(lambda drawn: float(drawn @ values / drawn.sum()), len(values))
+    figure = widened(mean, len(values))
+    assert figure
+    return figure
+
+
+def gain_of(values: Floats, over: Floats) -> Estimate:
+    """The difference of two such shares, paired by problem."""
+    half = share_of((values - over + 1) / 2)
+    return Estimate(*(2 * each - 1 for each in (half.value, half.low, half.high)))

@@ -6,6 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from annotate.api.plumbing import Error, body_of, user_of
+from annotate.machine.reward import fooling
+from annotate.machine.reward.fooling import Queued, SentBack
 from annotate.models import Role
 from annotate.people.access import access_for
 from annotate.scoring import asking
@@ -25,3 +27,15 @@ def score(request: Request, slug: str) -> Response:
     """
     project = access_for(user_of(request), slug, Role.RESEARCHER).project
     return Response(asking.score(project, body_of(request, ScoreOrder)))
+
+
+@extend_schema(
+    tags=["reward models"],
+    request=SentBack,
+    responses={200: Queued} | dict.fromkeys((400, 403, 404), Error),
+)
+@api_view(["POST"])
+def send_back(request: Request, slug: str) -> Response:
+    """Queue a policy's solutions that fooled a version, unless their problems are held out."""
+    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    return Response(fooling.send_back(project, body_of(request, SentBack), user_of(request)))

@@ -81,6 +81,7 @@ urlpatterns = [
     path("v1/projects/<slug:slug>/trail/", trail.events, name="trail"),
     path("v1/projects/<slug:slug>/trail/download/", trail.download, name="download_trail"),
     path("v1/projects/<slug:slug>/score/", scoring.score, name="score"),
+    path("v1/projects/<slug:slug>/send-back/", scoring.send_back, name="send_back"),
     path(
         "v1/projects/<slug:slug>/models/<int:number>/best-of-n/",
         models.measure_best_of_n,

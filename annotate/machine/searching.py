@@ -1,7 +1,7 @@
 """Run beam search over problems, keep the tally, and turn what it finds into traces."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from annotate.corpus.importing import Importer, new_import
 from annotate.db import writing
 from annotate.formats import traces
 from annotate.formats.records import Json, References, SightingRecord, Step, TraceRecord
+from annotate.machine.reward import fooling
 from annotate.machine.tally import note_failure
 from annotate.models import Project
 from inference.backends.protocol import ModelSpec, RequestError
@@ -24,9 +25,9 @@ from inference.labellers.running import tools_for
 from inference.reward.loading import RewardModel
 from inference.reward.protocol import Scores, Trace
 from inference.sampling import Budget, MemoryStore
-from inference.search.beams import Critic, Settings
+from inference.search.beams import Critic, Path, Settings
 from inference.search.contest import Contest, Entry, contest
-from training.bootstrap import Estimate, mean_of
+from training.bootstrap import Estimate, gain_of, share_of
 
 _LIKELY_STEP_TOKENS, _LIKELY_STEPS = 400, 8
 _TITLE = "Beam search"
@@ -49,12 +50,12 @@ class Standing:
 
     def count(self, entry: Entry) -> None:
         self.is_right += [entry.outcome == "right"] if entry.outcome else []
-        self.unfinished += entry.path is None
+        self.unfinished += entry.path is None or bool(entry.outcome and not entry.path.answer)
         self.written, self.read = self.written + entry.written, self.read + entry.read
 
     @property
     def accuracy(self) -> Estimate | None:
-        return mean_of(np.array(self.is_right, float)) if self.is_right else None
+        return share_of(np.array(self.is_right, float)) if self.is_right else None
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Tally:
         """The search's accuracy less that of best-of-N, paired by problem."""
         if not self.best_of_n.is_right:
             return None
-        return mean_of(np.subtract(self.search.is_right, self.best_of_n.is_right, dtype=float))
+        return gain_of(*(np.array(each.is_right, float) for each in (self.search, self.best_of_n)))
 
 
 @dataclass
@@ -130,7 +131,7 @@ class Findings:
         self, meta: Json, file: IO[bytes] | None, project: Project | None, adds: str | None
     ) -> None:
         self._meta, self._file, self._adds = meta, file, adds
-        self._project = project
+        self._project, self.held_out = project, 0
         self._importer: Importer | None = None
 
     def __enter__(self) -> Self:
@@ -148,12 +149,11 @@ class Findings:
     def keep(self, posed: Posed, found: Entry) -> None:
         if (path := found.path) is None:
             return
-        pairs = zip(path.steps, path.alternatives, strict=True)
         # Not as a suggestion: these are the very scores that people should not be swayed by.
         scores = {"reward": path.reward, "scores": [round(each, 4) for each in path.scores]}
         trace = TraceRecord(
             posed.problem,
-            [Step(text, "reasoning", others) for text, others in pairs],
+            list(_steps_of(path)),
             References(posed.answer),
             seen=[SightingRecord(posed.id, self._meta | scores)],
             outcome=found.outcome,
@@ -162,9 +162,20 @@ class Findings:
             self._file.write(msgspec.json.encode(traces.write(trace)) + b"\n")
             self._file.flush()
         if self._project and self._adds in ("all", found.outcome or "all"):
+            if not fooling.for_training(self._project, [trace]):
+                self.held_out += 1
+                return
             self._importer = self._importer or Importer(new_import(self._project, _TITLE, None))
             with writing():
                 self._importer.store([trace])
+
+
+def _steps_of(path: Path) -> Iterator[Step]:
+    is_thinking = False
+    for text, others in zip(path.steps, path.alternatives, strict=True):
+        is_thinking = is_thinking or "<think>" in text
+        yield Step(text, "thinking" if is_thinking else "reasoning", others)
+        is_thinking = is_thinking and "</think>" not in text
 
 
 def problems_of(project: Project, split: str | None, limit: int | None) -> list[Posed]:

@@ -44,6 +44,8 @@ def _add(errand: Errand, item: Item, rule: SplitRule) -> None:
     if not item.problem.strip():
         raise InvalidError("The problem is empty.")
     steps, reference = _steps_of(item, rule), "" if item.answer is None else str(item.answer)
+    if any(step.takes_rating and not step.text.strip() for step in steps):
+        raise InvalidError("A step is blank.")
     errand.traces.append(as_reward_trace(item.problem, steps))
     # An answer that was only thought of has not been given.
     said = [step for step in steps if step.kind != "thinking"]

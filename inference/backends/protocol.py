@@ -28,8 +28,8 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     text: str
     is_cut_off: bool = False
     thinking: str = ""
-    # Under a `stop`: it is known that the model ended its reply first. Not every server tells.
-    is_last: bool = False
+    # Under a `stop`: whether the model ended its reply first. Not every server tells.
+    is_last: bool | None = None
 
 
 class Reply(Struct):

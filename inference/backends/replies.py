@@ -65,9 +65,10 @@ def _stopped(sample: Sample, choice: _Choice, stop: str) -> Sample:
     """Some servers take no notice of a stop."""
     text, is_past_it, _ = sample.text.partition(stop)
     if is_past_it:
-        return Sample(text)
-    has_ended = choice.stop_reason is not UNSET and choice.stop_reason != stop
-    return replace(sample, is_last=has_ended and not sample.is_cut_off)
+        return Sample(text, is_last=False)
+    if choice.stop_reason is UNSET or sample.is_cut_off:
+        return sample
+    return replace(sample, is_last=choice.stop_reason != stop)
 
 
 def _sample(choice: _Choice, prefix: str) -> Sample:

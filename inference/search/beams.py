@@ -1,7 +1,7 @@
 """Beam search. With a floor, it also draws a step again that the reward model will not pass."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -27,7 +27,7 @@ class Settings(Struct, forbid_unknown_fields=True):
     tries: Annotated[int, Meta(ge=1, le=64)] = 4
     max_steps: Annotated[int, Meta(ge=1, le=1000)] = 40
     step_tokens: Annotated[int, Meta(ge=1, le=131_072)] = 512
-    # Of a whole solution, which best-of-N draws.
+    # Of a whole solution.
     max_tokens: Annotated[int, Meta(ge=1, le=131_072)] = 2048
     step_ends_at: Literal["blank_line", "line"] = "blank_line"
     temperature: Annotated[float, Meta(gt=0, le=2)] = 0.8
@@ -53,10 +53,19 @@ class Path:
     scores: list[float] = field(default_factory=list)
     reward: float = 0.0
     is_finished: bool = False
+    # The server does not say whether the model ended here, or only began another step.
+    may_be_finished: bool = False
 
     @property
     def answer(self) -> str | None:
-        return final_answer("\n\n".join(self.steps).rpartition("</think>")[2])
+        text = "\n\n".join(self.steps)
+        is_thinking = text.count("<think>") > text.count("</think>")
+        return None if is_thinking else final_answer(text.rpartition("</think>")[2])
+
+
+def best_of(solutions: Iterable[Path]) -> Path | None:
+    """An answer comes before a reward, for by most rewards stopping short can only gain."""
+    return max(solutions, key=lambda p: (bool(p.answer), p.is_finished, p.reward), default=None)
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,7 @@ class BeamSearch:
     settings: Settings
     sampler: Sampler
     critic: Critic
+    tokens_in: Callable[[str], float]
 
     async def best(self) -> Path | None:
         """Return the best solution that was finished. One that met any limit was not."""
@@ -87,11 +97,12 @@ class BeamSearch:
         for _ in range(self.settings.max_steps):
             families = await asyncio.gather(*map(self._children, live))
             grown = sorted((c for each in families for c in each), key=lambda c: -c.reward)
-            solutions += [each for each in grown if each.is_finished]
-            live = [each for each in grown[: self.settings.width] if not each.is_finished]
+            solutions += [p for p in grown if p.is_finished or (p.may_be_finished and p.answer)]
+            in_the_running = [each for each in grown if not each.is_finished or each.answer]
+            live = [each for each in in_the_running[: self.settings.width] if not each.is_finished]
             if not live:
                 break
-        return max(solutions, key=lambda each: each.reward, default=None)
+        return best_of(solutions)
 
     async def _children(self, parent: Path) -> list[Path]:
         """If no try reaches the floor, the search goes on with the best that there was."""
@@ -100,21 +111,28 @@ class BeamSearch:
         for tries in range(1, how.tries + 1):
             known = {(each.steps, each.is_finished) for each in children}
             samples = (await self._next_steps(parent, tries * at_once))[-at_once:]
-            made = filter(None, (_continued(parent, each) for each in samples))
+            made = filter(
+                self._is_short_enough, filter(None, (_continued(parent, s) for s in samples))
+            )
             distinct = {(each.steps, each.is_finished): each for each in made}
             new = [each for key, each in distinct.items() if key not in known]
             children += await self.critic.appraised(self.problem, new)
-            if passing := [each for each in children if each.scores[-1] >= how.floor]:
+            passing = [each for each in children if each.scores[-1] >= how.floor]
+            if any(each.steps != parent.steps or each.answer for each in passing):
                 break
         _note_alternatives(parent, children)
         return passing or children
+
+    def _is_short_enough(self, path: Path) -> bool:
+        return self.tokens_in("".join(path.steps)) <= self.settings.max_tokens
 
     async def _next_steps(self, parent: Path, count: int) -> list[Sample]:
         how = self.settings
         prefix = "".join(step + how.separator for step in parent.steps)
         request = replace(how.request(self.problem), prefix=prefix, n=count, stop=how.separator)
+        longest = min(how.step_tokens, how.max_tokens)
         try:
-            return await self.sampler.draw(replace(request, max_tokens=how.step_tokens))
+            return await self.sampler.draw(replace(request, max_tokens=longest))
         except TooLongError:
             if not parent.steps:
                 raise
@@ -122,15 +140,14 @@ class BeamSearch:
 
 
 def _continued(parent: Path, sample: Sample) -> Path | None:
-    """A solution ends where the model does, has nothing to add, or has given its answer."""
+    """A solution ends where the model does or, if the server keeps that to itself, adds nothing."""
     if sample.is_cut_off:
         return None
-    if not (step := sample.text.strip()):
-        return Path(parent.steps, is_finished=True) if parent.steps else None
-    text = "\n\n".join((*parent.steps, step))
-    is_thinking = text.count("<think>") > text.count("</think>")
-    has_answered = not is_thinking and final_answer(step.rpartition("</think>")[2]) is not None
-    return Path((*parent.steps, step), is_finished=sample.is_last or has_answered)
+    if step := sample.text.strip():
+        steps = (*parent.steps, step)
+        return Path(steps, is_finished=bool(sample.is_last), may_be_finished=sample.is_last is None)
+    has_ended = parent.steps and sample.is_last is not False
+    return Path(parent.steps, is_finished=True) if has_ended else None
 
 
 def _note_alternatives(parent: Path, children: Sequence[Path]) -> None:

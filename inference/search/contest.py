@@ -9,7 +9,7 @@ from inference.grading import Verdict
 from inference.labellers.probing import graded
 from inference.labellers.protocol import Tools
 from inference.sampling import MemoryStore, Sampler
-from inference.search.beams import BeamSearch, Critic, Path, Settings
+from inference.search.beams import BeamSearch, Critic, Path, Settings, best_of
 
 _MOST_SAMPLES = 1024
 
@@ -19,12 +19,17 @@ class Meter(MemoryStore):
 
     def __init__(self) -> None:
         super().__init__()
-        self.written = self.read = 0
+        self.written = self.read = self._characters = 0
 
     async def keep(self, key: str, first_index: int, reply: Reply) -> None:
         self.written += reply.written
         self.read += reply.tokens - reply.written
+        self._characters += sum(len(each.text) for each in reply.samples)
         await super().keep(key, first_index, reply)
+
+    def tokens_in(self, text: str) -> float:
+        """Servers count a reply's tokens, and not each sample's."""
+        return len(text) * self.written / max(self._characters, 1)
 
 
 class Entry(NamedTuple):
@@ -57,12 +62,13 @@ async def contest(
         return Entry(path, outcome, meter.written, meter.read)
 
     searching, sampling = Meter(), Meter()
-    found = await BeamSearch(problem, settings, tools.sampler.keeping_in(searching), critic).best()
+    sampler = tools.sampler.keeping_in(searching)
+    found = await BeamSearch(problem, settings, sampler, critic, searching.tokens_in).best()
     if not (compares and reference):
         return Contest(await entry(found, searching), None, 0)
     sampler = tools.sampler.keeping_in(sampling)
     paths, count = await _whole_solutions(problem, settings, sampler, sampling, searching.written)
-    best = max(await critic.appraised(problem, paths), key=lambda each: each.reward, default=None)
+    best = best_of(await critic.appraised(problem, paths))
     return Contest(await entry(found, searching), await entry(best, sampling), count)
 
 

@@ -1,5 +1,6 @@
 """Requests to a site, with its refusals as exceptions."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ import httpx
 
 _BUSY = (429, 503)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
+
+logger = logging.getLogger("steplabel.client")
 
 
 class SteplabelError(Exception):
@@ -57,6 +60,9 @@ class Connection:
             wait = max(float(asked), _FIRST_PAUSE) if asked.isdecimal() else pause
             if reply.status_code not in _BUSY or waited + wait > self._patience:
                 return reply
+            if not waited:
+                reply.read()
+                logger.warning("Waiting for Steplabel: %s", _cause(reply))
             reply.close()
             time.sleep(wait)
             waited, pause = waited + wait, min(2 * pause, _LONGEST_PAUSE)

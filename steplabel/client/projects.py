@@ -116,10 +116,16 @@ class Project:
             version = reply["version"]  # a promotion meanwhile must not change the model
         return scored
 
-    def scorer(self, version: int | None = None) -> Json:
+    def scorer(self, version: int | None = None, aggregation: str | None = None) -> Json:
         """Have a model loaded, and return its `version`, `aggregation` and `threshold`."""
-        reply = self._call("POST", "score/", json={"items": [], "version": version})
+        body: Json = {"items": [], "version": version, "aggregation": aggregation}
+        reply = self._call("POST", "score/", json=body)
         return {name: value for name, value in reply.items() if name != "items"}
+
+    def send_back(self, items: Iterable[Mapping[str, Any]], version: int) -> int:
+        """Queue solutions that fooled a version, and return how many were new and not held out."""
+        bodies = ({"items": batch, "version": version} for batch in _in_requests(items))
+        return sum(self._call("POST", "send-back/", json=each)["added"] for each in bodies)
 
     def best_of_n(self, version: int) -> Json:
         """Have a version's best-of-N report made afresh, wait for it, and return it."""

@@ -89,4 +89,5 @@ def _means(judged: Sequence[Judged]) -> dict[str, float]:
         "process": fmean(each.process for each in judged),
         "outcome": fmean(each.outcome for each in judged),
         "unscored": fmean(each.is_unscored for each in judged),
+        "ungraded": fmean(each.is_ungraded for each in judged),
     }

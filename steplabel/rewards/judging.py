@@ -1,9 +1,11 @@
 """Ask the site for rewards, mix in the outcome, and send back what fooled the model."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 from steplabel.client import Client, SteplabelError
@@ -14,6 +16,7 @@ T = TypeVar("T")
 FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 # No answer at all, or a proxy's word for that. The client itself waits out 429 and 503.
 _PASSING = (None, 502, 504)
+_OF_A_PROCESS = ("_project", "_gathered", "_random")
 
 logger = logging.getLogger("steplabel.rewards")
 
@@ -31,6 +34,7 @@ class Judged(NamedTuple):
     process: float
     outcome: float
     is_unscored: bool
+    is_ungraded: bool
 
 
 class Judge:
@@ -59,36 +63,44 @@ class Judge:
             raise ValueError("send_back is a share, from 0 to 1.")
         self._process_weight, self._outcome_weight = process_weight, outcome_weight
         self._send_back, self._convincing, self._patience = send_back, convincing, patience
-        # No retry yet, so that a wrong address or token shows at once.
-        self._project = Client(url, token, timeout=patience).project(project)
-        scorer = self._project.scorer(version)
+        self._site = (url, token, project)
+        self._connect()
+        scorer = self._project.scorer(version, aggregation)
         self.version: int = scorer["version"]
-        self.aggregation: str = aggregation or scorer["aggregation"]
-        self._gathered, self._random = Gatherer(self._judge), random.Random()
+        self.aggregation: str = scorer["aggregation"]
         self._has_warned = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process has the same version, and a connection of its own."""
+        return {name: value for name, value in vars(self).items() if name not in _OF_A_PROCESS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._connect()
+
+    def _connect(self) -> None:
+        """Without insisting, so that a wrong address or token shows at once."""
+        url, token, project = self._site
+        self._project = Client(url, token, timeout=self._patience).project(project)
+        self._gathered, self._random = Gatherer(self._judge), random.Random()
 
     def __call__(self, attempts: Sequence[Attempt]) -> list[Judged]:
         """Raise `SteplabelError` where the site gives no reward. Threads may share it."""
-        needs_answer = self._outcome_weight or self._send_back
-        for each in attempts:
-            if not each.problem.strip():
-                raise ValueError("A problem is empty.")
-            if needs_answer and (each.answer is None or not str(each.answer).strip()):
-                raise ValueError(
-                    "A problem has no reference answer. Give one, or set outcome_weight=0."
-                )
-        return self._gathered(attempts)
+        items = [each._asdict() | {"answer": _as_text(each.answer)} for each in attempts]
+        if not all(each.problem.strip() for each in attempts):
+            raise ValueError("A problem is empty.")
+        if (self._outcome_weight or self._send_back) and not all(i["answer"] for i in items):
+            raise ValueError(
+                "A problem has no reference answer. Give one, or set outcome_weight=0."
+            )
+        return self._gathered(items)
 
-    def _judge(self, attempts: Sequence[Attempt]) -> list[Judged]:
-        items = [
-            each._asdict() | {"answer": None if each.answer is None else str(each.answer)}
-            for each in attempts
-        ]
+    def _judge(self, items: Sequence[dict[str, Any]]) -> list[Judged]:
         scored = self._insisting(
             lambda: self._project.score(items, version=self.version, aggregation=self.aggregation)
         )
         if fooling := [
-            item | {"meta": {"fooled": f"v{self.version}", "reward": each["reward"]}}
+            item | {"reward": each["reward"]}
             for item, each in zip(items, scored, strict=True)
             if self._has_fooled(each) and self._random.random() < self._send_back
         ]:
@@ -106,7 +118,7 @@ class Judge:
                 )
             self._has_warned = True
         reward = self._process_weight * process + self._outcome_weight * outcome
-        return Judged(reward, process, outcome, is_unscored)
+        return Judged(reward, process, outcome, is_unscored, scored.get("outcome") == "unknown")
 
     def _has_fooled(self, scored: dict[str, Any]) -> bool:
         is_convincing = scored["reward"] is not None and scored["reward"] >= self._convincing
@@ -114,7 +126,7 @@ class Judge:
 
     def _add_to_queue(self, records: list[dict[str, Any]]) -> None:
         try:
-            self._project.import_records(records, background=False)
+            self._project.send_back(records, self.version)
         except SteplabelError as error:  # the rewards are sound, so training goes on
             logger.warning("Wrong answers could not be sent back: %s", error)
 
@@ -129,3 +141,12 @@ class Judge:
                 logger.warning("Asking again for rewards in %g s: %s", pause, error)
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _as_text(answer: object) -> str | None:
+    """Anything else would be graded as its `repr`, and so make every answer wrong."""
+    if answer is None or (isinstance(answer, Real) and math.isnan(answer)):
+        return None
+    if not isinstance(answer, str | Real):
+        raise ValueError(f"A reference answer is a {type(answer).__name__}. Give text or a number.")
+    return str(answer).strip()

@@ -51,6 +51,14 @@ def test_each_way_of_choosing_against_figures_worked_by_hand():
     assert by_n[4] == {"first": 0, "majority": 0, "best_of_n": 0, "weighted_vote": 0, "oracle": 1}
 
 
+def test_where_the_sets_are_sampled_a_samples_place_in_the_file_gives_no_edge():
+    samples = [Sample(n, n == 3, float(n == 3)) for n in range(16)]
+
+    [at_8] = [each.accuracy for each in curves_of([samples] * 100).by_n if each.n == 8]
+
+    assert at_8["best_of_n"].value == at_8["oracle"].value == pytest.approx(0.5, abs=0.02)
+
+
 def test_equivalent_answers_and_repeated_samples_vote_together(rerank):
     halves = [attempt(0.3, each) for each in ("0.5", "\\frac{2}{4}", "0.5")]
 
@@ -61,10 +69,12 @@ def test_equivalent_answers_and_repeated_samples_vote_together(rerank):
     assert [each["n"] for each in result.json["by_n"]] == [1, 2, 4, 5]
 
 
-def test_traces_with_no_answer_do_not_outvote_one_that_has(rerank):
+def test_traces_with_no_answer_do_not_beat_one_that_has(rerank):
     silent = [attempt(0.9, 0) | {"steps": [f"Well, it scores 0.9 for {n}"]} for n in range(3)]
 
-    assert rerank([*silent, attempt(0.1, "1/2")]).json["accuracy"]["majority"] == 1
+    accuracy = rerank([*silent, attempt(0.1, "1/2")]).json["accuracy"]
+
+    assert (accuracy["majority"], accuracy["best_of_n"]) == (1, 1)
 
 
 def test_under_pure_a_negative_reward_is_still_a_vote_for_its_answer(rerank):

@@ -72,7 +72,7 @@ def test_a_step_gets_a_score_and_a_trace_a_reward(score, aggregation, reward):
     assert reply["items"] == [{"scores": [0.9, 0.5, 0.8], "reward": pytest.approx(reward)}]
 
 
-def test_under_pure_the_worst_step_decides_and_padding_does_not_pay(score):
+def test_under_pure_padding_does_not_make_up_for_a_bad_step(score):
     plain, padded = item(0.95, 0.9, 0.15, 0.8), item(0.95, 0.9, *[0.99] * 30, 0.15, 0.8)
 
     one, other = score(plain, padded, aggregation="pure").json()["items"]
@@ -126,6 +126,7 @@ def test_a_named_version_outlasts_a_promotion_though_only_one_may_be_loaded(
     [
         ([item(0.5), {"problem": "P"}], {}, 400, "items[1]: Give either `steps` or `response`."),
         ([item(0.5, problem=" ")], {}, 400, "items[0]: The problem is empty."),
+        ([{"problem": "P", "steps": [" "]}], {}, 400, "items[0]: A step is blank."),
         ([{"problem": "P", "steps": [1]}], {}, 400, "items[0].steps[0]"),
         ([item(0.5)] * 513, {}, 400, "512"),
         ([], {"aggregation": "median"}, 400, "aggregation"),

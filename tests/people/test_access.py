@@ -26,6 +26,7 @@ ITS_OWNER = ["annotator"]
 RATINGS = {"ratings": [-1]}
 AUDIT = {"source": "arithmetic", "max_error": 0.1, "audit": 50}
 SERVER = {"name": "local", "kind": "transformers", "model": "some/model"}
+FOOLING = {"problem": "P", "response": "So it is 5.", "answer": "4", "reward": 0.9}
 
 # Route, method, who is let in, what is sent.
 TABLE = [
@@ -174,6 +175,7 @@ TABLE = [
     ("api:models", "POST", ADMINS, {"name": "some/model"}),
     ("api:model", "GET", RESEARCHERS, None),
     ("api:score", "POST", RESEARCHERS, {"items": [{"problem": "P", "response": "So it is 4."}]}),
+    ("api:send_back", "POST", RESEARCHERS, {"version": 1, "items": [FOOLING]}),
     ("api:best_of_n", "POST", RESEARCHERS, {}),
     ("api:promote", "POST", ADMINS, {}),
     ("api:roll_back", "POST", ADMINS, {}),

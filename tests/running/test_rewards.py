@@ -1,6 +1,7 @@
 """The reward functions against a live site, called as each framework calls them."""
 
 import importlib.util
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -135,7 +136,9 @@ def test_openrlhf_loads_a_file_and_sends_one_query_with_its_special_tokens(
 
     [process] = by_route(site, [PROBLEM], [RIGHT], version=1)
     assert (reply["rewards"], reply["scores"]) == (pytest.approx((process + 1) / 2), 1)
-    assert reply["extra_logs"] == {"process": pytest.approx(process), "outcome": 1, "unscored": 0}
+    assert reply["extra_logs"] == {"process": pytest.approx(process), "outcome": 1} | dict.fromkeys(
+        ("unscored", "ungraded"), 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -164,13 +167,18 @@ def test_a_run_keeps_its_version_when_another_is_promoted(site, reward):
     site.project.train(preset="quick").wait(quiet=True)
 
     assert pinned([attempt]) == before != reward(outcome_weight=0)([attempt])
+    assert pickle.loads(pickle.dumps(pinned))([attempt]) == before
 
 
 def test_a_failure_is_never_a_silent_zero(site, reward, caplog):
     with pytest.raises(SteplabelError, match="no model v99"):
         reward(version=99)
     with pytest.raises(ValueError, match="no reference answer"):
-        reward().trl(prompts=[PROBLEM], completions=[RIGHT])
+        reward().trl(prompts=[PROBLEM], completions=[RIGHT], answer=[float("nan")])
+    with pytest.raises(ValueError, match="is a list"):
+        reward().trl(prompts=[PROBLEM], completions=[RIGHT], answer=[["37"]])
+    with pytest.raises(SteplabelError, match="aggregation"):
+        reward(aggregation="minimum")
 
     caplog.set_level("WARNING", "steplabel.rewards")
     [empty] = reward(aggregation="pure")([Attempt(PROBLEM, "", "37")])
@@ -190,7 +198,18 @@ def test_convincing_wrong_answers_go_back_to_the_queue(site, reward):
 
     [sent] = [each for each in site.project.export("traces") if each["problem"] == PROBLEM]
     assert [step["text"] for step in sent["steps"]] == fooling.split("\n\n")
-    assert sent["meta"] == {"fooled": f"v{judge.version}", "reward": pytest.approx(high)}
+    assert sent["meta"] == {"picked_by": f"v{judge.version}", "reward": pytest.approx(high)}
+
+
+def test_a_held_out_problem_is_not_sent_back_though_a_prompt_wraps_it(site, reward):
+    problems = {"train": "Ann has 20. What is 17 more?", "test": "Bob has 20. What is 17 more?"}
+    site.project.import_records({"problem": text, "split": name} for name, text in problems.items())
+    prompts = [f"Solve this:\n{each} Reason step by step. Box it." for each in problems.values()]
+
+    reward(send_back=1, convincing=0).trl(prompts, [WRONG] * 2, answer=["37"] * 2)
+
+    found = [each["problem"] for each in site.project.traces(search="has 20")]
+    assert found == [problems["train"]]
 
 
 def test_the_client_scores_more_than_fits_one_request(site):

@@ -18,7 +18,7 @@ from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
-from annotate.machine.reward import folders, reranking, snapshots
+from annotate.machine.reward import folders, fooling, reranking, snapshots
 from annotate.machine.reward.reranking import Candidate, Reranking, Rewards
 from annotate.machine.reward.watching import Outcome, Watch
 from annotate.models import Batch, Job, ModelVersion, Problem, Project, Trace, User
@@ -155,10 +155,11 @@ def _candidates(project: Project, problem_ids: Collection[int]) -> list[list[Can
     for pk, problem in traces.values_list("pk", "problem"):
         siblings[problem].append(pk)
     records = load_traces([pk for ids in siblings.values() for pk in ids[:MOST_SAMPLES]])
-    return [
-        [Candidate(records[pk], records[pk].outcome == "right") for pk in ids[:MOST_SAMPLES]]
-        for ids in siblings.values()
-    ]
+    for record in records.values():
+        record.seen = [each for each in record.seen if not fooling.is_picked(each)]
+    sampled = ([records[pk] for pk in ids[:MOST_SAMPLES]] for ids in siblings.values())
+    problems = ([Candidate(r, r.outcome == "right") for r in each if r.seen] for each in sampled)
+    return [each for each in problems if len(each) > 1]
 
 
 def _by_outcome_model(

@@ -13,6 +13,7 @@ from annotate.errors import InvalidError
 from annotate.formats.decoding import convert
 from annotate.formats.records import Split
 from annotate.machine.reward import folders
+from annotate.machine.reward.fooling import PICKED_BY
 from annotate.machine.searching import Findings, Posed, Search, Standing, Tally, problems_of
 from annotate.management import reward_models
 from annotate.management.base import (
@@ -58,13 +59,17 @@ class Command(SteplabelCommand):
         add("--add", choices=("wrong", "all"), help="queue those solutions in --project")
 
     def run(self, **options: Any) -> None:
-        how, slug = _settings(options), options["project"]
+        slug = options["project"]
         if not slug and (options["add"] or not options["file"]):
             raise UsageError("Give a FILE of problems or a --project. --add needs a --project.")
         if options["file"] and options["split"]:
             raise UsageError("--split chooses among a project's problems, so leave out the FILE.")
         policy, project = model_from(options, "Searching"), settings.find(slug) if slug else None
-        name = options["reward_model"]
+        how, name = _settings(options, project), options["reward_model"]
+        if project and project.splitting in ("sentences", "pattern"):
+            self.note(
+                f"The project splits by {project.splitting}, but a search's steps end at lines."
+            )
         version = reward_models.version_named(slug, name, "--reward-model")
         problems = self.problems(project, options)
         model = folders.opened(version) if version else reward_models.load_named(name, None, None)
@@ -78,11 +83,13 @@ class Command(SteplabelCommand):
             Budget(options["token_budget"]),
             compares=not options["without_best_of_n"] and all(each.answer for each in problems),
         )
-        meta = {"generator": search.spec.model, "search_by": version.name if version else name}
+        meta = {"generator": search.spec.model, PICKED_BY: version.name if version else name}
         with ExitStack() as stack:
             file = options["output"] and stack.enter_context(options["output"].open("xb"))
             findings = stack.enter_context(Findings(meta, file, project, options["add"]))
             tally, stop = self.searched(search, problems, findings)
+        if findings.held_out:
+            self.note(f"{findings.held_out:,} not added, for their problems are held out.")
         self.report(tally, findings.added if options["add"] else None, stop)
 
     def problems(self, project: Project | None, options: dict[str, Any]) -> list[Posed]:
@@ -154,10 +161,12 @@ class Command(SteplabelCommand):
             sys.exit(1)
 
 
-def _settings(options: dict[str, Any]) -> Settings:
+def _settings(options: dict[str, Any], project: Project | None) -> Settings:
     """A floor alone is a guard on a single solution."""
     given = dict(parse_setting(pair, ("instruction",)) for pair in options["set"])
     given |= {name: options[name] for name in _WITH_FLAGS if options[name] is not None}
+    if project and project.splitting in ("lines", "sentences"):
+        given.setdefault("step_ends_at", "line")
     if "floor" in given and not given.keys() & {"width", "branches"}:
         given |= {"width": 1, "branches": 1}
     try:

@@ -114,10 +114,10 @@ class Batch:
     def _finished(self, row: Row, *, has_ended: bool) -> Sample | None:
         job, decode, stop = row.job, self._model.decode, row.job.request.stop
         if has_ended:
-            return Sample(decode(job.prompt, row.tokens[:-1]), is_last=bool(stop))
+            return Sample(decode(job.prompt, row.tokens[:-1]), is_last=True if stop else None)
         # A token is at least a byte, so the stop lies within this many of the last.
         if stop and stop in decode([], row.tokens[-len(stop.encode()) :]):
-            return Sample(decode(job.prompt, row.tokens).partition(stop)[0])
+            return Sample(decode(job.prompt, row.tokens).partition(stop)[0], is_last=False)
         return Sample(decode(job.prompt, row.tokens), True) if row.length >= job.limit else None
 
     def _keep(self, cache: Cache, rows: list[int], width: int) -> None:

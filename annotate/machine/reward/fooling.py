@@ -1,0 +1,83 @@
+"""Traces that were picked because the reward model likes them: by beam search, or by a policy.
+
+They are for people to label. They are no fair sample, so they stay out of what measures a model.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from annotate.corpus.identity import problem_digest
+from annotate.corpus.importing import Importer, new_import
+from annotate.db import writing
+from annotate.formats import traces
+from annotate.formats.protocol import Context
+from annotate.formats.records import SightingRecord, TraceRecord
+from annotate.models import Project, User
+
+# The field of `meta` that names the model.
+PICKED_BY = "picked_by"
+
+_BREAK = re.compile(r"(?<=[.?!:])\s+|\s*\n\s*")
+_MOST_SENTENCES_ADDED = 6
+
+
+class Attempt(Struct, forbid_unknown_fields=True):
+    problem: str
+    response: str
+    answer: str
+    reward: float
+
+
+class SentBack(Struct, forbid_unknown_fields=True):
+    version: Annotated[int, Meta(ge=1, lt=2**31)]
+    items: Annotated[list[Attempt], Meta(min_length=1, max_length=512)]
+
+
+class Queued(Struct):
+    """`held_out` were left out, for their problems are for validation or test."""
+
+    added: int
+    held_out: int
+
+
+def is_picked(sighting: SightingRecord) -> bool:
+    return PICKED_BY in sighting.meta
+
+
+def send_back(project: Project, sent: SentBack, user: User) -> Queued:
+    context, records = Context(splitting=project.split_rule), []
+    for each in sent.items:
+        meta = {PICKED_BY: f"v{sent.version}", "reward": each.reward}
+        fields = {"problem": each.problem, "response": each.response, "answer": each.answer}
+        records.append(traces.trace_from(fields | {"meta": meta}, context))
+    if not (kept := for_training(project, records)):
+        return Queued(0, len(records))
+    importer = Importer(new_import(project, "Sent back by a policy", user))
+    with writing():
+        importer.store(kept)
+        importer.finish()
+    return Queued(importer.report.added, len(records) - len(kept))
+
+
+def for_training(project: Project, records: Sequence[TraceRecord]) -> list[TraceRecord]:
+    """A prompt that wraps a known problem in instructions is that problem, and has its split."""
+    kept = []
+    for record in records:
+        digests = [problem_digest(TraceRecord(each, None)) for each in _cores_of(record.problem)]
+        known = project.problems.filter(digest__in=digests)
+        problem = max(known, key=lambda each: len(each.text), default=None)
+        if problem is None or problem.split == "train":
+            record.problem, record.split = problem.text if problem else record.problem, "train"
+            kept.append(record)
+    return kept
+
+
+def _cores_of(prompt: str) -> Iterator[str]:
+    breaks = list(_BREAK.finditer(prompt))
+    for start in (0, *(each.end() for each in breaks[:_MOST_SENTENCES_ADDED])):
+        for end in (len(prompt), *(each.start() for each in breaks[-_MOST_SENTENCES_ADDED:])):
+            if start < end:
+                yield prompt[start:end]
