@@ -60,6 +60,7 @@ services:
   worker:
     <<: *steplabel
     command: steplabel worker --without-scheduler --queues ${WORKER_QUEUES:-general,prelabel,training}
+    cpu_shares: 100 # a tenth of the site's, for niceness has no effect between containers
 
   scheduler:
     <<: *steplabel

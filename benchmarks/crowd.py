@@ -38,15 +38,20 @@ class Crowd:
     rounds: list[Round] = field(default_factory=list)
     # Each failed request's status, or the name of its exception.
     errors: list[str] = field(default_factory=list)
+    # By token: the trace that each person is reading.
+    held: dict[str, Any] = field(default_factory=dict)
 
     def label_one(self, token: str, due: float | None = None) -> None:
         """The clock runs from when it was `due`, so a stall counts against all that it delays."""
         began, mark = due or time.monotonic(), secrets.token_hex(8)
-        given = self.insist("POST", "projects/p/next/", token)
+        given = self.held.pop(token, None) or self.insist("POST", "projects/p/next/", token)
         work = {"ratings": RATINGS, "active_ms": 5000, "comment": mark}
         self.insist("POST", f"assignments/{given['assignment']}/submit/", token, work)
-        now = time.monotonic()
-        self.rounds.append(Round(given["trace"]["id"], mark, now - began, now))
+        acknowledged_at = time.monotonic()
+        if due:
+            self.held[token] = self.insist("POST", "projects/p/next/", token)
+        seconds = time.monotonic() - began
+        self.rounds.append(Round(given["trace"]["id"], mark, seconds, acknowledged_at))
 
     def insist(self, method: str, path: str, token: str, payload: object = None) -> Any:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -64,12 +69,14 @@ class Crowd:
 
     @contextmanager
     def at_work(self, tokens: Sequence[str], every: float) -> Iterator[None]:
-        """Each submits `every` so many seconds, give or take a fifth."""
+        """Each holds a trace for `every` seconds, give or take a fifth, submits, and asks again."""
         is_over = threading.Event()
 
         def work(seed: int, token: str) -> None:
             rng = Random(seed)
-            due = time.monotonic() + every * rng.random()
+            time.sleep(every * rng.random())
+            self.held[token] = self.insist("POST", "projects/p/next/", token)
+            due = time.monotonic() + every
             while not is_over.wait(due - time.monotonic()):
                 self.label_one(token, due)
                 due += every * rng.uniform(0.8, 1.2)
@@ -84,7 +91,8 @@ class Crowd:
             person.result()
 
     def most_on_one_trace(self) -> int:
-        return max(Counter(each.trace_id for each in self.rounds).values())
+        in_hand = (each["trace"]["id"] for each in self.held.values())
+        return max(Counter([*in_hand, *(each.trace_id for each in self.rounds)]).values())
 
 
 def percentile_ms(rounds: Iterable[Round], percent: int) -> float:

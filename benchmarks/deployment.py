@@ -1,7 +1,7 @@
 """The processes that docker-compose.yml runs, each on its own."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,14 @@ from benchmarks.services import PostgreSQL, Redis, Service
 from benchmarks.sites import PROGRAM, Site
 
 DATABASES = ("postgresql", "sqlite")
+
+
+class _Worker(Service):
+    def start(self) -> None:
+        """Linux shares the CPU among sessions as among containers: this is its `cpu_shares`."""
+        super().start()
+        with suppress(OSError):
+            Path(f"/proc/{self.process.pid}/autogroup").write_text("10")
 
 
 @dataclass
@@ -24,14 +32,16 @@ class Deployment:
         return self._service("serve", "--without-worker", *flags, port=self.site.port)
 
     def worker(self) -> Service:
-        return self._service("worker", "--without-scheduler")
+        return self._service("worker", "--without-scheduler", kind=_Worker)
 
     def scheduler(self) -> Service:
         return self._service("scheduler")
 
-    def _service(self, name: str, *flags: object, port: int = 0) -> Service:
+    def _service(
+        self, name: str, *flags: object, port: int = 0, kind: type[Service] = Service
+    ) -> Service:
         log = self.site.folder / f"{name}.log"
-        return Service([*PROGRAM, name, *flags], log, port, env=self.site.env)
+        return kind([*PROGRAM, name, *flags], log, port, env=self.site.env)
 
 
 @contextmanager

@@ -50,6 +50,8 @@ def main() -> None:
         with SlowModel(folder, 1) as model, running.web(), running.worker(), running.scheduler():
             site.api("POST", "servers/", model.described(_IN_FLIGHT))
             run = site.api("POST", "projects/p/prelabel/", {"method": "judge", "server": "slow"})
+            while not site.api("GET", f"jobs/{run['id']}/")["done"]:  # the workers are starting
+                time.sleep(0.5)
             with crowd.at_work(tokens, _EVERY_SECONDS):
                 imported = keep_importing(site, time.monotonic() + arguments.seconds)
             run = site.api("GET", f"jobs/{run['id']}/")

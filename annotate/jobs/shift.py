@@ -19,6 +19,7 @@ from annotate import outages, trail
 from annotate.db import writing
 from annotate.errors import UserError
 from annotate.jobs import broker, leases, lifecycle
+from annotate.jobs.pacing import Pace
 from annotate.models import Batch, Job
 from inference.errors import ModelError, UnavailableError
 from inference.sampling import BudgetSpentError
@@ -49,6 +50,7 @@ class Shift:
         self._can_commit = True
         self._began = time.monotonic()
         self._has_rung = job.is_foreground
+        self._pace = Pace()
 
     def claim(self) -> Batch | None:
         if self.is_over.is_set() or is_leaving.is_set() or self._should_make_way():
@@ -75,6 +77,7 @@ class Shift:
         """Write results with the job's progress, and only while this attempt is current."""
         # A commit that fails leaves the batches in memory ahead of their rows, so it is the last.
         could_commit, self._can_commit = self._can_commit, False
+        began = time.monotonic()
         with writing():
             job = lifecycle.lock(self.job)
             if not could_commit or self._own().count() < len(self._held):
@@ -86,6 +89,8 @@ class Shift:
                 lifecycle.conclude(job, State.DONE)
             job.save(update_fields=["state", "cause", "ended_at", "done", "result"])
         self._can_commit = True
+        if job.state == State.ACTIVE:
+            self.is_over.wait(self._pace.rest_earned(time.monotonic() - began))
 
     def finish(self, batch: Batch, items: Collection[int] | None = None) -> None:
         """While `committing`, take these items, or all, off the batch."""

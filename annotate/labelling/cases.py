@@ -3,12 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotate import labels
+from annotate.compiling import compiled_once, rows_of
 from annotate.db import writing
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.jobs.lifecycle import in_batches
@@ -129,29 +129,44 @@ def _is_spot_checked(project: Project, digest: str) -> bool:
 
 
 def _may_be_contested(annotation: Annotation) -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute(_OTHER_OPINIONS, {"trace": annotation.trace_id, "own": annotation.pk})
-        others = [row[0] for row in cursor.fetchall()]
+    rows = rows_of(_OTHER_OPINIONS, {"trace": annotation.trace_id, "own": annotation.pk})
+    others = [row[0] for row in rows]
     label = Label(annotation.ratings, "human")
     return None in others or any(any(disputes(label, "", json.loads(each))) for each in others)
 
 
 def _stored(trace_ids: Collection[int]) -> set[_Case]:
-    rows = ReviewCase.objects.filter(trace__in=trace_ids).values_list(*_Case._fields)
-    return {_Case(*row) for row in rows}
+    return {_Case(*row) for row in _case_rows(trace_ids)}
+
+
+@compiled_once
+def _case_rows(trace_ids: Collection[int]) -> QuerySet[ReviewCase, Any]:
+    return ReviewCase.objects.filter(trace__in=trace_ids).values_list(*_Case._fields)
+
+
+@compiled_once
+def _paused_names(project_id: int) -> QuerySet[Annotator, str]:
+    paused = Annotator.objects.filter(project=project_id, stage=Annotator.Stage.PAUSED)
+    return paused.values_list("name", flat=True)
+
+
+@compiled_once
+def _unbiased_scores(trace_ids: Collection[int]) -> QuerySet[Suggestion, Any]:
+    return unbiased_suggestions(trace_ids).values_list("trace", "run__name", "scores")
+
+
+@compiled_once
+def _not_gold(trace_ids: Collection[int]) -> QuerySet[Trace, tuple[int, str, int]]:
+    return Trace.objects.filter(pk__in=trace_ids, gold=None).values_list("pk", "digest", "wanted")
 
 
 def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
     standing, resolver = standing_by_trace(trace_ids), labels.Resolver(project)
-    stopped = project.annotators.filter(stage=Annotator.Stage.PAUSED)
-    paused = set(stopped.values_list("name", flat=True))
-    scores = defaultdict(list)
-    scored = unbiased_suggestions(trace_ids).values_list("trace", "run__name", "scores")
-    for pk, source, chances in scored:
+    paused, scores = set(_paused_names(project.pk)), defaultdict(list)
+    for pk, source, chances in _unbiased_scores(trace_ids):
         scores[pk].append((source, chances))
     found = set()
-    traces = Trace.objects.filter(pk__in=standing, gold=None)
-    for pk, digest, wanted in traces.values_list("pk", "digest", "wanted"):
+    for pk, digest, wanted in _not_gold(list(standing)):
         annotations = standing[pk]
         if labels.ruling_in(annotations):
             continue

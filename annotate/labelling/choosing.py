@@ -4,6 +4,9 @@ import random
 from datetime import datetime
 from typing import NamedTuple
 
+from django.db.models import QuerySet
+
+from annotate.compiling import compiled_once
 from annotate.labelling import blind, finding, gold, hints, stages
 from annotate.models import Annotation, Annotator, Assignment, Forecast, Project
 from annotate.models.projects import digest_at
@@ -43,8 +46,7 @@ def fill_in(assignment: Assignment, project: Project, choice: Choice) -> Assignm
     if choice.in_place_of:
         assignment.shown = hints.sources_in_common(choice.trace_id, model)
     if project.model_in_use_id:
-        shown = Forecast.objects.filter(trace=choice.trace_id, version__run__is_shown=True)
-        assignment.pointed_step = shown.values_list("uncertain_step", flat=True).first()
+        assignment.pointed_step = next(iter(_uncertain_step(choice.trace_id)), None)
     if assignment.pointed_step and project.focus and choice.reason != Assignment.CHANCE:
         # Whoever comes second reads it whole, or it might never be finished.
         assignment.is_focused = not Annotation.objects.filter(trace=model).exists()
@@ -80,3 +82,9 @@ def _search(annotator: Annotator, room: finding.Room) -> tuple[int, str] | None:
         return finding.awaiting_or(drawn, annotator, room), Assignment.CHANCE
     trace_id = finding.first_free(annotator, room) or (drawn and drawn.id)
     return (trace_id, reason) if trace_id else None
+
+
+@compiled_once
+def _uncertain_step(trace_id: int) -> QuerySet[Forecast, int | None]:
+    shown = Forecast.objects.filter(trace=trace_id, version__run__is_shown=True)
+    return shown.values_list("uncertain_step", flat=True)

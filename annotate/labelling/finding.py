@@ -2,11 +2,13 @@
 
 import random
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q
 
+from annotate.compiling import rows_of
 from annotate.labelling import blind, stages
 from annotate.labelling.ranking import AWAITING
 from annotate.models import Annotator, Assignment, Project
@@ -71,9 +73,7 @@ def first_free(annotator: Annotator, room: Room) -> int | None:
     for start in dict.fromkeys([annotator.queue_rank or _LOWEST_RANK, _LOWEST_RANK]):
         if (new := _first(in_line, annotator, "rank", rank=start)) is None:
             continue
-        if free := _first(
-            in_line + _WITH_ROOM, annotator, "rank", rank=new.rank, **room.parameters
-        ):
+        if free := _first_unclaimed(in_line + _WITH_ROOM, annotator, room, new.rank):
             annotator.queue_rank = new.rank
             return free.id
     return None
@@ -101,7 +101,7 @@ def awaiting_or(drawn: Found, annotator: Annotator, room: Room) -> int:
     if annotator.project.overlap == 1:
         return drawn.id
     query = _NEW_TO_THEM + (_IN_BLIND_SET if drawn.is_blind else _IN_LINE) + _WITH_ROOM
-    return (_first(query, annotator, "rank", rank=AWAITING, **room.parameters) or drawn).id
+    return (_first_unclaimed(query, annotator, room, AWAITING) or drawn).id
 
 
 def shortage(annotator: Annotator) -> Shortage:
@@ -129,11 +129,21 @@ def labellers(project: Project) -> set[int]:
     return set(working.filter(has_begun).values_list("pk", flat=True))
 
 
-def _first(query: str, annotator: Annotator, order: str, **conditions: Any) -> Found | None:
+def _first_unclaimed(query: str, annotator: Annotator, room: Room, rank: float) -> Found | None:
+    """Pass over what others are claiming just now, or all who ask at once would queue for one row.
+
+    The row stays locked, so the caller must go on to claim no other trace.
+    """
+    search = partial(_first, query, annotator, "rank", rank=rank, **room.parameters)
+    if connection.features.has_select_for_update_skip_locked:
+        return search(locking="FOR NO KEY UPDATE OF t SKIP LOCKED") or search()
+    return search()
+
+
+def _first(
+    query: str, annotator: Annotator, order: str, locking: str = "", **conditions: Any
+) -> Found | None:
     parameters = {"project": annotator.project_id, "annotator": annotator.pk} | conditions
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"{query} ORDER BY t.{order} LIMIT 1", parameters | blind.parameters(annotator.project)
-        )
-        row = cursor.fetchone()
-    return row and Found(*row)
+    sql = f"{query} ORDER BY t.{order} LIMIT 1 {locking}"
+    rows = rows_of(sql, parameters | blind.parameters(annotator.project))
+    return Found(*rows[0]) if rows else None

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from django.db.models import BooleanField, ExpressionWrapper, Q
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 from msgspec import Struct
 
+from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.formats.records import Rating, Ratings, ScoreKind
 from annotate.labelling import blind
@@ -115,18 +116,20 @@ def sources_in_common(gold_id: int, ordinary_id: int) -> list[str]:
 
 def _suggestions(assignment: Assignment) -> list[Suggestion]:
     """A later run of a method and model takes the place of an earlier one, also by abstaining."""
-    rows = Suggestion.objects.filter(trace=assignment.trace_id)
-    if assignment.state == Assignment.State.SUBMITTED or assignment.purpose:
-        rows = rows.filter(run__name__in=assignment.shown)
-    else:
-        rows = rows.filter(run__is_shown=True)
-    has_transcripts = ExpressionWrapper(Q(transcripts__isnull=False), BooleanField())
-    light = rows.select_related("run").defer("transcripts", "run__settings")
+    is_settled = assignment.state == Assignment.State.SUBMITTED or assignment.purpose
     latest = {
         _lineage(row.run): row
-        for row in light.annotate(has_transcripts=has_transcripts).order_by("run")
+        for row in _without_transcripts(assignment.trace_id)
+        if (row.run.name in assignment.shown if is_settled else row.run.is_shown)
     }
     return list(latest.values())
+
+
+@compiled_once
+def _without_transcripts(trace_id: int) -> QuerySet[Suggestion]:
+    rows = Suggestion.objects.filter(trace=trace_id).select_related("run").order_by("run")
+    has_transcripts = ExpressionWrapper(Q(transcripts__isnull=False), BooleanField())
+    return rows.defer("transcripts", "run__settings").annotate(has_transcripts=has_transcripts)
 
 
 def _lineage(run: SuggestionRun) -> str | tuple[str, str]:

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.labelling import choosing, gold, slots, stages
@@ -17,8 +19,9 @@ MAX_IN_HAND = 10
 
 
 def annotator_for(user: User, project: Project) -> Annotator:
-    annotator = project.annotators.filter(user=user).first()
-    if annotator is None:
+    if annotator := next(iter(_annotators(project.pk, user.pk)), None):
+        annotator.project = project
+    else:
         with writing():
             # An imported export may have brought their pseudonym here before them.
             annotator, _ = project.annotators.update_or_create(
@@ -41,16 +44,15 @@ def next_for(
     """
     if len(besides) >= MAX_IN_HAND:
         raise ConflictError("Your earlier labels must be saved before more traces are handed out.")
+    rank_before = annotator.queue_rank
     while True:
         with writing():
             stages.lock(annotator)
             if annotator.is_stopped:
                 return None
             now = timezone.now()
-            pending = list(
-                annotator.assignments.filter(state__in=(State.OPEN, State.RESERVED)).order_by("pk")
-            )
-            for assignment in pending:
+            for assignment in (pending := _pending(annotator.pk)):
+                assignment.annotator = annotator
                 if assignment.pk not in besides and _is_in_hand(assignment):
                     return _renew(assignment, now)
 
@@ -63,7 +65,8 @@ def next_for(
             leased.state = State.RESERVED if ahead else State.OPEN
             leased.expires_at = lease_end(annotator.project, now)
             leased.save()
-            annotator.save(update_fields=["queue_rank"])
+            if annotator.queue_rank != rank_before:
+                annotator.save(update_fields=["queue_rank"])
         _drop_reservations([each for each in pending if each.pk != leased.pk])
         return leased
 
@@ -168,3 +171,14 @@ def _drop_reservations(assignments: list[Assignment]) -> None:
     if ids := [a.pk for a in assignments if a.state == State.RESERVED and a.slot is not None]:
         with writing():
             Assignment.objects.filter(pk__in=ids, state=State.RESERVED).update(slot=None)
+
+
+@compiled_once
+def _annotators(project_id: int, user_id: int) -> QuerySet[Annotator]:
+    return Annotator.objects.filter(project=project_id, user=user_id)
+
+
+@compiled_once
+def _pending(annotator_id: int) -> QuerySet[Assignment]:
+    states = (State.OPEN, State.RESERVED)
+    return Assignment.objects.filter(annotator=annotator_id, state__in=states).order_by("pk")

@@ -2,8 +2,10 @@
 
 from typing import cast
 
+from django.db.models import QuerySet
 from msgspec import Struct
 
+from annotate.compiling import compiled_once
 from annotate.formats.records import Mode, References, StepKind
 from annotate.labelling.hints import Hints, hints_for
 from annotate.labelling.work import asked_mode
@@ -23,7 +25,7 @@ class ShownTrace(Struct):
 
 
 def show(assignment: Assignment) -> tuple[ShownTrace, Hints]:
-    trace = Trace.objects.select_related("problem", "text").get(pk=assignment.trace_id)
+    [trace] = _with_text(assignment.trace_id)
     return _shown_trace(assignment, trace), hints_for(assignment, trace)
 
 
@@ -43,3 +45,8 @@ def _shown_trace(assignment: Assignment, trace: Trace) -> ShownTrace:
         answer=references.answer,
         reference_solution=references.reference_solution,
     )
+
+
+@compiled_once
+def _with_text(trace_id: int) -> QuerySet[Trace]:
+    return Trace.objects.select_related("problem", "text").filter(pk=trace_id)

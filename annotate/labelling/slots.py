@@ -7,6 +7,7 @@ from typing import Any
 from django.db import connection
 from django.db.models import QuerySet
 
+from annotate.compiling import compiled_once, rows_of
 from annotate.models import Assignment, Project, Trace
 
 State = Assignment.State
@@ -50,21 +51,21 @@ def overlap_of(project: Project, digest: str) -> int:
 
 def lock(trace_id: int) -> int:
     """Keep other writers off this trace until the transaction ends, and return its `wanted`."""
-    traces = Trace.objects.select_for_update(no_key=True)
-    return traces.values_list("wanted", flat=True).get(pk=trace_id)
+    return _locked_trace(trace_id)[0]
 
 
 def lock_assignment(assignment: Assignment) -> Assignment:
     """Lock the trace and then the assignment, and bring its state and slot up to date."""
     lock(assignment.trace_id)
-    current = Assignment.objects.select_for_update(no_key=True).values_list("state", "slot")
-    assignment.state, assignment.slot = current.get(pk=assignment.pk)
+    [(assignment.state, assignment.slot)] = _locked_assignment(assignment.pk)
     return assignment
 
 
 def recount(trace_ids: Sequence[int]) -> None:
     """Derive `wanted` afresh for locked traces from their annotations, so it cannot drift."""
-    if trace_ids:
+    if len(trace_ids) == 1:
+        rows_of(f"{_RECOUNT} id = %s RETURNING id", list(trace_ids))
+    elif trace_ids:
         places = ", ".join(["%s"] * len(trace_ids))
         with connection.cursor() as cursor:
             cursor.execute(f"{_RECOUNT} id IN ({places})", list(trace_ids))
@@ -92,7 +93,7 @@ def free_slot(
     The unique constraint on (trace, slot) has the last word.
     """
     wanted = lock(trace_id)
-    assignments = list(Assignment.objects.select_for_update(no_key=True).filter(trace_id=trace_id))
+    assignments = _locked_assignments(trace_id)
     own = next((each for each in assignments if each.annotator_id == annotator_id), None)
     holders = [each for each in assignments if each.slot is not None and each is not own]
     leases = [each for each in holders if each.is_pending]
@@ -109,3 +110,22 @@ def free_slot(
         lease.save(update_fields=["slot"])
     taken = {holder.slot for holder in holders}
     return min(set(range(len(taken) + 1)) - taken), own
+
+
+@compiled_once
+def _locked_trace(pk: int) -> QuerySet[Trace, int]:
+    return (
+        Trace.objects.select_for_update(no_key=True).filter(pk=pk).values_list("wanted", flat=True)
+    )
+
+
+@compiled_once
+def _locked_assignment(pk: int) -> QuerySet[Assignment, tuple[str, int | None]]:
+    return (
+        Assignment.objects.select_for_update(no_key=True).filter(pk=pk).values_list("state", "slot")
+    )
+
+
+@compiled_once
+def _locked_assignments(trace_id: int) -> QuerySet[Assignment]:
+    return Assignment.objects.select_for_update(no_key=True).filter(trace_id=trace_id)

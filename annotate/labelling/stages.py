@@ -1,12 +1,13 @@
 """Take a person from practice through the entry test to work, and pause them if they slip."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
 from annotate import trail
+from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.labelling import cases, gold
 from annotate.models import Annotator, Assignment
@@ -27,9 +28,13 @@ class Exercise(Struct):
 
 def lock(annotator: Annotator) -> None:
     """Keep their other requests out until the transaction ends, and read their stage afresh."""
+    vars(annotator).update(_locked(annotator.pk)[0])
+
+
+@compiled_once
+def _locked(annotator_id: int) -> Any:
     fields = ("stage", "stage_before", "failed_tries", "judged_after")
-    row = Annotator.objects.select_for_update(no_key=True).values(*fields).get(pk=annotator.pk)
-    vars(annotator).update(row)
+    return Annotator.objects.select_for_update(no_key=True).filter(pk=annotator_id).values(*fields)
 
 
 def next_exercise(annotator: Annotator) -> str | None:

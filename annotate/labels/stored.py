@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from annotate.compiling import compiled_once
 from annotate.formats.records import (
     AcceptedLabel,
     AnnotationRecord,
@@ -95,11 +96,16 @@ def gold_by_trace(trace_ids: Collection[int]) -> dict[int, GoldKey]:
 
 def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
     """Return them by trace, oldest first."""
-    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
     found = defaultdict(list)
-    for row in stored.order_by("trace_id", "pk").values(*ANNOTATION_COLUMNS):
+    for row in _standing(trace_ids):
         found[row["trace_id"]].append(as_record(row))
     return found
+
+
+@compiled_once
+def _standing(trace_ids: Collection[int]) -> Any:
+    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
+    return stored.order_by("trace_id", "pk").values(*ANNOTATION_COLUMNS)
 
 
 def as_record(row: Any) -> AnnotationRecord:

@@ -20,6 +20,7 @@ from granian.constants import Interfaces
 from granian.log import LogLevels
 
 from annotate.errors import InvalidError
+from annotate.management.lane import with_lane
 from annotate.scoring.asking import WAITING_CALLERS
 
 THREADS = 8 + WAITING_CALLERS
@@ -85,7 +86,7 @@ def _load() -> Callable[..., Any]:
     import_module(settings.ROOT_URLCONF)
     gc.freeze()  # or every full collection, of which an import sets off dozens, walks all of Django
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    return application
+    return with_lane(application)
 
 
 def _when_listening(ip: str, port: int, announce: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
+from annotate.compiling import compiled_once
 from annotate.errors import ForbiddenError, NotFoundError
 from annotate.models import Assignment, Job, Membership, Project, Role, User
 
@@ -35,10 +36,8 @@ def access_for(user: User, slug: str, needed: Role = Role.ANNOTATOR) -> Access:
     try:
         if user.is_admin:
             return Access(user, Project.objects.get(slug=slug), Role.RESEARCHER)
-        membership = user.memberships.select_related("project").get(
-            project__slug=slug, project__deleted_at=None
-        )
-    except (Project.DoesNotExist, Membership.DoesNotExist):
+        membership = _memberships(user.pk, slug)[0]
+    except (Project.DoesNotExist, IndexError):
         raise NotFoundError(f"You are not in a project called “{slug}”.") from None
     role = Role(membership.role)
     if not role.covers(needed):
@@ -54,14 +53,9 @@ def admin_access_for(user: User, slug: str) -> Access:
 
 def assignment_for(user: User, assignment_id: int) -> Assignment:
     """Only its own annotator can open an assignment, and only while they are in its project."""
-    own = Assignment.objects.filter(annotator__user=user, annotator__project__deleted_at=None)
-    if not user.is_admin:
-        own = own.filter(annotator__project__memberships__user=user)
-    try:
-        related = ("annotator__project", "trace__text", "trace__problem")
-        return own.select_related(*related).get(pk=assignment_id)
-    except Assignment.DoesNotExist:
-        raise NotFoundError(f"You have no assignment {assignment_id}.") from None
+    if not (found := _own_assignments(user.pk, assignment_id, user.is_admin)):
+        raise NotFoundError(f"You have no assignment {assignment_id}.")
+    return found[0]
 
 
 def job_for(user: User, job_id: int) -> Job:
@@ -85,3 +79,18 @@ def require_say_over(user: User, job: Job) -> None:
 def require_admin(user: User) -> None:
     if not user.is_admin:
         raise ForbiddenError("Only a site admin can do this.")
+
+
+@compiled_once
+def _memberships(user_id: int, slug: str) -> QuerySet[Membership]:
+    own = Membership.objects.select_related("project").filter(user=user_id)
+    return own.filter(project__slug=slug, project__deleted_at=None)
+
+
+@compiled_once
+def _own_assignments(user_id: int, assignment_id: int, is_admin: bool) -> QuerySet[Assignment]:
+    own = Assignment.objects.filter(annotator__user=user_id, annotator__project__deleted_at=None)
+    if not is_admin:
+        own = own.filter(annotator__project__memberships__user=user_id)
+    related = ("annotator__project", "trace__text", "trace__problem")
+    return own.select_related(*related).filter(pk=assignment_id)

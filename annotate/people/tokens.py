@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from annotate import trail
+from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.errors import NotFoundError
 from annotate.models import ApiToken, User
@@ -31,12 +33,15 @@ def revoke(user: User, token_id: int) -> None:
 
 
 def owner_of(token: str) -> User | None:
-    try:
-        stored = ApiToken.objects.select_related("user").get(digest=digest(token))
-    except ApiToken.DoesNotExist:
+    if (stored := next(iter(_with_digest(digest(token))), None)) is None:
         return None
     now = timezone.now()
     if stored.last_used_at is None or now - stored.last_used_at > _NOTE_USE_EVERY:
         with writing():
             ApiToken.objects.filter(pk=stored.pk).update(last_used_at=now)
     return stored.user if stored.user.is_active else None
+
+
+@compiled_once
+def _with_digest(value: str) -> QuerySet[ApiToken]:
+    return ApiToken.objects.select_related("user").filter(digest=value)

@@ -58,7 +58,10 @@ elif DATABASES["default"].get("ENGINE") == "django.db.backends.postgresql":
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
     # Left to itself, libpq waits minutes for a machine that has gone.
     _patience = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
-    DATABASES["default"]["OPTIONS"] = _patience | DATABASES["default"].get("OPTIONS", {})
+    _preparing = {"prepare_threshold": 1}  # only what goes through `annotate.compiling`
+    DATABASES["default"]["OPTIONS"] = (
+        _patience | _preparing | DATABASES["default"].get("OPTIONS", {})
+    )
 else:
     raise ImproperlyConfigured("DATABASE_URL must look like postgresql://user:password@host/name.")
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from annotate import tasks
 from annotate.corpus import importing
-from annotate.jobs import leases, shift
+from annotate.jobs import leases, pacing, shift
 from annotate.models import Batch, Job, ModelServer
 from tests.support.model_server import Refusal
 from tests.support.records import SLIP, as_lines, numbered, planted, several_planted
@@ -321,3 +321,15 @@ def test_the_commands_queue_list_cancel_and_resume(steplabel, project, write, wo
     work()
     assert project.traces.count() == 1
     assert steplabel("worker", "--queues", "general,urgent").status == 2
+
+
+def test_a_job_rests_only_while_a_crowd_is_labelling(researcher, annotator, monkeypatch):
+    researcher.upload([{"problem": "P", "steps": ["S"]}])
+    monkeypatch.setattr(pacing, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(pacing, "CROWD", 1e-6)
+    pace = pacing.Pace()
+    alone = pace.rest_earned(1.5)
+
+    annotator.next()
+
+    assert (alone, pace.rest_earned(1.5), pace.rest_earned(1.5)) == (0, 4.5, 0)

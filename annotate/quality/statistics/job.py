@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from annotate.db import writing
 from annotate.jobs import lifecycle
+from annotate.jobs.pacing import Pace
 from annotate.jobs.shift import Shift, ShiftOverError
 from annotate.models import Batch, Job, Project, Statistics
 from annotate.quality.statistics.computing import refresh
@@ -18,8 +19,10 @@ _REST_AFTER_FAILURE = timedelta(minutes=10)
 
 
 def work(shift: Shift, first: Batch) -> None:
+    pace = Pace()
+
     def stop_if_over(_done: int, _total: int) -> None:
-        if shift.is_over.is_set():
+        if shift.is_over.wait(pace.rest_earned(0)):
             raise ShiftOverError
 
     if project := Project.objects.filter(pk=shift.job.arguments["project"]).first():
