@@ -17,7 +17,8 @@ _FIRST_MARK = 2_147_480_000
 def rows_of(sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
     """Run a statement that comes again and again. PostgreSQL then plans it once a connection."""
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
+        # Django can log only the statements of its own cursors.
+        if connection.vendor == "postgresql" and not connection.queries_logged:
             from psycopg import Cursor  # slow to import, and SQLite has no need of it
 
             cursor.cursor = Cursor(connection.connection)  # Django's own kind never prepares

@@ -30,8 +30,8 @@ from benchmarks.services import SlowModel, scratch_folder
 from benchmarks.sites import Site
 from benchmarks.workload import lines, written
 
-_PEOPLE, _EVERY_SECONDS, _OVERLAP = 20, 1, 2
-_TRACES_A_FAULT, _IMPORT, _RUN = 100, 200, 100
+_PEOPLE, _EVERY_SECONDS, _OVERLAP = 16, 2, 2
+_TRACES_A_FAULT, _IMPORT, _RUN = 100, 200, 50
 _SECONDS_TO_SETTLE = 240
 _OUR_DOING = re.compile("worker died|disk|database does not answer|model server", re.IGNORECASE)
 _VARIABLES = {

@@ -23,6 +23,8 @@ _PATIENT = Config(
     connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 2}
 )
 _HASTY = Config(connect_timeout=1, read_timeout=2, retries={"total_max_attempts": 1})
+# The limit on connecting also holds for each write, and a store can stall while it flushes.
+_FOR_WRITING = _PATIENT.merge(Config(connect_timeout=30, read_timeout=60))
 _NO_ANSWER = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -87,7 +89,7 @@ class Bucket(S3Storage):  # type: ignore[misc]
 
     def _save(self, name: str, content: "File[Any]") -> str:
         with self.explained():
-            return str(super()._save(name, content))
+            return str(S3Storage._save(self._writer, name, content))
 
     def _open(self, name: str, mode: str = "rb") -> "File[Any]":
         """The stock file fetches all of an object, into memory, before it gives the first byte."""
@@ -122,6 +124,10 @@ class Bucket(S3Storage):  # type: ignore[misc]
     @cached_property
     def _hasty(self) -> "Bucket":
         return Bucket(_HASTY, **self._options)
+
+    @cached_property
+    def _writer(self) -> "Bucket":
+        return Bucket(_FOR_WRITING, **self._options)
 
     def _forget_connections(self) -> None:
         """A forked worker must not talk over its parent's sockets."""

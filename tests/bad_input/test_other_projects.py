@@ -22,7 +22,17 @@ _SITE_TABLES = {"ApiToken", "User", "ModelServer"}
 PARAMETERS = dict(routes())
 FOR_ADMINS = {(name, method) for name, method, allowed, _ in TABLE if allowed == ADMINS}
 # Fields that are tried for nothing, since they hold prose, sizes or ways of reading a file.
-NOT_IDS = {"comment", "text", "error_kind", "explanation", "reason", "instruction", "steps", "step"}
+NOT_IDS = {
+    "version",
+    "comment",
+    "text",
+    "error_kind",
+    "explanation",
+    "reason",
+    "instruction",
+    "steps",
+    "step",
+}
 NOT_IDS |= {"limit", "token_budget", "samples", "seed", "max_tokens", "batch_tokens", "meta"}
 NOT_IDS |= {"map", "format", "encoding", "delimiter", "sheet", "split_pattern", "url"}
 NOT_IDS |= {"first_errors"}

@@ -1,10 +1,13 @@
 """What only a real browser and a real scheduler show. One test, for a site is slow to start."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.providers import CLIENT_ID, CLIENT_SECRET, real_provider
 from tests.support.receiver import Receiver
 from tests.support.site import new_site, sign_in_link, wait_until
+
+pytestmark = pytest.mark.browser
 
 
 def test_an_admin_signs_on_and_a_silent_receiver_holds_up_no_other(browser, tmp_path):

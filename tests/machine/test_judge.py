@@ -3,6 +3,8 @@ import pytest
 from tests.support.model_server import CutOff
 from tests.support.records import planted, several_planted, suggested
 
+pytestmark = pytest.mark.once
+
 
 def verdicts(*words, numbers=None):
     lines = [f"Step {n}: {word}" for n, word in zip(numbers or range(1, 99), words, strict=False)]

@@ -5,6 +5,8 @@ import pytest
 from tests.support.model_server import RIGHT, WRONG, CutOff, sees_blunders
 from tests.support.records import planted
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.parametrize("error", [*range(1, 17), None])
 def test_bisection_finds_the_error_in_16_steps_with_at_most_6_probes(

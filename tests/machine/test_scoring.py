@@ -14,6 +14,8 @@ from tests.support import reward_models
 from tests.support.records import from_lines, scored
 from tests.support.site import wait_until
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def scorer(settings):

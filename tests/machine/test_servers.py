@@ -9,6 +9,8 @@ from benchmarks.processes import free_port
 from tests.support.model_server import Refusal
 from tests.support.records import planted, several_planted
 
+pytestmark = pytest.mark.once
+
 KEY = "sk-very-secret-1234"
 TOO_LONG = {
     "vLLM": Refusal(400, "This model's maximum context length is 2048 tokens."),

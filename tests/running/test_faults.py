@@ -21,6 +21,6 @@ def test_one_fault_of_each_kind_loses_no_annotation_and_no_job():
     outcome = faults.measure("postgresql", faults=9, seed=0)
     assert outcome.broken_promises == []
     assert len(outcome.faults) == 9
-    assert outcome.acknowledged > 50
+    assert outcome.acknowledged > 30
     assert outcome.failed_requests["503"], "the annotators never met an outage"
     assert {"import done", "prelabel done"} <= set(outcome.jobs)

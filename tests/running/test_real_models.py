@@ -15,6 +15,8 @@ pytestmark = pytest.mark.real_model
 
 TRACE = {"problem": "What is 2 + 2?", "answer": "4", "steps": ["2 + 2 = 4.", "The answer is 4."]}
 TOO_LONG = {"problem": "What is the sum? " + "1 2 3 " * 3000, "answer": "4", "steps": ["Hm."]}
+# The model gets this right about one time in five.
+SHORT_REPLY = 'What is 2 + 2? Reply in one short sentence that starts with "The answer is".'
 ROLLOUTS = {"rollouts": 4, "max_tokens": 16}
 JUDGE = {"votes": 2, "max_tokens": 16}
 
@@ -68,9 +70,7 @@ def test_rollouts_and_the_judge_run_end_to_end(api, server):
 
 def test_a_real_models_rollouts_become_a_suggestion(api, tmp_path):
     port = free_port()
-    # The model gets this right about one time in five.
-    problem = 'What is 2 + 2? Reply in one short sentence that starts with "The answer is".'
-    slug = api.new_project([{"problem": problem, "answer": "4", "steps": ["Answer: 5"]}])
+    slug = api.new_project([{"problem": SHORT_REPLY, "answer": "4", "steps": ["Answer: 5"]}])
     with serving(llama_command(port), os.environ, port, "/health", tmp_path / "log"):
         server = api.add_server(url=f"http://127.0.0.1:{port}/v1", model="small")
         test = api.ended(api.post(f"servers/{server}/test/").json()["id"], 300)
@@ -88,9 +88,9 @@ def test_a_real_models_rollouts_become_a_suggestion(api, tmp_path):
 @pytest.mark.parametrize("backend", ["llama-server", "transformers"])
 def test_beam_search_runs_end_to_end(steplabel, transactional_db, write, tmp_path, backend):
     planted.trained(tmp_path / "prm", planted.planted(30), preset="quick")
-    problem = {"problem": "Count from one to three, a number a line.", "answer": "3"}
-    sizes = ["--width=1", "--branches=2", "--max-tokens=24", "--set=step_tokens=24"]
-    how = [f"--set={each}" for each in ("step_ends_at=line", "max_steps=4", "instruction=")]
+    problem = {"problem": SHORT_REPLY, "answer": "4"}
+    sizes = ["--width=1", "--branches=4", "--max-tokens=24", "--set=step_tokens=24"]
+    how = [f"--set={each}" for each in ("step_ends_at=line", "max_steps=2", "instruction=")]
     found, port = tmp_path / "found.jsonl", free_port()
     search = partial(steplabel, "search", write([problem]), "--reward-model", tmp_path / "prm")
     search = partial(search, *sizes, *how, "--output", found, "--json")

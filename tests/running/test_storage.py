@@ -22,6 +22,8 @@ from steplabel.settings import storage as storage_settings
 from tests.support.records import as_lines, numbered, sums
 from tests.support.seaweed import READER_KEY
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def configure(settings, monkeypatch, project):

@@ -59,8 +59,8 @@ def test_score_keeps_ids_and_order_and_reports_what_it_could_not_read(steplabel,
     result = steplabel("score", path, "--model", "short-sighted")
 
     assert from_lines(result.out) == [
-        {"id": "a", "line": 1, "scores": [0.9, 0.1]},
-        {"id": 7, "line": 3, "scores": [0.9, 0.8, 0.7, None], "too_long": True},
+        {"id": "a", "line": 1, "scores": [0.9, 0.1], "reward": pytest.approx(0.09)},
+        {"id": 7, "line": 3, "scores": [0.9, 0.8, 0.7, None], "reward": None, "too_long": True},
     ]
     assert result.status == 1
     assert "on line 2" in result.err
