@@ -236,6 +236,7 @@ def test_a_large_file_is_read_in_flat_memory_and_never_as_half_of_another(bucket
     content = random.Random(0).randbytes(1 << 20) * 48
     name = storage.files().save("large", ContentFile(content))
 
+    assert storage.files().size(name) == len(content)  # and boto has loaded what it needs
     tracemalloc.start()
     with storage.files().open(name) as file:
         count = sum(chunk == content[: 1 << 20] for chunk in file.chunks(1 << 20))
