@@ -24,7 +24,7 @@ from annotate.formats.rejects import RejectedRows
 from annotate.labelling import ranking
 from annotate.models import Import, Project, Trace, User
 
-# Small enough that people who are labelling on SQLite don't notice the wait.
+# On SQLite people who are labelling wait for a batch, which takes about a fifth of a second.
 BATCH_RECORDS = 1000
 BATCH_CHARACTERS = 2_000_000
 
@@ -115,8 +115,9 @@ def count_new(
         report.suggestions += sum(len(trace.suggestions) for trace in batch)
 
 
-def batches(traces: Iterable[TraceRecord]) -> Iterator[list[TraceRecord]]:
-    return bounded_batches(traces, _length, BATCH_RECORDS, BATCH_CHARACTERS)
+def batches(traces: Iterable[TraceRecord], most: int | None = None) -> Iterator[list[TraceRecord]]:
+    records = min(most or BATCH_RECORDS, BATCH_RECORDS)
+    return bounded_batches(traces, _length, records, BATCH_CHARACTERS)
 
 
 def _length(trace: TraceRecord) -> int:

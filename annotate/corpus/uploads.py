@@ -25,6 +25,8 @@ from annotate.models import Batch, Import, Job, Project, User
 from annotate.storage import StorageError
 
 KIND = "import"
+# No one waits for a job as for a command, so its batches are short. A retry counts them.
+_BATCH_RECORDS = 200
 KEPT_UNIMPORTED = timedelta(days=1)
 KEPT_REJECTED = _KEPT_UNFINISHED = timedelta(days=30)
 
@@ -89,7 +91,7 @@ def work(shift: Shift, whole: Batch) -> None:
     importer = Importer(Import.objects.get(pk=upload.import_id))
     with Staged(upload.path, "").opened() as file, TemporaryFile() as rejected:
         rejects = RejectedRows(rejected)
-        read = batches(traces_in(file, upload.options, importer.report, rejects))
+        read = batches(traces_in(file, upload.options, importer.report, rejects), _BATCH_RECORDS)
         for _ in range(upload.batches_stored):
             next(read)
         if upload.batches_stored:

@@ -6,12 +6,14 @@ thing that the job and the site share.
 
 import time
 
+from django.db import connection
 from django.db.models import Max
 
 from annotate.models import Assignment
 
 # Traces handed out a second. From here a job rests as long as it has worked, and then longer.
-CROWD = 10.0
+# SQLite has one writer at a time, so there a few people are a crowd.
+CROWD = {"postgresql": 10.0, "sqlite": 1.0}
 _MOST_REST_A_SECOND, _LONGEST_REST, _LOOK_SECONDS = 3.0, 5.0, 1.0
 
 
@@ -26,10 +28,10 @@ class Pace:
             before, self._last_id = self._last_id, _last_handed_out()
             self._looked_at, self._rate = time.monotonic(), (self._last_id - before) / elapsed
         cpu_before, self._rested_at_cpu = self._rested_at_cpu, time.process_time()
-        if self._rate < CROWD:
+        if (crowds := self._rate / CROWD[connection.vendor]) < 1:
             return 0
         worked = max(self._rested_at_cpu - cpu_before, committing_seconds)
-        return min(worked * min(self._rate / CROWD, _MOST_REST_A_SECOND), _LONGEST_REST)
+        return min(worked * min(crowds, _MOST_REST_A_SECOND), _LONGEST_REST)
 
 
 def _last_handed_out() -> int:

@@ -326,7 +326,7 @@ def test_the_commands_queue_list_cancel_and_resume(steplabel, project, write, wo
 def test_a_job_rests_only_while_a_crowd_is_labelling(researcher, annotator, monkeypatch):
     researcher.upload([{"problem": "P", "steps": ["S"]}])
     monkeypatch.setattr(pacing, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(pacing, "CROWD", 1e-6)
+    monkeypatch.setattr(pacing, "CROWD", dict.fromkeys(pacing.CROWD, 1e-6))
     pace = pacing.Pace()
     alone = pace.rest_earned(1.5)
 
