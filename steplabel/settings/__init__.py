@@ -98,13 +98,13 @@ MIDDLEWARE = [
     "annotate.web.observing.observed",
     "annotate.web.middleware.private_and_strict",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "annotate.web.limits.limiting_size",
+    "annotate.web.sizes.SizeLimit",  # before all that reads a body, such as the CSRF check
     "annotate.web.content_types.reading_utf8",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "annotate.web.limits.limiting_rate",
+    "annotate.web.rates.RateLimit",  # before all that asks who is signed in
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "annotate.web.middleware.RefusingNul",

@@ -1,21 +1,16 @@
 """A project with one of everything, and requests to it that leave no mark."""
 
 from contextlib import contextmanager
-from dataclasses import asdict
 from hashlib import sha256
 
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.utils import timezone
 
-from annotate.machine.reward import folders, registry
 from annotate.people import invitations
+from tests.people.test_access import a_version_in_use
 from tests.support.people import Person
 from tests.support.records import SLIP, numbered
-from training import metrics
-from training.report import Report
-from training.settings import Settings
 
 
 def fill(owner, word, version_number=1):
@@ -59,7 +54,7 @@ def fill(owner, word, version_number=1):
         "invitation_id": project.invitations.get().pk,
         "job_id": job,
         "name": snapshot.name,
-        "number": _version_in_use(project, version_number).number,
+        "number": a_version_in_use(project, version_number).number,
         "source": source,
         "source_id": project.suggestion_runs.get(name=source).pk,
         "ticket": owner.preview([SLIP | {"problem": word}]).split("/")[-2],
@@ -67,22 +62,6 @@ def fill(owner, word, version_number=1):
         "trace_pk": first.pk,
         "user_id": worker.user.pk,
     }
-
-
-def _version_in_use(project, number):
-    nothing = metrics.measure([], [], 0.5)
-    version = project.versions.create(
-        number=number,
-        last_annotation_id=0,
-        steps_labelled=0,
-        finished_at=timezone.now(),
-        settings=asdict(Settings("quick")),
-        raw_report=asdict(Report(nothing, nothing, None)),
-    )
-    folders.folder_of(version).mkdir(parents=True, exist_ok=True)
-    (folders.folder_of(version) / "steplabel.json").touch()
-    registry.promote(project, version)
-    return version
 
 
 @contextmanager

@@ -204,10 +204,10 @@ def routes(patterns=None, prefix="", parameters=()):
             yield f"{prefix}{entry.name}", own
 
 
-def a_version_in_use(project):
+def a_version_in_use(project, number=1):
     nothing = metrics.measure([], [], 0.5)
     version = project.versions.create(
-        number=1,
+        number=number,
         last_annotation_id=0,
         steps_labelled=0,
         finished_at=timezone.now(),
