@@ -19,9 +19,9 @@ _MAX_REFUSALS = 20
 class _Room:
     """Lets in as many items as keep the model busy, and as the budget is likely to finish."""
 
-    def __init__(self, model: Sampler | None) -> None:
+    def __init__(self, model: Sampler | None, size: int | None) -> None:
         # Twice what the model takes, because an item also spends time being graded and stored.
-        self.size = 2 * model.backend.concurrency if model else _AT_ONCE_WITHOUT_MODEL
+        self.size = size or (2 * model.backend.concurrency if model else _AT_ONCE_WITHOUT_MODEL)
         self._budget = model.budget if model else Budget()
         self._items = self._tokens = 0
         self._one_left = asyncio.Event()
@@ -46,9 +46,10 @@ async def feed(
     likely_tokens: Callable[[Item], int],
     deliver: Callable[[Key, Result | RequestError], Awaitable[None]],
     noun: str,
+    at_once: int | None = None,
 ) -> None:
     """A request that cannot be served fails its own item. Any other error ends the run."""
-    room, refusals_in_a_row = _Room(model), 0
+    room, refusals_in_a_row = _Room(model, at_once), 0
 
     async def do_one(key: Key, item: Item, tokens: int) -> None:
         nonlocal refusals_in_a_row

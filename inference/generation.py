@@ -7,9 +7,8 @@ from msgspec import Meta, Struct
 from inference.backends.protocol import Request, Sample, guessed_tokens
 from inference.final_answer import final_answer
 from inference.grading import Verdict
-from inference.labellers.probing import graded
+from inference.labellers.probing import INSTRUCTION, graded
 from inference.labellers.protocol import Cost, Tools
-from inference.labellers.rollouts import INSTRUCTION
 
 _USUAL_TOKENS = 500
 

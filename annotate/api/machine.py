@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from annotate.api.plumbing import Error, body_of, user_of
 from annotate.errors import InvalidError
 from annotate.jobs.status import JobStatus, status_of
-from annotate.machine import servers, sources
+from annotate.machine import servers, site, sources
 from annotate.machine.planning import CostEstimate, Plan, Scope
 from annotate.machine.recipes import recipe_for
 from annotate.machine.reward import rescoring
@@ -135,6 +135,27 @@ def test_server(request: Request, name: str) -> Response:
     """Queue a test of what the server can do. The job's result says."""
     require_admin(user_of(request))
     return Response(status_of(servers.queue_test(servers.named(name), user_of(request))), 202)
+
+
+@extend_schema(
+    tags=TAGS,
+    methods=["GET"],
+    description="Show the site's own settings. For site admins.",
+    responses={200: site.Site, 403: Error},
+)
+@extend_schema(
+    tags=TAGS,
+    methods=["PATCH"],
+    description="Change them. For site admins.",
+    request=site.Site,
+    responses={200: site.Site, 400: Error, 403: Error},
+)
+@api_view(["GET", "PATCH"])
+def site_settings(request: Request) -> Response:
+    require_admin(user_of(request))
+    if request.method == "PATCH":
+        site.change(body_of(request, site.Site))
+    return Response(site.current())
 
 
 def _described(server: ModelServer) -> Server:

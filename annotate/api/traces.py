@@ -17,6 +17,7 @@ from annotate.corpus.browsing import Listing, PageQuery
 from annotate.corpus.filters import Filter
 from annotate.corpus.resplitting import resplit
 from annotate.corpus.selecting import Selection
+from annotate.corpus.trees import Tree, tree_of
 from annotate.formats import traces
 from annotate.models import Role
 from annotate.people.access import access_for
@@ -64,6 +65,14 @@ def detail(request: Request, slug: str, trace_id: str) -> Response:
     """Return a trace with its whole history, as a record of the format `traces`."""
     project = access_for(user_of(request), slug, Role.REVIEWER).project
     return Response(traces.write(browsing.record_of(browsing.find(project, trace_id))))
+
+
+@extend_schema(tags=TAGS, responses={200: Tree, **_ERRORS})
+@api_view(["GET"])
+def tree(request: Request, slug: str, trace_id: str) -> Response:
+    """Return the traces and rollouts of this trace's problem, merged where they begin alike."""
+    project = access_for(user_of(request), slug, Role.REVIEWER).project
+    return Response(tree_of(browsing.find(project, trace_id)))
 
 
 @extend_schema(tags=TAGS, request=Act, responses={200: Acted, **_ERRORS})

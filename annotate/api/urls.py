@@ -41,6 +41,7 @@ urlpatterns = [
     path(
         "v1/projects/<slug:slug>/traces/<slug:trace_id>/split/", traces.split_again, name="resplit"
     ),
+    path("v1/projects/<slug:slug>/traces/<slug:trace_id>/tree/", traces.tree, name="tree"),
     path("v1/projects/<slug:slug>/traces/<slug:trace_id>/ruling/", review.rule, name="rule"),
     path("v1/projects/<slug:slug>/traces/<slug:trace_id>/gold/", review.gold_key, name="gold_key"),
     path("v1/projects/<slug:slug>/review/", review.waiting, name="review"),
@@ -98,6 +99,7 @@ urlpatterns = [
     path("v1/jobs/<int:job_id>/", jobs.detail, name="job"),
     path("v1/jobs/<int:job_id>/cancel/", jobs.cancel, name="cancel_job"),
     path("v1/jobs/<int:job_id>/resume/", jobs.resume, name="resume_job"),
+    path("v1/site/", machine.site_settings, name="site"),
     path("v1/servers/", machine.server_list, name="servers"),
     path("v1/servers/<slug:name>/test/", machine.test_server, name="test_server"),
 ]

@@ -5,10 +5,13 @@ from functools import partial
 from annotate import trail
 from annotate.corpus.exporting import Export, ExportOptions
 from annotate.models import Project
+from inference.distilling import Teacher
 
 
-def export(project: Project, format_name: str, options: ExportOptions) -> Export:
-    made = Export(project, format_name, options)
+def export(
+    project: Project, format_name: str, options: ExportOptions, teacher: Teacher | None = None
+) -> Export:
+    made = Export(project, format_name, options, teacher)
     summary = f"Exported the project as {format_name}{', with options' if options else ''}."
     note = partial(
         trail.record, project, "exports", "exported", summary, format=format_name, options=options

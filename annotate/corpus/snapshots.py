@@ -20,7 +20,8 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift, ShiftOverError
-from annotate.models import Batch, Job, Project, Snapshot, User
+from annotate.models import Batch, Job, ModelServer, Project, Snapshot, User
+from inference.distilling import Teacher
 
 KIND = "snapshot"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -67,7 +68,8 @@ def start(
             f"“{name[:100]}” cannot name a snapshot. Use up to 100 letters, digits, - _ and ., "
             "starting with a letter or digit."
         )
-    Export(project, format_name, options)  # wrong choices fail now, not in the job
+    teacher = _teacher(format_name, options)
+    Export(project, format_name, options, teacher)  # wrong choices fail now, not in the job
     with writing():
         project.lock()
         # A name is taken for good only once it has bytes.
@@ -77,6 +79,7 @@ def start(
             raise ConflictError(f"There is already a snapshot “{name}”, and it never changes.")
         job = Job(project=project, user=user, kind=KIND, title=f"Snapshot {name}")
         job.is_foreground = in_foreground
+        job.queue = Job.Queue.PRELABEL if teacher else job.queue
         project.snapshots.create(
             name=name,
             format=format_name,
@@ -96,7 +99,8 @@ def work(shift: Shift, whole: Batch) -> None:
     if snapshot is None:
         raise InvalidError("Another snapshot has since taken this one's name.")
     options = msgspec.convert(snapshot.options, ExportOptions)
-    export, digest = Export(snapshot.project, snapshot.format, options), hashlib.sha256()
+    export = Export(snapshot.project, snapshot.format, options, _teacher(snapshot.format, options))
+    digest = hashlib.sha256()
     with TemporaryFile() as file:
         for chunk in export.chunks:
             if shift.is_over.is_set():
@@ -134,6 +138,14 @@ def chunks_of(snapshot: Snapshot) -> Iterator[bytes]:
     chunks = _verified(default_storage.open(snapshot.path), snapshot)
     note = partial(_record, snapshot, "snapshot_downloaded", "Downloaded")
     return trail.recorded_when_read(chunks, note)
+
+
+def _teacher(format_name: str, options: ExportOptions) -> Teacher | None:
+    if not (options.server and format_name == "lessons"):
+        return None
+    if (server := ModelServer.objects.filter(name=options.server).first()) is None:
+        raise NotFoundError(f"There is no model server “{options.server}”. An admin can add one.")
+    return Teacher(server.spec)
 
 
 def _record(snapshot: Snapshot, action: str, verb: str) -> None:

@@ -180,6 +180,7 @@ def _columns(annotation: AnnotationRecord) -> dict[str, Any]:
         "rated_steps": len(ratings) - ratings.count(None),
         "finish": annotation.finish,
         "notes": annotation.notes,
+        "checks": annotation.checks or None,
         "comment": annotation.comment,
         "active_ms": annotation.active_ms,
         "mode": annotation.mode or "",

@@ -6,6 +6,7 @@ from typing import Any
 
 from annotate.errors import InvalidError
 from annotate.formats.records import GoldKey, Label, Marks, Mode, Rating, Ratings, Step, StepNote
+from inference.labellers.evidence import Check
 
 
 def checked_ratings(values: Sequence[Any], steps: Sequence[Step]) -> Ratings:
@@ -53,6 +54,14 @@ def ratings_up_to(error: int | None, steps: Sequence[Step]) -> Ratings:
 def check_one_note_a_step(notes: Sequence[StepNote]) -> None:
     if len({note.step for note in notes}) < len(notes):
         raise InvalidError("Two notes are on the same step.")
+
+
+def check_checks(checks: Sequence[Check], steps: Sequence[Step]) -> None:
+    for number in {check.step for check in checks if check.step}:
+        if number > len(steps) or not steps[number - 1].takes_rating:
+            raise InvalidError(f"A criterion is answered for step {number}, which takes no rating.")
+    if len({(check.step, check.criterion) for check in checks}) < len(checks):
+        raise InvalidError("A criterion is answered twice.")
 
 
 def first_error(ratings: Sequence[Rating | None]) -> int | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from inference.final_answer import final_answer
-from inference.labellers.evidence import Evidence, Transcript
+from inference.labellers.evidence import Check, Evidence, Transcript
 
 Rating = Literal[1, 0, -1]
 Ratings = list[Rating | None]
@@ -104,6 +104,7 @@ class AnnotationRecord(Struct, omit_defaults=True):
     purpose: Purpose = ""
     # It is history because all of its annotator's work is set aside, and can stand again.
     set_aside: bool = False
+    checks: list[Check] = []
 
 
 class GoldKey(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -9,6 +9,7 @@ from annotate.errors import InvalidError
 from annotate.formats.decoding import convert, in_utc
 from annotate.formats.prm800k.origin import origin_of
 from annotate.formats.ratings import (
+    check_checks,
     check_one_note_a_step,
     checked_key,
     checked_ratings,
@@ -68,6 +69,7 @@ def annotation_from(entry: Json, steps: list[Step]) -> AnnotationRecord:
             raise InvalidError(f"A note is on a step past the last, which is {len(steps)}.")
         check_one_note_a_step(annotation.notes)
         check_marks(annotation, steps)
+    check_checks(annotation.checks, steps)
     # PRM800K has its own rule for what is finished. A damaged origin also fails here.
     if origin_of(annotation) is None and annotation.finish == "complete" and not finished:
         raise InvalidError("`finish` is complete, but a step before any error has no rating.")
@@ -149,6 +151,7 @@ def suggestion_from(entry: Json, steps: list[Step]) -> SuggestionRecord:
             raise InvalidError("A score is not a finite number.")
     if (notes := suggestion.evidence and suggestion.evidence.notes) and len(notes) != len(steps):
         raise InvalidError(f"The evidence has {len(notes)} notes for {len(steps)} steps.")
+    check_checks(suggestion.evidence.checks if suggestion.evidence else (), steps)
     return suggestion
 
 

@@ -11,7 +11,14 @@ from annotate.errors import ConflictError
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode
 from annotate.labelling import cases, feedback, gold, queue, ranking, slots, stages
-from annotate.labelling.work import Work, checked, finished, fitting_modes, notes_to_store
+from annotate.labelling.work import (
+    Work,
+    checked,
+    checks_to_store,
+    finished,
+    fitting_modes,
+    notes_to_store,
+)
 from annotate.models import Annotation, Annotator, Assignment
 
 State = Assignment.State
@@ -92,7 +99,9 @@ def current_work(assignment: Assignment) -> tuple[Work, int]:
     # "Complete" says that the person did what was asked, which in focus is one step.
     finish = "complete" if annotation.finish == "partial" else annotation.finish
     sent = {name: getattr(annotation, name) for name in Work.__struct_fields__}
-    return msgspec.convert(sent | {"finish": finish}, Work), annotation.revision
+    return msgspec.convert(
+        sent | {"finish": finish, "checks": annotation.checks or []}, Work
+    ), annotation.revision
 
 
 def _annotation(assignment: Assignment, work: Work) -> Annotation:
@@ -113,6 +122,7 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         rated_steps=len(ratings) - ratings.count(None),
         finish=finish,
         notes=msgspec.to_builtins(notes),
+        checks=msgspec.to_builtins(checks_to_store(work.checks, project.asked_criteria)) or None,
         reports_split=any(note.bad_split for note in notes),
         comment=work.comment,
         active_ms=work.active_ms,
@@ -164,5 +174,5 @@ def _judged(assignment: Assignment, annotation: Annotation) -> Outcome:
 
 
 def _say_the_same(one: Annotation, other: Annotation) -> bool:
-    content = ("ratings", "finish", "notes", "comment")
+    content = ("ratings", "finish", "notes", "checks", "comment")
     return all(getattr(one, name) == getattr(other, name) for name in content)

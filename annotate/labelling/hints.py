@@ -22,6 +22,8 @@ from inference.labellers.table import LABELLERS
 WRONG_ANSWER = "Every step is rated sound, but the final answer does not match the reference."
 # Most steps are sound, so a reward model must be far surer than even to fill one in as correct.
 _SURE = 0.9
+_EXACT = [name for name, labeller in LABELLERS.items() if labeller.is_exact]
+_QUOTING_REFERENCE = [name for name, labeller in LABELLERS.items() if labeller.quotes_reference]
 
 
 class Hint(Struct):
@@ -67,7 +69,8 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
     hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused
     rows = _suggestions(assignment)
-    shown = [row for row in rows if not row.abstention]
+    hidden = () if assignment.annotator.project.show_references else _QUOTING_REFERENCE
+    shown = [row for row in rows if not row.abstention and row.run.method not in hidden]
     rateable = [step.takes_rating for step in trace.text.steps]
     hints.suggestions = [_hint(row, rateable) for row in shown]
     hints.confidence = next((r.scores or [] for r in shown if r.run.method == REWARD_MODEL), [])
@@ -102,7 +105,8 @@ def transcripts_for(assignment: Assignment, step: int) -> list[tuple[str, list[T
         before = max((length for length in lengths if length < step), default=None)
         after = min((length for length in lengths if length >= step), default=None)
         near = [each for each in written if each.steps in (None, before, after)]
-        sections.append((row.run.title, sorted(near, key=lambda each: each.steps or 0)))
+        if near := [each for each in near if each.about in (None, step)]:
+            sections.append((row.run.title, sorted(near, key=lambda each: each.steps or 0)))
     return sorted(sections, key=lambda section: len(section[1]))
 
 
@@ -170,7 +174,7 @@ def _prefill(hints: Hints, methods: list[str]) -> None:
 def _joined(votes: Sequence[tuple[Rating | None, str]]) -> Rating | None:
     """An exact check outranks a model. Where models disagree, the person decides unaided."""
     ratings = {rating for rating, _ in votes}
-    if (-1, "arithmetic") in votes or ratings == {-1}:
+    if any((-1, method) in votes for method in _EXACT) or ratings == {-1}:
         return -1
     if not ratings or -1 in ratings:
         return None

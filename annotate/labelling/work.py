@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from annotate.errors import InvalidError
 from annotate.formats.ratings import (
+    check_checks,
     check_one_note_a_step,
     checked_ratings,
     cut_to_mode,
@@ -24,6 +25,8 @@ from annotate.formats.records import (
     StepKind,
     StepNote,
 )
+from inference.criteria import Criterion
+from inference.labellers.evidence import Check
 
 MAX_TEXT = 20_000
 
@@ -43,6 +46,7 @@ class Work(Struct, forbid_unknown_fields=True):
     notes: list[StepNote] = []
     comment: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
     active_ms: Milliseconds | None = None
+    checks: Annotated[list[Check], Meta(description="Answers to the checklist.")] = []
 
 
 def checked(work: Work, steps: list[Step]) -> Work:
@@ -50,6 +54,7 @@ def checked(work: Work, steps: list[Step]) -> Work:
     notes = sorted((note for note in work.notes if not note.is_empty), key=lambda n: n.step)
     ratings = checked_ratings(work.ratings, steps)
     check_one_note_a_step(notes)
+    check_checks(work.checks, steps)
     for note in notes:
         _check_note(note, steps)
         _check_mark(note, ratings[note.step - 1])
@@ -77,6 +82,13 @@ def notes_to_store(notes: list[StepNote], ratings: Ratings) -> list[StepNote]:
     """A mark qualifies a rating, and goes with it when the mode cuts that off."""
     kept = (replace(n, mark=None) if ratings[n.step - 1] is None else n for n in notes)
     return [note for note in kept if not note.is_empty]
+
+
+def checks_to_store(checks: list[Check], criteria: list[Criterion]) -> list[Check]:
+    """Weights are the project's. An answer to a criterion that has just been reworded is kept."""
+    weights = {each.text: each.weight for each in criteria}
+    weighed = (replace(c, weight=weights.get(c.criterion, c.weight), share=None) for c in checks)
+    return sorted(weighed, key=lambda check: (check.step or 0, check.criterion))
 
 
 def finished(

@@ -17,6 +17,7 @@ from annotate.formats.records import (
 )
 from annotate.labels import resolving, skills
 from annotate.models import Annotation, Gold, PoolEntry, Project
+from inference.labellers.evidence import Check
 
 ANNOTATION_COLUMNS: tuple[str, ...] = (
     "pk",
@@ -26,6 +27,7 @@ ANNOTATION_COLUMNS: tuple[str, ...] = (
     "ratings",
     "finish",
     "notes",
+    "checks",
     "comment",
     "mode",
     "guidelines_version",
@@ -126,4 +128,5 @@ def as_record(row: Any) -> AnnotationRecord:
         blind=row["blind"],
         purpose=row["purpose"],
         set_aside=row["is_set_aside"],
+        checks=msgspec.convert(row["checks"] or [], list[Check]),
     )

@@ -1,10 +1,12 @@
 """Measure a labeller against the labels in a file. Nothing is stored."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import NamedTuple
 
 from annotate import labels
+from annotate.corpus.families import family_of
 from annotate.errors import InvalidError
 from annotate.formats.ratings import first_unrated
 from annotate.formats.records import Ratings, TraceRecord
@@ -13,7 +15,9 @@ from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
 from inference.comparison import Comparison, Pair, compare
 from inference.errors import ModelError
-from inference.labellers.protocol import Finding, Trace
+from inference.family import Family
+from inference.grading import Grader
+from inference.labellers.protocol import Finding, Labeller, Trace
 from inference.labellers.running import Outcome, label_all, tools_for
 from inference.sampling import Budget, BudgetSpentError, MemoryStore
 
@@ -23,23 +27,42 @@ class Example(NamedTuple):
     truth: Ratings
 
 
-def examples_in(records: Iterable[TraceRecord]) -> list[Example]:
-    """Keep the traces whose label settles where the first error is, if anywhere."""
+def examples_in(records: Iterable[TraceRecord], labeller: Labeller) -> list[Example]:
+    """Keep the traces whose label settles where the first error is, if anywhere.
+
+    The other records still lend a problem its fields, and its other attempts.
+    """
+    numbered = dict(enumerate(records))
+    by_problem: dict[str, dict[int, TraceRecord]] = defaultdict(dict)
+    for number, record in numbered.items():
+        by_problem[record.problem][number] = record
+    families = _families(by_problem) if labeller.reads == "family" else {}
+    fields = {r.problem: as_labeller_trace(r).meta for r in numbered.values() if r.steps is None}
     examples = []
-    for record in records:
+    for record in numbered.values():
         label, steps = labels.resolve(record.annotations), record.steps or []
         if label and first_unrated(label.ratings, steps, "first_error") is None:
-            rated_by = {
+            trace = as_labeller_trace(record)
+            trace.meta = {**fields.get(record.problem, {}), **trace.meta}
+            trace.family = families.get(record.problem, trace.family)
+            trace.rated_by = {
                 name: each.ratings
                 for each in record.suggestions
                 for name in (each.method, each.source)
                 if each.ratings
             }
-            trace = as_labeller_trace(
-                record.problem, steps, record.references.answer, record.final_answer, rated_by
-            )
             examples.append(Example(trace, label.ratings))
     return examples
+
+
+def _families(by_problem: dict[str, dict[int, TraceRecord]]) -> dict[str, Family]:
+    written = {
+        number: [each.transcripts for each in record.suggestions if each.transcripts]
+        for traces in by_problem.values()
+        for number, record in traces.items()
+    }
+    with Grader() as grader:
+        return {text: family_of(each, written, grader.grade) for text, each in by_problem.items()}
 
 
 def evaluate(

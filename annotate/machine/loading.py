@@ -3,41 +3,62 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from annotate.formats.records import Ratings, Step, given_answer
+from annotate.corpus.families import stored_families
+from annotate.corpus.loading import load_traces
+from annotate.formats.records import Json, Ratings, TraceRecord, given_answer
 from annotate.machine.recipes import Recipe
-from annotate.models import Suggestion, Trace
+from annotate.models import Sighting, Suggestion, Trace
+from inference.grading import Grader
 from inference.labellers import protocol
 
 
-def as_labeller_trace(
-    problem: str,
-    steps: list[Step],
-    reference: str | None,
-    final_answer: str | None,
-    rated_by: dict[str, Ratings],
-) -> protocol.Trace:
-    texts, rateable = [step.text for step in steps], [step.takes_rating for step in steps]
+def as_labeller_trace(record: TraceRecord) -> protocol.Trace:
+    steps = record.steps or []
     return protocol.Trace(
-        problem, texts, rateable, reference, given_answer(steps, final_answer), rated_by
+        problem=record.problem,
+        steps=[step.text for step in steps],
+        rateable=[step.takes_rating for step in steps],
+        kinds=[step.kind for step in steps],
+        reference_answer=record.references.answer,
+        reference_solution=record.references.reference_solution,
+        own_answer=given_answer(steps, record.final_answer),
+        separators=record.separators,
+        meta={name: value for each in record.seen for name, value in each.meta.items()},
     )
 
 
 def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
     """Traces come sorted by their text, so that those which share a prefix go out together."""
+    traces = {pk: as_labeller_trace(record) for pk, record in load_traces(ids).items()}
+    for pk, rated_by in _ratings_built_on(ids, recipe).items():
+        traces[pk].rated_by = rated_by
+    problem_of = dict(Trace.objects.filter(pk__in=ids).values_list("pk", "problem"))
+    if recipe.labeller.reads == "meta":
+        fields = _fields_of_problems(set(problem_of.values()))
+        for pk, problem in problem_of.items():
+            traces[pk].meta = {**fields[problem], **traces[pk].meta}
+    elif recipe.labeller.reads == "family":
+        with Grader() as grader:
+            families = stored_families(set(problem_of.values()), grader.grade)
+        for pk, problem in problem_of.items():
+            traces[pk].family = families[problem]
+    return dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))
+
+
+def _ratings_built_on(ids: Collection[int], recipe: Recipe) -> dict[int, dict[str, Ratings]]:
     rated_by: dict[int, dict[str, Ratings]] = defaultdict(dict)
     if sources := [recipe.settings[method] for method in recipe.labeller.builds_on]:
         others = Suggestion.objects.filter(trace__in=ids, run__name__in=sources, abstention="")
         for other in others.select_related("run").defer("transcripts", "run__settings"):
             if other.implied_ratings:
                 rated_by[other.trace_id][other.run.name] = other.implied_ratings
-    traces = {
-        trace.pk: as_labeller_trace(
-            trace.problem.text,
-            trace.text.steps,
-            trace.references.answer,
-            trace.text.final_answer,
-            rated_by[trace.pk],
-        )
-        for trace in Trace.objects.filter(pk__in=ids).select_related("problem", "text")
-    }
-    return dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))
+    return rated_by
+
+
+def _fields_of_problems(problem_ids: Collection[int]) -> dict[int, Json]:
+    """A problem that was imported alone, with its tests or tools, lends them to its traces."""
+    fields: dict[int, Json] = defaultdict(dict)
+    alone = Sighting.objects.filter(problem__in=problem_ids, trace=None).order_by("pk")
+    for problem, meta in alone.values_list("problem", "meta"):
+        fields[problem] |= meta
+    return fields

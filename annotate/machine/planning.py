@@ -33,7 +33,7 @@ from annotate.models import (
 from annotate.words import counted
 
 TRIAL_TRACES = 5
-_BATCH_WITH_MODEL, _BATCH_WITHOUT = 20, 500
+_SLOW_BATCH, _QUICK_BATCH = 20, 500
 _MEASURED_FOR_ESTIMATE = 100
 
 # The largest limit or budget that any doorway takes.
@@ -99,7 +99,7 @@ class Plan:
             if self.run
             else recipes.free_name(self.project, self.recipe.method, self.recipe.model)
         )
-        if not (ids and cost_of):
+        if not (ids and cost_of and self.recipe.spec):
             return CostEstimate(name, len(ids), 0, 0, 0)
         measured = loading.load(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1], self.recipe)
         settings = self.recipe.typed_settings
@@ -115,8 +115,8 @@ class Plan:
                 self.make_automatic()
             job = self._job(prelabelling.KIND, run.title, ids, run)
             job.user, job.is_foreground = user, self.in_foreground
-            size = _BATCH_WITH_MODEL if self.recipe.spec else _BATCH_WITHOUT
-            lifecycle.add(job, lifecycle.in_batches(ids, size))
+            is_slow = self.recipe.spec or self.recipe.labeller.runs_code
+            lifecycle.add(job, lifecycle.in_batches(ids, _SLOW_BATCH if is_slow else _QUICK_BATCH))
             record_start(job, run.name, self.scope)
         return job
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from annotate.db import insert
 from annotate.jobs.shift import Shift, until_over
 from annotate.labelling import ranking
-from annotate.machine import loading
+from annotate.machine import loading, site
 from annotate.machine.ledger import Ledger, set_turn
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
@@ -49,6 +49,8 @@ def _undone(
     shift: Shift, batch: Batch, recipe: Recipe, run: SuggestionRun | None
 ) -> dict[int, Trace]:
     """Load the batch's traces, and cross off those that another job has done meanwhile."""
+    if recipe.labeller.runs_code:
+        site.require_running_code()  # an admin may have turned it off since the job was queued
     stored = run.suggestions.filter(trace__in=batch.items) if run else None
     done = set(stored.values_list("trace", flat=True)) if stored is not None else set()
     traces = loading.load(set(batch.items) - done, recipe)

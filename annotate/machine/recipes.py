@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert
+from annotate.machine import site
 from annotate.models import ModelServer, Project, SuggestionRun
 from annotate.projects.settings import guidelines_of
 from inference.backends.protocol import ModelSpec
@@ -67,12 +68,14 @@ def recipe_for(
         raise InvalidError(f"“{unknown[0]}” is not a setting of {method}. Its settings: {known}.")
     if labeller.needs_model and model is None:
         raise InvalidError(f"{labeller.title} needs a model. Choose a model server.")
+    if labeller.runs_code:
+        site.require_running_code()
     supplied = _supplied(project, labeller, settings) if project else {}
     values = {name: value for name, value in supplied.items() if name in names} | dict(settings)
     recipe = Recipe(method, msgspec.to_builtins(convert(values, labeller.settings)))
-    if labeller.needs_model and isinstance(model, ModelServer):
+    if labeller.takes_model and isinstance(model, ModelServer):
         recipe.spec, recipe.server_id = model.spec, model.pk
-    elif labeller.needs_model and isinstance(model, ModelSpec):
+    elif labeller.takes_model and isinstance(model, ModelSpec):
         recipe.spec = model
     return recipe
 
@@ -105,6 +108,7 @@ def free_name(project: Project, method: str, model: str) -> str:
 
 def _supplied(project: Project, labeller: Labeller, given: Mapping[str, Any]) -> dict[str, Any]:
     supplied = {"guidelines": guidelines_of(project), "prompt": project.judge_prompt}
+    supplied["checklist"] = project.checklist
     for method in labeller.builds_on:
         runs, name = project.suggestion_runs.order_by("pk"), given.get(method)
         run = (runs.filter(name=str(name)) if name else runs.filter(method=method)).last()

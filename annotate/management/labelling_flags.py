@@ -23,23 +23,28 @@ def add_flags(parser: CommandParser, default_method: str | None = None) -> None:
     methods = [*LABELLERS, REWARD_MODEL]
     add("--method", choices=methods, default=default_method, required=not default_method)
     add_model_flags(parser)
-    add("--rollouts", metavar="K", type=positive, help="rollouts from each prefix; default: 8")
+    add("--rollouts", metavar="K", type=positive, help="rollouts from each prefix, or votes")
     add("--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=settings)
     add("--limit", metavar="N", type=positive, help="do this many traces at most")
 
 
 def recipe_from(options: dict[str, Any], project: Project | None) -> Recipe:
     method, labeller = options["method"], LABELLERS[options["method"]]
-    settings = dict(parse_setting(pair, ("prompt", "guidelines")) for pair in options["set"])
-    if labeller.needs_model:
+    texts = ("prompt", "guidelines", "checklist")
+    settings = dict(parse_setting(pair, texts) for pair in options["set"])
+    is_offered = options["server"] or options["model"]
+    uses_model = labeller.needs_model or (labeller.takes_model and is_offered)
+    if uses_model:
         # To a judge, as many samples as that vote.
-        flags = {"votes" if method == "judge" else "rollouts": options["rollouts"]}
-        flags["max_tokens"] = options["max_tokens"]
+        samples = "votes" if "votes" in labeller.settings.__struct_fields__ else "rollouts"
+        flags = {samples: options["rollouts"], "max_tokens": options["max_tokens"]}
         settings |= {name: value for name, value in flags.items() if value}
-    model = model_from(options, method) if labeller.needs_model else None
+    model = model_from(options, method) if uses_model else None
     try:
         recipe = recipe_for(project, method, settings, model)
     except InvalidError as error:
-        raise error if labeller.builds_on else UsageError(str(error)) from None
+        raise (
+            error if labeller.builds_on or labeller.runs_code else UsageError(str(error))
+        ) from None
     recipe.spec = named_spec(model, options) if model else None
     return recipe

@@ -1,10 +1,9 @@
 """The flags by which a command chooses a language model, and bounds what it spends."""
 
 import asyncio
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, _ActionsContainer
 from typing import Any
 
-from django.core.management.base import CommandParser
 from msgspec.structs import replace
 
 from annotate.machine import servers
@@ -24,7 +23,7 @@ def positive(argument: str) -> int:
     return number
 
 
-def add_model_flags(parser: CommandParser) -> None:
+def add_model_flags(parser: _ActionsContainer) -> None:
     add = parser.add_argument
     add(
         "--model", metavar="NAME", type=text, help="a name or folder; without --server, loaded here"

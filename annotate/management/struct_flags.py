@@ -21,6 +21,8 @@ def add_flags(parser: _ActionsContainer, shape: type, besides: Collection[str] =
             how = {"action": "store_true"}
         elif default is True:
             how, description = {"choices": ("true", "false")}, f"{description}; default: true"
+        elif isinstance(default, int):
+            how["metavar"] = "N"
         elif default == []:
             how["action"] = "append"
         parser.add_argument(f"--{name.replace('_', '-')}", help=description, **how)

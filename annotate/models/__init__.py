@@ -14,6 +14,7 @@ from annotate.models.people import (
 from annotate.models.projects import Guidelines, Project
 from annotate.models.quality import Gold, ReviewCase
 from annotate.models.servers import ModelServer
+from annotate.models.site import SiteSettings
 from annotate.models.snapshots import Snapshot
 from annotate.models.statistics import Statistics
 from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
@@ -49,6 +50,7 @@ __all__ = [
     "Role",
     "Sighting",
     "SignInAttempt",
+    "SiteSettings",
     "Snapshot",
     "Statistics",
     "StoredReply",

@@ -153,6 +153,7 @@ class Annotation(models.Model):
     ratings = JsonField()
     suggested_by = JsonField(null=True)
     notes = JsonField()
+    checks = JsonField(null=True)
     comment = models.TextField(blank=True)
     references = JsonField(null=True)
     origin = JsonField(null=True)

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from annotate.formats.splitting import Method, SplitRule
 from annotate.models.fields import JsonField
+from inference.criteria import Criterion, criteria_in
 
 
 def default_error_kinds() -> list[str]:
@@ -92,6 +93,8 @@ class Project(models.Model):
     blind_share = models.FloatField(default=0.1, validators=_SHARE)
     show_references = models.BooleanField(default=True)
     error_kinds = models.JSONField(default=default_error_kinds, blank=True)
+    checklist = models.TextField(blank=True, db_default="")
+    ask_checklist = models.BooleanField(default=True, db_default=True)
     guidelines_version = models.PositiveIntegerField(default=1)
     splitting = models.CharField(max_length=20, choices=Splitting, default=Splitting.AUTO)
     split_pattern = models.CharField(max_length=500, blank=True)
@@ -128,6 +131,11 @@ class Project(models.Model):
     @property
     def split_rule(self) -> SplitRule:
         return SplitRule(cast(Method, self.splitting), self.split_pattern)
+
+    @property
+    def asked_criteria(self) -> list[Criterion]:
+        """Those that annotators answer."""
+        return criteria_in(self.checklist) if self.ask_checklist else []
 
     def lock(self) -> None:
         """Keep imports and changes of settings out until the transaction ends, and reload."""

@@ -14,6 +14,7 @@ from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.splitting import SplitRule, check_rule
 from annotate.labelling import ranking, slots
 from annotate.models import Project
+from inference.criteria import criteria_in
 from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -37,6 +38,14 @@ class SettingsForm(forms.ModelForm[Project]):
         help_text="One a line. Annotators can pick one for a step.",
         required=False,
         max_length=2000,
+    )
+    checklist = LinesField(
+        label="Criteria",
+        help_text="One a line, worded so that yes is good. Brackets before it give a weight "
+        "(essential, pitfall, important, optional or a number) and say whether it is asked of "
+        "the trace or of each step: [important, step] Cites its source.",
+        required=False,
+        max_length=50_000,
     )
     guidelines = forms.CharField(
         widget=forms.Textarea(attrs={"rows": 16}),
@@ -82,6 +91,7 @@ class SettingsForm(forms.ModelForm[Project]):
             "blind_share",
             "show_references",
             "focus",
+            "ask_checklist",
             "retrain_every",
             "retrain_hours",
             "splitting",
@@ -97,6 +107,7 @@ class SettingsForm(forms.ModelForm[Project]):
             "test_tries": "Tries at the entry test",
             "show_references": "Show the reference answer and solution to annotators",
             "focus": "Focus: ask only for the step that the reward model is least sure of",
+            "ask_checklist": "Ask annotators these criteria",
             "retrain_every": "Retrain after this many annotations",
             "retrain_hours": "Retrain after this many hours",
             "splitting": "Split raw responses into steps",
@@ -130,6 +141,12 @@ class SettingsForm(forms.ModelForm[Project]):
         except InvalidError as error:
             raise ValidationError(str(error)) from None
         return pattern
+
+    def clean_checklist(self) -> list[str]:
+        try:
+            return [each.line for each in criteria_in("\n".join(self.cleaned_data["checklist"]))]
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
 
     def clean_guidelines(self) -> str:
         return str(self.cleaned_data["guidelines"]).replace("\r\n", "\n")
@@ -200,6 +217,7 @@ def settings_of(project: Project) -> dict[str, Any]:
             values[name] = int(values[name])
     return values | {
         "error_kinds": project.error_kinds,
+        "checklist": project.checklist.splitlines(),
         "guidelines": guidelines_of(project),
         "judge_prompt": judge_prompt_from(project.judge_prompt),
     }
@@ -213,6 +231,7 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
         after = _validated(before, changes)
         for name in (*SettingsForm.Meta.fields, "error_kinds", "judge_prompt"):
             setattr(project, name, after[name])
+        project.checklist = "\n".join(after["checklist"])
         if after["guidelines"] != before["guidelines"]:
             project.guidelines_version += 1
             project.all_guidelines.create(
@@ -236,13 +255,16 @@ def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str,
     if unknown := [name for name in changes if name not in current]:
         raise InvalidError(f"“{unknown[0]}” is not a setting. Settings: {', '.join(current)}.")
     values = current | dict(changes)
-    for name in ("show_references", "focus", "extra_opinion"):
+    for name in ("show_references", "focus", "extra_opinion", "ask_checklist"):
         values[name] = _TRUTH.get(str(values[name]).lower())
         if values[name] is None:
             raise InvalidError(f"{name}: Write true or false.")
     for name, value in changes.items():
-        if isinstance(value, dict) or (isinstance(value, list) and name != "error_kinds"):
-            raise InvalidError(f"{name}: {json.dumps(value)[:60]} is not a single value.")
+        is_lines = name in ("error_kinds", "checklist")
+        parts = value if is_lines and isinstance(value, list) else [value]
+        if any(isinstance(part, dict | list) for part in parts):
+            expected = "a list of lines" if is_lines else "a single value"
+            raise InvalidError(f"{name}: {json.dumps(value)[:60]} is not {expected}.")
         if isinstance(value, int) and abs(value) > 2**63:
             raise InvalidError(f"{name}: The number is too large.")
     form = SettingsForm(values)

@@ -14,14 +14,26 @@ from annotate.corpus import snapshots
 from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions
 from annotate.corpus.filters import Filter
 from annotate.errors import UserError
+from annotate.formats.decoding import convert
 from annotate.formats.queries import as_query
 from annotate.formats.records import Split
 from annotate.jobs.status import status_of
-from annotate.models import Project, Role
+from annotate.models import ModelServer, Project, Role
 from annotate.people.access import access_for
 from annotate.projects.summary import summary_of
 from annotate.web.forms import options
 from annotate.web.request import SignedInRequest, filter_in, posted
+
+_CREDITS = {"tree-grpo": "Tree-GRPO", "ms-grpo": "MS-GRPO", "toolpo": "ToolPO", "pure": "PURE"}
+# The fields that only some formats take.
+_OWN_FIELDS = {
+    "step-dpo": ["min_trials"],
+    "advantages": ["credit", "scores"],
+    "reverse-curriculum": ["stages"],
+    "critiques": ["balance"],
+    "lessons": ["server"],
+    "next-step reverse-curriculum lessons": ["trust_outcomes"],
+}
 
 
 class ExportForm(forms.Form):
@@ -39,6 +51,15 @@ class ExportForm(forms.Form):
     forgive_corrected = forms.BooleanField(
         label="Count a step that is corrected later as neutral", required=False
     )
+    trust_outcomes = forms.BooleanField(
+        label="Count an unlabelled trace with a right answer as sound", required=False
+    )
+    min_trials = forms.IntegerField(
+        label="Attempts that a branch of the tree needs", initial=1, required=False
+    )
+    credit = forms.ChoiceField(label="Credit by", choices=_CREDITS.items(), required=False)
+    stages = forms.IntegerField(initial=5, required=False)
+    balance = forms.BooleanField(label="As many rows with an error as without", required=False)
     name = forms.CharField(label="Name of the snapshot", max_length=100, required=False)
 
     def __init__(self, project: Project, where: Filter, data: Any) -> None:
@@ -48,11 +69,26 @@ class ExportForm(forms.Form):
         self.fields["machine_labels"] = forms.ChoiceField(
             label="Add machine labels by", choices=[("", "none"), *runs], required=False
         )
+        self.fields["scores"] = forms.ChoiceField(
+            label="For PURE, scores by", choices=[("", "the model in use"), *runs], required=False
+        )
+        servers = ModelServer.objects.order_by("name").values_list("name", "name")
+        self.fields["server"] = forms.ChoiceField(
+            label="In a snapshot, distil with", choices=[("", "no model"), *servers], required=False
+        )
+
+    def own_fields(self) -> list[tuple[str, list[forms.BoundField]]]:
+        return [(formats, [self[name] for name in names]) for formats, names in _OWN_FIELDS.items()]
 
     def options(self) -> ExportOptions:
-        data = {k: v for k, v in self.cleaned_data.items() if k not in ("format", "name")}
-        data["split"] = data["split"] or None
-        return ExportOptions(**asdict(self.where) | data)
+        chosen, unused = self.cleaned_data["format"], {"format", "name"}
+        unused.update(
+            *(own for formats, own in _OWN_FIELDS.items() if chosen not in formats.split())
+        )
+        given = {
+            k: v for k, v in self.cleaned_data.items() if k not in unused and v not in (None, "")
+        }
+        return convert(asdict(self.where) | {"split": None} | given, ExportOptions)
 
 
 @require_http_methods(["GET", "POST"])
@@ -83,7 +119,10 @@ def exports(request: SignedInRequest, slug: str) -> HttpResponse:
         "access": access,
         "form": form,
         "where": as_query(where),
-        "exporters": EXPORTERS,
+        "groups": {
+            title: {name: each for name, each in EXPORTERS.items() if each.is_derived == is_derived}
+            for title, is_derived in (("Labelled traces", False), ("For one way of training", True))
+        },
         "summary": summary_of(project),
         "report": report,
         "snapshots": kept,

@@ -10,10 +10,10 @@ from django import template
 from django.utils.safestring import SafeString, mark_safe
 
 from annotate.formats.records import Rating, StepKind
-from annotate.formats.spans import Span, spans
-from annotate.formats.tool_calls import calls_in
 from annotate.words import counted
 from inference.labellers.protocol import RATING_NAMES
+from inference.spans import Span, spans
+from inference.tool_calls import calls_in
 
 register = template.Library()
 register.filter(counted)

@@ -56,6 +56,8 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
         assignment = assignment_in(access, assignment_id)
     context = _sheet(access, annotator, assignment) | _tally(access, annotator)
     context |= {"reopened": assignment_id is not None, "modules": MODULES}
+    criteria = access.project.asked_criteria
+    context |= {"criteria": criteria, "scopes": {each.scope for each in criteria}}
     return render(request, "label/screen.html", context)
 
 

@@ -7,13 +7,14 @@ from django.views.decorators.http import require_http_methods, require_POST
 from annotate.corpus.filters import Filter
 from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.queries import as_query
-from annotate.machine import sources, trials
+from annotate.machine import site, sources, trials
 from annotate.models import Job, ModelServer, Role
 from annotate.people.access import access_for
 from annotate.projects import settings
 from annotate.web.forms import fingerprint_of
 from annotate.web.request import SignedInRequest, filter_in, posted
 from annotate.web.run_form import RunForm
+from inference.labellers.protocol import Labeller
 from inference.labellers.table import LABELLERS
 
 
@@ -39,7 +40,11 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
             form.add_error(None, str(error))
     context = {
         "access": access,
-        "labellers": LABELLERS,
+        "groups": {
+            title: {name: each for name, each in LABELLERS.items() if _spends(each) == spends}
+            for title, spends in (("No model", False), ("From a model", True))
+        },
+        "may_run_code": site.current().run_code,
         "form": form,
         "where": as_query(where),
         "estimate": estimate,
@@ -59,10 +64,14 @@ def change_source(request: SignedInRequest, slug: str, source_id: int) -> HttpRe
     return redirect("prelabels", slug)
 
 
+def _spends(labeller: Labeller) -> bool:
+    return labeller.needs_model or bool(labeller.builds_on)
+
+
 def _start(request: SignedInRequest, form: RunForm, where: Filter, choices: str) -> Job | None:
     is_trial = "trial" in request.POST
     is_agreed = "start" in request.POST and (
-        request.POST["start"] == choices or not form.labeller.needs_model
+        request.POST["start"] == choices or not form.cleaned_data.get("server")
     )
     if not (is_trial or is_agreed):
         return None

@@ -34,8 +34,8 @@ class RunForm(forms.Form):
             own[name] = forms.ChoiceField(choices=[(run.name, run.title) for run in runs])
         self.setting_names = list(own)
         self.fields |= own
-        if self.labeller.needs_model:
-            self.fields |= model_fields()
+        if self.labeller.takes_model:
+            self.fields |= model_fields(is_optional=self.labeller.model_is_optional)
         if "prompt" in self.labeller.settings.__struct_fields__:
             self.fields["judge_prompt"] = settings.SettingsForm().fields["judge_prompt"]
             self.initial["judge_prompt"] = settings.settings_of(project)["judge_prompt"]
@@ -63,10 +63,13 @@ class RunForm(forms.Form):
         return Plan(self.project, recipe, scope)
 
 
-def model_fields() -> dict[str, forms.Field]:
+def model_fields(*, is_optional: bool = False) -> dict[str, forms.Field]:
     return {
         "server": ServerField(
-            ModelServer.objects.order_by("name"), label="Model", empty_label=None
+            ModelServer.objects.order_by("name"),
+            label="Model",
+            empty_label="none" if is_optional else None,
+            required=not is_optional,
         ),
         "token_budget": forms.IntegerField(
             label="Stop at this many tokens", min_value=1, max_value=MAX_COUNT, required=False

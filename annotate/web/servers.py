@@ -7,7 +7,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from annotate.db import writing
 from annotate.jobs.status import status_of
-from annotate.machine import servers
+from annotate.machine import servers, site
 from annotate.models import ModelServer
 from annotate.people.access import require_admin
 from annotate.web.request import SignedInRequest, posted
@@ -21,7 +21,15 @@ def server_list(request: SignedInRequest) -> HttpResponse:
         for server in ModelServer.objects.select_related("last_test").order_by("name")
     ]
     is_busy = any(test and test.is_active for _, test in rows)
-    return render(request, "servers/list.html", {"rows": rows, "is_busy": is_busy})
+    context = {"rows": rows, "is_busy": is_busy, "site": site.current()}
+    return render(request, "servers/list.html", context)
+
+
+@require_POST
+def switch_running_code(request: SignedInRequest) -> HttpResponse:
+    require_admin(request.user)
+    site.change(site.Site(run_code=request.POST.get("action") == "on"))
+    return redirect("servers")
 
 
 @require_http_methods(["GET", "POST"])

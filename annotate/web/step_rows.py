@@ -1,13 +1,12 @@
 """Arrange a trace and its hints step by step, for the labelling screen's template."""
 
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from annotate.formats.records import CONTEXT_KINDS, Rating, StepKind
-from annotate.formats.tool_calls import calls_in
 from annotate.labelling.hints import Hints
 from annotate.labelling.showing import ShownTrace
+from inference.tool_calls import exchanges
 
 # The browser lays out a long trace a group at a time, and only near the view.
 _GROUP = 6
@@ -56,7 +55,8 @@ def step_groups(trace: ShownTrace, hints: Hints) -> list[list[StepRow]]:
 
 
 def _step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
-    titles, answered = list(_part_titles(trace.kinds)), list(_calls_answered(trace))
+    titles = list(_part_titles(trace.kinds))
+    answered = {each.result: each.call.name for each in exchanges(trace.steps, trace.kinds)}
     return [
         StepRow(
             text,
@@ -64,7 +64,7 @@ def _step_rows(trace: ShownTrace, hints: Hints) -> list[StepRow]:
             kind,
             kind in CONTEXT_KINDS,
             titles[at],
-            answered[at],
+            answered.get(at, ""),
             at + 1 == hints.look_at,
             trace.alternatives[at],
             hints.prefilled[at] if hints.prefilled else None,
@@ -87,20 +87,6 @@ def _part_titles(kinds: list[StepKind]) -> Iterator[str]:
         else:
             is_final = at > last and set(kinds[at:]) == {"reasoning"}
             yield "Final response" if is_final else "Response"
-
-
-def _calls_answered(trace: ShownTrace) -> Iterator[str]:
-    """Results follow their calls in order. Runs reuse call ids, so those could not pair them."""
-    waiting: deque[str] = deque()
-    previous: StepKind | None = None
-    for text, kind in zip(trace.steps, trace.kinds, strict=True):
-        yield waiting.popleft() if waiting and kind == "observation" else ""
-        # Calls that got no result before the agent went on will never get one.
-        if kind not in ("observation", "other") and not kind == previous == "tool_call":
-            waiting.clear()
-        if kind == "tool_call":
-            waiting.extend(call.name for call in calls_in(text)[1])
-        previous = kind
 
 
 def _remarks(hints: Hints, at: int) -> list[Remark]:

@@ -12,6 +12,8 @@ from annotate.formats.records import (
     SuggestionRecord,
     TraceRecord,
 )
+from inference.criteria import score_of
+from inference.labellers.evidence import Check
 
 _PURPOSES = {"practice": "practice", "screening": "test", "gold": "gold try", "ruling": "ruling"}
 
@@ -32,6 +34,7 @@ class Row(NamedTuple):
     cells: list[Cell]
     # By whom.
     notes: list[tuple[str, StepNote]]
+    remarks: list[tuple[str, str]]
 
 
 class Table(NamedTuple):
@@ -56,7 +59,19 @@ def table_of(
         for note in annotation.notes:
             if note.step <= len(rows):
                 rows[note.step - 1].notes.append((name, note))
+    for each in trace.suggestions:
+        for row, remark in zip(rows, each.evidence.notes if each.evidence else (), strict=False):
+            row.remarks.extend([(each.source, remark)] if remark else [])
     return Table(columns, rows, len(steps) - len(rows))
+
+
+def checklists_of(
+    trace: TraceRecord, names: Mapping[str, str]
+) -> list[tuple[str, float | None, list[Check]]]:
+    """Return who answered the checklist, the score that this makes, and their answers."""
+    given = [(names.get(a.annotator, a.annotator), a.checks) for a in trace.annotations]
+    given += [(each.source, each.evidence.checks) for each in trace.suggestions if each.evidence]
+    return [(name, score_of(checks), checks) for name, checks in given if checks]
 
 
 def table_of_ratings(steps: list[Step], ratings: Mapping[str, Ratings]) -> Table:
@@ -66,7 +81,7 @@ def table_of_ratings(steps: list[Step], ratings: Mapping[str, Ratings]) -> Table
 
 def _rows(steps: list[Step], columns: list[Column]) -> list[Row]:
     return [
-        Row(step, [column.cells[at] for column in columns], []) for at, step in enumerate(steps)
+        Row(step, [column.cells[at] for column in columns], [], []) for at, step in enumerate(steps)
     ]
 
 
@@ -79,4 +94,5 @@ def _by_person(name: str, annotation: AnnotationRecord) -> Column:
 
 def _by_machine(suggestion: SuggestionRecord, length: int) -> Column:
     ratings, scores = suggestion.ratings or [None] * length, suggestion.scores or [None] * length
-    return Column(suggestion.source, "machine", list(map(Cell, ratings, scores)))
+    role = "similarity" if suggestion.kind == "similarity" else "machine"
+    return Column(suggestion.source, role, list(map(Cell, ratings, scores)))

@@ -1,4 +1,6 @@
-"""The trace browser, a trace's own page, and the page that splits one again."""
+"""The trace browser, a trace's own page, its tree, and the page that splits it again."""
+
+from itertools import pairwise
 
 import msgspec
 from django.contrib import messages
@@ -14,6 +16,7 @@ from annotate.corpus.browsing import PageQuery
 from annotate.corpus.filters import Filter
 from annotate.corpus.history import history_of, usernames_in
 from annotate.corpus.selecting import Selection
+from annotate.corpus.trees import tree_of
 from annotate.errors import InvalidError
 from annotate.formats.queries import as_query, from_query
 from annotate.formats.recutting import CUTTABLE_KINDS
@@ -24,7 +27,7 @@ from annotate.people.access import access_for
 from annotate.projects import progress
 from annotate.web.filter_form import STATUS_NAMES, FilterForm
 from annotate.web.request import SignedInRequest, filter_in
-from annotate.web.trace_tables import table_of
+from annotate.web.trace_tables import checklists_of, table_of
 
 # These actions have choices of their own to make.
 _PAGES = {"prelabel": "prelabels", "export": "export"}
@@ -90,12 +93,31 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         "is_audited": sample.under_audit(trace.pk).exists(),
         "status": STATUS_NAMES[status],
         "table": table_of(record, usernames_in(trace)),
+        "checklists": checklists_of(record, usernames_in(trace)),
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],
         "in_use": archiving.other_splits_in_use(trace.pk).first(),
         "can_cut": any(step.kind in CUTTABLE_KINDS for step in record.steps or ()),
     }
     return render(request, "traces/trace.html", context)
+
+
+@require_GET
+def tree_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
+    access = access_for(request.user, slug, Role.REVIEWER)
+    trace = browsing.find(access.project, trace_id)
+    tree = tree_of(trace)
+    # Each branch opens a list of its own, and these close before the next branch.
+    levels = [branch.level for branch in tree.branches]
+    closing = (range(level + 1 - later) for level, later in pairwise([*levels, 0]))
+    context = {
+        "access": access,
+        "trace": trace,
+        "record": browsing.record_of(trace),
+        "tree": tree,
+        "rows": list(zip(tree.branches, closing, strict=True)),
+    }
+    return render(request, "traces/tree.html", context)
 
 
 @require_http_methods(["GET", "POST"])

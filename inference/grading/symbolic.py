@@ -114,3 +114,8 @@ def _grade_statements(given: list[str], expected: list[str]) -> Verdict:
         return verdict
     # Working that ends on the answer counts only if it is true, unlike 2 + 2 = 5.
     return verdict if _grade(given[-2], given[-1]) == "right" else doubted(verdict)
+
+
+def warm_up() -> None:
+    # The parser and SymPy load much on first use, which is no fault of the first answer.
+    grade_symbolically(r"y = \frac{\sqrt{2}}{2} \sin(x + 1)^{2}", r"2y = (x - \pi) \cdot 3")

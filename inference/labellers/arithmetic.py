@@ -35,4 +35,5 @@ LABELLER = Labeller(
     "correctness",
     Settings,
     label,
+    is_exact=True,
 )

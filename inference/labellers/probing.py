@@ -2,14 +2,24 @@
 
 import asyncio
 from collections import Counter
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from inference.backends.protocol import Request, Sample
+from inference.backends.protocol import Request, Sample, guessed_tokens
 from inference.final_answer import final_answer
 from inference.grading import Grader, Verdict, quick_grade
 from inference.labellers.evidence import Probe, Transcript
-from inference.labellers.protocol import Tools, Trace
+from inference.labellers.protocol import Cost, Tools, Trace
+
+INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."
+
+
+class Sampling(Protocol):
+    rollouts: int
+    max_tokens: int
+    temperature: float
+    seed: int
 
 
 class Prober:
@@ -77,3 +87,24 @@ def can_recover(probe: Probe) -> bool | None:
     if probe.successes:
         return True
     return False if probe.trials > probe.unknown else None
+
+
+def request_for(trace: Trace, settings: Sampling) -> Request:
+    return Request(
+        f"{trace.problem.strip()}\n\n{INSTRUCTION}",
+        n=settings.rollouts,
+        max_tokens=settings.max_tokens,
+        temperature=settings.temperature,
+        seed=settings.seed,
+    )
+
+
+def cost_of_probes(trace: Trace, request: Request, probes: int) -> Cost:
+    """A probe reads half the trace on average, and a rollout writes about the other half."""
+    problem, solution = guessed_tokens(request.prompt), guessed_tokens("\n\n".join(trace.steps))
+    rollout = min(request.max_tokens, 30 + solution * 2 // 3)
+    return Cost(
+        requests=probes,
+        likely_tokens=probes * (problem + solution // 2 + request.n * rollout),
+        most_tokens=probes * (problem + solution + request.n * request.max_tokens),
+    )

@@ -1,11 +1,14 @@
 """What a labeller is given, and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from inference.bounded import BoundedFunction
+from inference.family import Family
 from inference.grading import Grader
 from inference.labellers.evidence import Evidence, Transcript
 from inference.sampling import Sampler
@@ -26,20 +29,40 @@ ABSTENTIONS = {
     "undecided": "the judge's votes were split",
     DISPUTED: "rollouts and judge disagree",
     "not_covered": "rollouts or judge had no suggestion",
+    "too_few": "too few other attempts at the problem to compare with",
+    "no_results": "no step states a numeric result",
+    "no_solution": "no reference solution",
+    "no_calls": "no tool calls",
+    "no_tests": "its record has no tests",
+    "no_code": "no step has Python code that the tests can run",
+    "unparsed": "no algebra or logic that it could prove or refute",
+    "out_of_time": "the check ran out of time",
+    "no_claims": "no claim that it could check",
 }
 # These cost nothing, and may not hold tomorrow.
-PASSING_ABSTENTIONS = frozenset({"no_reference", "not_covered"})
+PASSING_ABSTENTIONS = frozenset(
+    {"no_reference", "not_covered", "too_few", "no_solution", "no_tests"}
+)
 
 
 class Trace(Struct):
-    """`rated_by` holds other sources' ratings, by name, for a labeller that builds on them."""
+    """Each of `rated_by`, `meta` and `family` is whole only for a labeller that asks for it."""
 
     problem: str
     steps: list[str]
     rateable: list[bool]
     reference_answer: str | None = None
     own_answer: str | None = None
+    # Other sources' ratings, by name.
     rated_by: Mapping[str, Ratings] = {}
+    kinds: Sequence[str] = ()
+    reference_solution: str | None = None
+    # The white space before each step, where the steps were cut from raw text.
+    separators: list[str] | None = None
+    # The other fields of its record and of its problem's.
+    meta: Mapping[str, Any] = {}
+    # All attempts at its problem, itself among them.
+    family: Family = field(default_factory=Family)
 
     @property
     def positions(self) -> list[int]:
@@ -72,6 +95,12 @@ class Cost(Struct):
 class Tools:
     grader: Grader
     model: Sampler | None
+    # Returns the one bounded function of that name.
+    bounded: Callable[[str], BoundedFunction]
+
+    async def call(self, function: str, *arguments: Any) -> Any:
+        """Run work that odd input could make endless. Return None if it had to be stopped."""
+        return await asyncio.to_thread(self.bounded(function), *arguments)
 
     @property
     def sampler(self) -> Sampler:
@@ -90,7 +119,19 @@ class Labeller(NamedTuple):
     cost: Callable[[Trace, Any], Cost] | None = None
     # The methods whose suggestions it reads. Each is a setting too, which names the source.
     builds_on: tuple[str, ...] = ()
+    reads: Literal["meta", "family"] | None = None
+    model_is_optional: bool = False
+    # Raises `ModelError` if this machine lacks something that it needs.
+    check_machine: Callable[[], None] | None = None
+    # What it calls incorrect is proved so, and outranks any model.
+    is_exact: bool = False
+    quotes_reference: bool = False
+    runs_code: bool = False
+
+    @property
+    def takes_model(self) -> bool:
+        return self.cost is not None
 
     @property
     def needs_model(self) -> bool:
-        return self.cost is not None
+        return self.takes_model and not self.model_is_optional

@@ -5,12 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from inference.backends.protocol import Request, guessed_tokens
 from inference.labellers.evidence import Evidence, Probe
-from inference.labellers.probing import Prober, can_recover
+from inference.labellers.probing import Prober, can_recover, cost_of_probes, request_for
 from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
 
-INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."
 _INFERRED = "Not probed, but the answer is still within reach at a later step."
 
 
@@ -28,7 +26,7 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
-    prober = Prober(trace, _request(trace, settings), tools)
+    prober = Prober(trace, request_for(trace, settings), tools)
     reference, summary = (trace.reference_answer or "").strip(), ""
     if not reference:
         if not settings.majority:
@@ -100,28 +98,10 @@ def _count(probe: Probe) -> str:
     return f"{probe.successes} of {probe.trials}{unknown}"
 
 
-def _request(trace: Trace, settings: Settings) -> Request:
-    return Request(
-        f"{trace.problem.strip()}\n\n{INSTRUCTION}",
-        n=settings.rollouts,
-        max_tokens=settings.max_tokens,
-        temperature=settings.temperature,
-        seed=settings.seed,
-    )
-
-
 def cost(trace: Trace, settings: Settings) -> Cost:
-    """A probe reads half the trace on average, and a rollout writes about the other half."""
     steps = len(trace.positions)
     probes = 1 + (steps if settings.every_step else steps.bit_length())
-    problem = guessed_tokens(_request(trace, settings).prompt)
-    solution = guessed_tokens("\n\n".join(trace.steps))
-    rollout = min(settings.max_tokens, 30 + solution * 2 // 3)
-    return Cost(
-        requests=probes,
-        likely_tokens=probes * (problem + solution // 2 + settings.rollouts * rollout),
-        most_tokens=probes * (problem + solution + settings.rollouts * settings.max_tokens),
-    )
+    return cost_of_probes(trace, request_for(trace, settings), probes)
 
 
 LABELLER = Labeller(

@@ -1,13 +1,15 @@
 """Run a labeller over a stream of traces."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import cache
 from typing import TypeVar
 
 from msgspec import Struct
 
 from inference.backends import table as backends
 from inference.backends.protocol import ModelSpec, RequestError
+from inference.bounded import BoundedFunction
 from inference.feeding import feed
 from inference.grading import Grader
 from inference.labellers.protocol import Finding, Labeller, Tools, Trace
@@ -16,6 +18,10 @@ from inference.sampling import Budget, Sampler, SampleStore
 Key = TypeVar("Key")
 Outcome = Finding | RequestError
 
+_SECONDS_A_CHECK = 10
+# Or one worker would claim a whole job of slow runs for itself.
+_AT_ONCE_IN_SANDBOXES = 16
+
 
 @asynccontextmanager
 async def tools_for(
@@ -23,10 +29,15 @@ async def tools_for(
 ) -> AsyncIterator[Tools]:
     async with AsyncExitStack() as stack:
         grader, sampler = stack.enter_context(Grader()), None
+
+        @cache
+        def bounded(name: str) -> BoundedFunction:
+            return stack.enter_context(closing(BoundedFunction(name, _SECONDS_A_CHECK)))
+
         if spec is not None:
             backend = await stack.enter_async_context(backends.opened(spec))
             sampler = Sampler(backend, spec.model, store, budget)
-        yield Tools(grader, sampler)
+        yield Tools(grader, sampler, bounded)
 
 
 async def label_all(
@@ -36,11 +47,15 @@ async def label_all(
     traces: AsyncIterator[tuple[Key, Trace]],
     deliver: Callable[[Key, Outcome], Awaitable[None]],
 ) -> None:
+    if labeller.check_machine:
+        labeller.check_machine()
+    cost = labeller.cost if tools.model else None
     await feed(
         tools.model,
         traces,
         lambda trace: labeller.label(trace, settings, tools),
-        lambda trace: labeller.cost(trace, settings).likely_tokens if labeller.cost else 0,
+        lambda trace: cost(trace, settings).likely_tokens if cost else 0,
         deliver,
         "trace",
+        _AT_ONCE_IN_SANDBOXES if labeller.runs_code else None,
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from inference.backends.protocol import Request, Sample, TooLongError
 from inference.final_answer import final_answer
-from inference.labellers.rollouts import INSTRUCTION
+from inference.labellers.probing import INSTRUCTION
 from inference.reward.aggregating import Aggregation, reward_of
 from inference.reward.protocol import Scores, Trace
 from inference.sampling import Sampler

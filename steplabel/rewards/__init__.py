@@ -8,5 +8,6 @@ GRPOTrainer(model, reward_funcs=reward.trl, train_dataset=problems)
 
 from steplabel.rewards.frameworks import Reward, compute_score
 from steplabel.rewards.judging import Attempt, Judged
+from steplabel.rewards.likeness import similarity, similarity_reward
 
-__all__ = ["Attempt", "Judged", "Reward", "compute_score"]
+__all__ = ["Attempt", "Judged", "Reward", "compute_score", "similarity", "similarity_reward"]

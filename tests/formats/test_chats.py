@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from annotate.formats.tool_calls import Call, calls_in
+from inference.tool_calls import Call, calls_in
 from tests.formats.examples import (
     EXAMPLES,
     PROBLEM,

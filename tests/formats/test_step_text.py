@@ -6,10 +6,10 @@ import pytest
 from django.template.loader import render_to_string
 
 from annotate.formats.records import StepKind
-from annotate.formats.tool_calls import Call, call_text
 from annotate.labelling.hints import Hints
 from annotate.labelling.showing import ShownTrace
 from annotate.web.step_rows import step_groups
+from inference.tool_calls import Call, call_text
 
 MARKUP = '<img src=x onerror="alert(1)">'
 

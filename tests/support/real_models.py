@@ -10,7 +10,8 @@ from tests.support.needs import missing
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
+_FILES = ["config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json"]
+_FILES += ["special_tokens_map.json", "model.safetensors"]
 _GGUF = Path(__file__).parents[2] / ".cache" / "models" / "smollm2-135m-instruct.gguf"
 _VARIABLES = {"HOME", "XDG_CACHE_HOME", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}
 _VARIABLES |= {"SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
@@ -64,9 +65,11 @@ def _small_model_folder() -> Path:
 def _download() -> Path | None:
     if not (find_spec("torch") and find_spec("transformers")):
         return None
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     try:
-        return Path(snapshot_download(SMALL_MODEL, allow_patterns=_FILES))
+        # File by file, since not every mirror of the hub can list a model.
+        paths = [hf_hub_download(SMALL_MODEL, name) for name in _FILES]
     except OSError:
         return None
+    return Path(paths[0]).parent

@@ -5,10 +5,21 @@ from functools import partial
 from typing import NamedTuple
 
 from annotate.corpus.exporting import hugging_face, lines
+from annotate.corpus.exporting.encoding import json_lines
 from annotate.corpus.exporting.material import ExportOptions, ExportReport, Material
+from annotate.corpus.exporting.methods import (
+    advantages,
+    critiques,
+    demonstrations,
+    lessons,
+    preferences,
+    verdicts,
+)
 from annotate.errors import NotFoundError
 from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
+from annotate.formats.records import Json
 from annotate.models import Project
+from inference.distilling import Teacher
 
 __all__ = ["EXPORTERS", "Export", "ExportOptions", "ExportReport"]
 
@@ -19,6 +30,12 @@ class Exporter(NamedTuple):
     chunks: Callable[[Material], Iterator[bytes]]
     suffix: str = ".jsonl"
     content_type: str = "application/x-ndjson"
+    # It is shaped for one way of training, and does not import again as what it was.
+    is_derived: bool = False
+
+
+def _derived(title: str, description: str, rows: Callable[[Material], Iterator[Json]]) -> Exporter:
+    return Exporter(title, description, lambda each: json_lines(rows(each)), is_derived=True)
 
 
 EXPORTERS = {
@@ -66,18 +83,63 @@ EXPORTERS = {
         "Every trace, labelled or not, with comments and history. It imports again without loss.",
         lines.native_lines,
     ),
+    "step-dpo": _derived(
+        "Step DPO",
+        "A prefix with a better and a worse next step, from corrections, ratings and the tree.",
+        preferences.step_dpo,
+    ),
+    "kto": _derived("KTO", "A prefix and a next step, good or bad.", preferences.kto),
+    "advantages": _derived(
+        "Advantages",
+        "Each step's credit, by Tree-GRPO, MS-GRPO, ToolPO or PURE.",
+        advantages.rows,
+    ),
+    "next-step": _derived(
+        "Next step",
+        "A prefix of a sound trace and the step that follows, for Supervised RL.",
+        demonstrations.next_step,
+    ),
+    "reverse-curriculum": _derived(
+        "Reverse curriculum",
+        "Prefixes of sound traces in stages, from nearly finished back to empty.",
+        demonstrations.reverse_curriculum,
+    ),
+    "critiques": _derived(
+        "Critiques",
+        "Chats to train a judge on: its reasoning where people bore it out, and their comments.",
+        critiques.rows,
+    ),
+    "outcomes": _derived(
+        "Outcomes", "A problem, a response, and whether its answer is right.", verdicts.outcomes
+    ),
+    "checklist": _derived(
+        "Checklist",
+        "A response, the answers to the project's criteria, and their weighted score.",
+        verdicts.checklists,
+    ),
+    "lessons": _derived(
+        "Lessons",
+        "Demonstrations, and mistakes by kind with their corrections. A model can distil them.",
+        lessons.rows,
+    ),
 }
 
 
 class Export:
     """Wrong choices fail here, not mid-stream. The `report` is whole once `chunks` has run out."""
 
-    def __init__(self, project: Project, format_name: str, options: ExportOptions) -> None:
+    def __init__(
+        self,
+        project: Project,
+        format_name: str,
+        options: ExportOptions,
+        teacher: Teacher | None = None,
+    ) -> None:
         if format_name not in EXPORTERS:
             known = ", ".join(EXPORTERS)
             raise NotFoundError(f"“{format_name}” is not an export format. Choose from {known}.")
         self.exporter = EXPORTERS[format_name]
-        material = Material(project, options, holds_everything=format_name == "traces")
+        material = Material(project, options, teacher, holds_everything=format_name == "traces")
         self.chunks, self.report = self.exporter.chunks(material), material.report
         stem = "-".join(filter(None, [project.slug, format_name, options.split]))
         self.file_name = stem + self.exporter.suffix

@@ -1,6 +1,6 @@
 """The exports that are one file of lines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import msgspec
@@ -8,6 +8,7 @@ from django.db.models import Q
 from msgspec.structs import replace
 
 from annotate import labels
+from annotate.corpus.exporting.encoding import json_lines
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.filters import Filter
 from annotate.formats import traces
@@ -18,7 +19,6 @@ from annotate.formats.ratings import first_unrated
 from annotate.formats.records import AnnotationRecord, Finish, Json, TraceRecord
 from annotate.formats.tables import step_rows
 
-_CHUNK_BYTES = 1 << 16
 # Sorted keys inside `meta` and the like, because the two databases return them in other orders.
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
@@ -32,11 +32,11 @@ def labelled_lines(
                 material.count(label.source)
                 yield row
 
-    return _json_lines(rows())
+    return json_lines(rows())
 
 
 def prm800k_lines(material: Material) -> Iterator[bytes]:
-    return _json_lines(chain(_by_people(material), _by_machine(material)))
+    return json_lines(chain(_by_people(material), _by_machine(material)))
 
 
 def native_lines(material: Material) -> Iterator[bytes]:
@@ -49,7 +49,7 @@ def native_lines(material: Material) -> Iterator[bytes]:
             material.count(trace.label.source if trace.label else None, is_named=True)
             yield {key: msgspec.Raw(_encode_sorted(v)) for key, v in traces.write(trace).items()}
 
-    return _json_lines(rows())
+    return json_lines(rows())
 
 
 def csv_lines(material: Material) -> Iterator[bytes]:
@@ -85,24 +85,3 @@ def _by_machine(material: Material) -> Iterator[Json]:
             annotation = AnnotationRecord(f"machine:{source}", ratings, finish)
             material.count("machine")
             yield prm800k.write(trace, annotation, material.writing) | {SOURCE_FIELD: "machine"}
-
-
-def _json_lines(rows: Iterable[Json]) -> Iterator[bytes]:
-    encoder, buffer = msgspec.json.Encoder(), bytearray()
-    for row in rows:
-        encoder.encode_into(row, buffer, -1)
-        buffer += b"\n"
-        if len(buffer) >= _CHUNK_BYTES:
-            yield _safe_lines(buffer)
-            buffer.clear()
-    if buffer:
-        yield _safe_lines(buffer)
-
-
-def _safe_lines(buffer: bytearray) -> bytes:
-    """Escape the characters that JSON allows but at which `str.splitlines` would cut a record."""
-    chunk = bytes(buffer)
-    if not chunk.isascii():
-        for character in "\x85\u2028\u2029":
-            chunk = chunk.replace(character.encode(), b"\\u%04x" % ord(character))
-    return chunk

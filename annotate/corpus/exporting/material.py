@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from django.db.models import Exists, OuterRef, Q
 from django.utils.text import capfirst
@@ -11,20 +11,27 @@ from msgspec.structs import replace
 
 from annotate import labels
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import Corpus
+from annotate.corpus.loading import PAGE, Corpus
 from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
+from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.protocol import Writing
-from annotate.formats.records import Label, LabelSource, Split, TraceRecord
+from annotate.formats.records import Json, Label, LabelSource, Split, TraceRecord
+from annotate.jobs.lifecycle import in_batches
 from annotate.labelling import sample
 from annotate.labels import skills
 from annotate.labels.stored import standing_by_trace
-from annotate.models import Acceptance, Project, Suggestion
+from annotate.models import Acceptance, Project, Suggestion, Trace
 from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
+from inference.distilling import Teacher
 
 _IN_DOUBT = "accepted labels in the project that their audit no longer supports"
 _GOLD = "gold traces left out (--status gold exports them)"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
+_PROBLEMS_A_PAGE = 50
+
+Credit = Literal["tree-grpo", "ms-grpo", "toolpo", "pure"]
+_Name = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00\ud800-\udfff]*$")]
 
 
 class ExportOptions(Filter, kw_only=True):
@@ -46,6 +53,24 @@ class ExportOptions(Filter, kw_only=True):
     for_training: Annotated[bool, Meta(description="in stepwise, add `split` and `outcome`")] = (
         False
     )
+    trust_outcomes: Annotated[
+        bool, Meta(description="count an unlabelled trace with a right answer as sound")
+    ] = False
+    min_trials: Annotated[
+        int,
+        Meta(ge=1, le=10**6, description="in step-dpo, attempts that a branch needs; default: 1"),
+    ] = 1
+    credit: Annotated[Credit, Meta(description="in advantages; default: tree-grpo")] = "tree-grpo"
+    scores: Annotated[
+        _Name, Meta(description="the source of pure's scores; default: the reward model in use")
+    ] = ""
+    stages: Annotated[int, Meta(ge=2, le=100, description="in reverse-curriculum; default: 5")] = 5
+    balance: Annotated[
+        bool, Meta(description="in critiques, as many rows with an error as without")
+    ] = False
+    server: Annotated[_Name, Meta(description="in lessons, the model server that distils them")] = (
+        ""
+    )
 
 
 class ExportReport(Struct):
@@ -64,12 +89,19 @@ class ExportReport(Struct):
 
 
 class Material:
-    def __init__(self, project: Project, options: ExportOptions, *, holds_everything: bool) -> None:
+    def __init__(
+        self,
+        project: Project,
+        options: ExportOptions,
+        teacher: Teacher | None,
+        *,
+        holds_everything: bool,
+    ) -> None:
         source = options.machine_labels
         self._run_id = run_named(project, source) if source else None
         if options.status is None and (holds_everything or options.trace):
             options = replace(options, status="any")
-        self.project, self.options = project, options
+        self.project, self.options, self.teacher = project, options, teacher
         self.selection = Selection(project, options)
         skills.up_to_date(project)
         self.corpus = Corpus(project, blind_only=options.blind_only)
@@ -91,7 +123,7 @@ class Material:
             self.writing.lose("labelled traces in the archive, left out", labelled.count())
 
     def labelled(
-        self, split: Split | None = None, *further: Q
+        self, split: Split | None = None, *further: Q, with_suggestions: bool = False
     ) -> Iterator[tuple[TraceRecord, Label]]:
         """Pass over the others unread, or a client might wait minutes for its first byte."""
         conditions = replace(self.selection.conditions, split=split or self.options.split)
@@ -99,28 +131,51 @@ class Material:
         if self._run_id:
             suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id)
             has_opinion |= Q(Exists(suggested))
-        traces = self._traces(Selection(self.project, conditions, has_opinion, *further))
+        selection = Selection(self.project, conditions, has_opinion, *further)
+        traces = self._traces(selection, with_suggestions)
         return ((trace, trace.label) for trace in traces if trace.label)
 
     def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
         return self._traces(self.selection, with_suggestions)
 
+    def by_problem(self) -> Iterator[dict[int, TraceRecord]]:
+        """Yield each problem's chosen traces together."""
+        problems, last = self.project.problems.order_by("pk").values_list("pk", flat=True), 0
+        while page := list(problems.filter(pk__gt=last)[:_PROBLEMS_A_PAGE]):
+            problem_of = dict(Trace.objects.filter(problem__in=page).values_list("pk", "problem"))
+            groups: dict[int, dict[int, TraceRecord]] = {pk: {} for pk in page}
+            for ids in in_batches(sorted(problem_of), PAGE):
+                for pk, trace in self._loaded(self.selection.among(ids)):
+                    groups[problem_of[pk]][pk] = trace
+            yield from filter(None, groups.values())
+            last = page[-1]
+
     def _traces(
         self, selection: Selection, with_suggestions: bool = False
     ) -> Iterator[TraceRecord]:
-        source = self.options.machine_labels
         for ids in selection.pages():
-            page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
-            # Annotations that are left out as not blind still overrule a machine.
-            hinted = standing_by_trace(ids) if source and self.options.blind_only else {}
-            for pk, trace in page.items():
-                if trace.gold and not self._holds_gold:
-                    self._gold_left_out.add(pk)
-                    self.writing.losses[_GOLD] = len(self._gold_left_out)
-                    continue
-                if source and trace.label is None and pk not in hinted:
-                    trace.label = labels.suggested(trace, source)
-                yield trace
+            yield from (trace for _, trace in self._loaded(ids, with_suggestions))
+
+    def _loaded(
+        self, ids: list[int], with_suggestions: bool = False
+    ) -> Iterator[tuple[int, TraceRecord]]:
+        source = self.options.machine_labels
+        page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
+        # Annotations that are left out as not blind still overrule a machine.
+        hinted = standing_by_trace(ids) if source and self.options.blind_only else {}
+        for pk, trace in page.items():
+            if trace.gold and not self._holds_gold:
+                self._gold_left_out.add(pk)
+                self.writing.losses[_GOLD] = len(self._gold_left_out)
+                continue
+            if source and trace.label is None and pk not in hinted:
+                trace.label = labels.suggested(trace, source)
+            yield pk, trace
+
+    def row(self, fields: Json, source: LabelSource | None) -> Json:
+        """Count a row, and say whose label it rests on, where that is asked for."""
+        self.count(source)
+        return fields | {SOURCE_FIELD: source} if self.writing.names_source else fields
 
     def count(self, source: LabelSource | None, rows: int = 1, *, is_named: bool = False) -> None:
         self.report.rows += rows

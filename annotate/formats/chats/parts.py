@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from annotate.errors import InvalidError
 from annotate.formats.decoding import parse_json
 from annotate.formats.records import CONTEXT_KINDS, Json, StepKind
-from annotate.formats.tool_calls import Call
+from inference.tool_calls import Call
 
 LONGEST_BASE64 = 10_000
 LEFT_OUT = "characters of base64 left out"

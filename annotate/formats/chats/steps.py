@@ -6,7 +6,7 @@ from itertools import groupby
 from annotate.formats.chats.parts import Part
 from annotate.formats.records import Step, StepKind
 from annotate.formats.splitting import SplitRule, split_response
-from annotate.formats.tool_calls import call_text
+from inference.tool_calls import call_text
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _SAID = ("reasoning", "tool_call")

@@ -66,6 +66,7 @@ def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, writing: Wri
         "comments left out", bool(annotation.comment) + sum(bool(note.comment) for note in notes)
     )
     writing.lose("kinds of error left out", sum(bool(note.error_kind) for note in notes))
+    writing.lose("answers to the checklist left out", len(annotation.checks))
     writing.lose("reports of a bad split left out", sum(note.bad_split for note in notes))
     writing.lose(LOST_MARKS, sum(note.mark is not None for note in notes))
     context = sum(not step.takes_rating for step in trace.steps or ())

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from itertools import pairwise
 
-from annotate.formats.spans import spans
+from inference.spans import spans
 
 BLANK_LINE = re.compile(r"\n[^\S\n]*+\n")
 LINE_END = re.compile(r"\n")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from annotate.formats.records import StepKind
-from annotate.formats.spans import spans
 from annotate.formats.splitting.passage import is_inside
+from inference.spans import spans
 
 _NAME = r"(?:(?:seed:)?think|thinking|thoughts?|reasoning|scratchpad)"
 _TAG = re.compile(

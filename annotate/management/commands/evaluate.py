@@ -78,7 +78,7 @@ class Command(SteplabelCommand):
     def of_labeller(self, files: TraceFiles, options: dict[str, Any]) -> None:
         recipe = labelling_flags.recipe_from(options, None)
         records = [each.trace for each in files.readings()]
-        examples = self.chosen(examples_in(records), len(records), options)
+        examples = self.chosen(examples_in(records, recipe.labeller), len(records), options)
         budget = Budget(options["token_budget"])
         with progress_bar(MofNCompleteColumn(), TimeRemainingColumn()) as bar:
             task = bar.add_task(recipe.labeller.title, total=len(examples))

@@ -10,8 +10,10 @@ from annotate.corpus import downloads, snapshots
 from annotate.corpus.exporting import EXPORTERS, ExportOptions, ExportReport
 from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
 from annotate.management.destinations import destination, packed, unzipped_into
+from annotate.management.model_flags import add_model_flags, model_from, named_spec
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.projects import settings
+from inference.distilling import Teacher
 
 
 class Command(SteplabelCommand):
@@ -29,10 +31,13 @@ class Command(SteplabelCommand):
             default="-",
             help="default: stdout; .gz packs it; for huggingface, a folder or a .zip file",
         )
-        add_flags(parser.add_argument_group("which traces, and which labels"), ExportOptions)
+        add_flags(
+            parser.add_argument_group("which traces, and which labels"), ExportOptions, ["server"]
+        )
+        add_model_flags(parser.add_argument_group("the model that distils lessons"))
 
     def run(self, **options: Any) -> None:
-        output, how = options["output"], from_flags(options, ExportOptions)
+        output, how = options["output"], from_flags(options | {"server": None}, ExportOptions)
         if self.wants_json and output == "-":
             raise UsageError("--json needs --output, or the two would mix on stdout.")
         if options["snapshot"] and how:
@@ -43,7 +48,7 @@ class Command(SteplabelCommand):
             self.write(snapshots.chunks_of(snapshot), snapshot.format, output)
             report = msgspec.convert(snapshot.report, ExportReport)
         else:
-            export = downloads.export(project, options["format"], how)
+            export = downloads.export(project, options["format"], how, _teacher(options))
             self.write(export.chunks, options["format"], output)
             report = export.report
         for line in report.details() if report.rows else [_nothing(how), *report.details()]:
@@ -68,6 +73,16 @@ class Command(SteplabelCommand):
             for chunk in chunks:
                 file.write(chunk)
                 bar.advance(task, len(chunk))
+
+
+def _teacher(options: dict[str, Any]) -> Teacher | None:
+    if not (options["server"] or options["model"]):
+        return None
+    if options["format"] != "lessons":
+        raise UsageError("Only the format lessons takes a model.")
+    teacher = Teacher(named_spec(model_from(options, "Distilling"), options))
+    limits = {name: options[name] for name in ("max_tokens", "token_budget") if options[name]}
+    return teacher._replace(**limits)
 
 
 def _nothing(how: ExportOptions) -> str:

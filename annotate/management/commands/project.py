@@ -36,7 +36,8 @@ class Command(SteplabelCommand):
         if options["undelete"]:
             deleting.undelete(options["slug"])
         changes: dict[str, Any] = dict(
-            parse_setting(pair, ("guidelines", "judge_prompt")) for pair in options["set"]
+            parse_setting(pair, ("guidelines", "judge_prompt", "checklist"))
+            for pair in options["set"]
         )
         if "error_kinds" in changes:
             changes["error_kinds"] = changes["error_kinds"].split(",")
@@ -53,6 +54,7 @@ class Command(SteplabelCommand):
         summary = summary_of(project)
         shown = summary.settings | {
             "error_kinds": ", ".join(project.error_kinds),
+            "checklist": counted(len(project.checklist.splitlines()), "line"),
             "guidelines": f"version {project.guidelines_version}",
             "judge_prompt": "edited" if project.judge_prompt else "the default",
         }

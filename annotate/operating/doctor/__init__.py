@@ -19,4 +19,5 @@ def examine() -> Iterator[Finding]:
     yield machine.check_gpu(has_database=has_database)
     yield from machine.check_address()
     if has_database:
+        yield from machine.check_sandbox()
         yield from model_servers.check()

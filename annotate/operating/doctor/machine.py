@@ -1,4 +1,4 @@
-"""The disk, the GPU, and the address that people use."""
+"""The disk, the GPU, the sandbox, and the address that people use."""
 
 import os
 import shutil
@@ -8,9 +8,12 @@ from tempfile import TemporaryFile
 
 from django.conf import settings
 
+from annotate.machine import site
 from annotate.models import Job
 from annotate.operating import presence
 from annotate.operating.doctor.finding import Finding
+from inference import sandbox
+from inference.errors import ModelError
 from steplabel.settings.sso import is_protected
 
 _NEARLY_FULL, _LOW = 200e6, 5e9
@@ -56,6 +59,18 @@ def _check_torch(names: str) -> Finding:
         return Finding("gpu", "ok", f"{names}.")
     remedy = "Install a CUDA build of torch that suits the driver, and check CUDA_VISIBLE_DEVICES."
     return Finding("gpu", "warning", f"{names}, but torch cannot use it.", remedy)
+
+
+def check_sandbox() -> Iterator[Finding]:
+    if not site.current().run_code:
+        return
+    try:
+        sandbox.check()
+    except ModelError as error:
+        remedy = "Workers of the general queue need bubblewrap, or `tests` runs will fail."
+        yield Finding("sandbox", "warning", str(error), remedy)
+    else:
+        yield Finding("sandbox", "ok", "Bubblewrap can run the code in traces.")
 
 
 def check_address() -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import { fitToWidth } from "../maths.js";
 import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
+import { checklistPanel, criteriaAbout, isTraceAnswered } from "./checklist.js";
 import { byId, piece } from "./dom.js";
 import { endNumber, MOVES, moveTo } from "./moves.js";
 import { alternativesPanel, kindPanel, outlinePanel, textPanel } from "./panels.js";
@@ -73,6 +74,8 @@ const ON_A_TRACE = {
       moveTo(desk, work.firstUnrated);
       const advice = work.focus === null ? " A marks all you have not rated correct." : "";
       hint(`Step ${work.cursor + 1} has no rating yet.${advice}`);
+    } else if (!sheet.wasAsked && !isTraceAnswered(work)) {
+      ON_A_TRACE.traceChecklist(desk);
     } else if (sheet.missesAnError && !sheet.isWarned) {
       sheet.isWarned = true;
       desk.moved();
@@ -166,6 +169,18 @@ const ON_A_TRACE = {
       return hint("This step has no alternatives.");
     desk.panel = alternativesPanel(desk);
     hint("C, N and X now rate the alternatives. Enter closes them.");
+  },
+
+  checklist(desk, work) {
+    if (!criteriaAbout("step").length) return ON_A_TRACE.traceChecklist(desk);
+    if (!work.rateable[work.cursor]) return hint("This step is context, and has no criteria.");
+    desk.panel = checklistPanel(desk, work.stepToMend);
+  },
+
+  traceChecklist(desk) {
+    if (!criteriaAbout("trace").length) return hint("This project has no checklist.");
+    desk.sheet.wasAsked = true;
+    desk.panel = checklistPanel(desk, null);
   },
 
   evidence({ sheet, config }, work) {

@@ -19,6 +19,7 @@ const KEYS = {
   z: "unfold",
   j: "outline",
   l: "alternatives",
+  y: "checklist",
   s: "skip",
   p: "badProblem",
   g: "giveUp",
@@ -80,6 +81,7 @@ function onKey(desk, event) {
 
 function commandOf(key, isShifted) {
   if (key === " " && isShifted) return "readBack";
+  if (key === "y" && isShifted) return "traceChecklist";
   return /^\d$/.test(key) ? "digit" : KEYS[key];
 }
 
@@ -117,7 +119,7 @@ function onClick(desk, { target, detail }) {
   if (detail > 1 && target.closest(".verdicts")) return;
   if (target.closest(".kinds, .panel label")) return;
   const step = stepAt(desk, target);
-  const alternative = target.closest(".alternatives li");
+  const alternative = target.closest(".alternatives li, .criteria li");
   const button = target.closest("[data-command], [data-rate]");
   const togglesAlternatives = button?.dataset.command === "alternatives";
   const staysPut =

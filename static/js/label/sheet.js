@@ -1,7 +1,14 @@
 import { typeset } from "../maths.js";
 import { piece, setAttribute } from "./dom.js";
 import { Outline } from "./outline.js";
-import { addControls, alternativesSummary, notesBox, paintControls, paintNotes } from "./step.js";
+import {
+  addControls,
+  alternativesSummary,
+  checksSummary,
+  notesBox,
+  paintControls,
+  paintNotes,
+} from "./step.js";
 import { View } from "./view.js";
 import { INCORRECT, Work } from "./work.js";
 
@@ -15,6 +22,8 @@ export class Sheet {
   sentMs = null;
   /** Whether the person has just been told that a trace they find sound has a wrong answer. */
   isWarned = false;
+  /** Whether the checklist of the whole trace has been put to the person. */
+  wasAsked = false;
   /** What each step showed when it was last painted. */
   #painted = [];
   #prepared = new Set();
@@ -112,6 +121,7 @@ export class Sheet {
         isCurrent: index === work.cursor,
         isBeyond: index >= reach,
         note: work.notes.has(index) ? JSON.stringify(work.notes.get(index)) : "",
+        checks: checksSummary(work.checksOf(index)),
       };
       if (isSame(state, this.#painted[index])) return;
       this.#painted[index] = state;
@@ -122,7 +132,10 @@ export class Sheet {
       if (this.#prepared.has(step)) paintControls(step, index, work, rating);
       this.outline?.paint(index, state, work.markOf(index));
     });
-    paintNotes(this.traceNote.firstElementChild, [["traceNote", "Note", work.comment]]);
+    paintNotes(this.traceNote.firstElementChild, [
+      ["traceNote", "Note", work.comment],
+      ["traceChecklist", "Checklist", checksSummary(work.checksOf(null))],
+    ]);
     this.#paintTools();
   }
 

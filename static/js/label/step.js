@@ -34,6 +34,7 @@ export function paintControls(step, index, work, rating) {
     ["correction", "Should be", work.correctionOf(index)],
     ["comment", "Comment", note.comment],
     ["alternatives", "Alternatives", alternativesSummary(step, index, work)],
+    ["checklist", "Checklist", checksSummary(work.checksOf(index))],
   ]);
   for (const other of alternativesOf(step)) {
     paintRating(other, work.alternativeRating(index, textOfAlternative(other)));
@@ -48,7 +49,11 @@ export function alternativesSummary(step, index, work) {
   return `${others.filter(isRated).length} of ${others.length} rated`;
 }
 
-function paintRating(row, rating) {
+export function checksSummary(checks) {
+  return checks.length ? `meets ${checks.filter(({ met }) => met).length} of ${checks.length}` : "";
+}
+
+export function paintRating(row, rating) {
   for (const button of row.querySelectorAll(":scope > .rate button")) {
     setAttribute(button, "aria-pressed", Number(button.dataset.rate) === rating);
   }

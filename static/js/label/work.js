@@ -26,10 +26,11 @@ export class Work {
     this.cursor = focus ?? this.#firstGapIn(this.ratings) ?? this.firstError ?? this.after(-1) ?? 0;
   }
 
-  load({ ratings = [], notes = [], comment = "" }) {
+  load({ ratings = [], notes = [], comment = "", checks = [] }) {
     this.ratings = this.rateable.map((_, step) => ratings[step] ?? null);
     this.notes = new Map(structuredClone(notes).map((note) => [note.step - 1, note]));
     this.comment = comment;
+    this.checks = checks;
   }
 
   get shown() {
@@ -78,14 +79,16 @@ export class Work {
   }
 
   get isBlank() {
-    const { ratings, notes, comment } = this.content();
-    return !comment && !notes.length && ratings.every((rating) => rating === null);
+    const { ratings, notes, comment, checks } = this.content();
+    return (
+      !comment && !notes.length && !checks.length && ratings.every((rating) => rating === null)
+    );
   }
 
   /** All that is held, with any ratings that an earlier error hides for now. */
   content() {
     const notes = structuredClone([...this.notes.values()].filter(saysSomething));
-    return { ratings: [...this.ratings], notes, comment: this.comment };
+    return { ratings: [...this.ratings], notes, comment: this.comment, checks: [...this.checks] };
   }
 
   /** The person's own work. Suggestions are part of it once they are adopted. */
@@ -214,6 +217,19 @@ export class Work {
     this.#replaceAlternative(step, isOffered(text), rating !== null && { text, rating });
   }
 
+  /** The answers to the checklist about a step, or with null about the trace. */
+  checksOf(step) {
+    return this.checks.filter((check) => check.step === numberOf(step));
+  }
+
+  /** With `met` null the criterion does not apply, and has no answer. */
+  answer(step, criterion, met) {
+    this.remember();
+    const earlier = this.checksOf(step).find((check) => check.criterion === criterion);
+    this.checks = this.checks.filter((check) => check !== earlier);
+    if (met !== null) this.checks.push({ criterion, met, step: numberOf(step) });
+  }
+
   #replaceAlternative(step, matches, replacement) {
     const note = this.noteOn(step);
     note.alternatives = (note.alternatives ?? []).filter((other) => !matches(other));
@@ -223,5 +239,6 @@ export class Work {
 
 const saysSomething = ({ comment, error_kind, flagged, mark, bad_split, alternatives }) =>
   comment || error_kind || flagged || mark || bad_split || alternatives?.length;
+const numberOf = (step) => (step === null ? null : step + 1);
 const isHuman = (other) => other.source === "human";
 const isOffered = (text) => (other) => !isHuman(other) && other.text === text;

@@ -1,4 +1,4 @@
-"""The process that does symbolic work: a JSON pair in and a verdict out, a line each.
+"""The process behind a bounded function: arguments in and a result out, a line of JSON each.
 
 It keeps its own time limit, and ends when its input does. So it outlives a parent that was killed
 by no more than that limit.
@@ -9,26 +9,28 @@ import json
 import os
 import sys
 from contextlib import redirect_stdout, suppress
+from importlib import import_module
 from pathlib import Path
-
-from inference.grading.symbolic import grade_symbolically
 
 _MEMORY_BYTES = 2 * 2**30
 
 
-def serve(seconds: float) -> None:
+def serve(name: str, seconds: float) -> None:
     _limit_memory()
-    # The parser and SymPy load much on first use, which is no fault of the first answer.
-    grade_symbolically(r"y = \frac{\sqrt{2}}{2} \sin(x + 1)^{2}", r"2y = (x - \pi) \cdot 3")
+    module_name, _, function_name = name.partition(":")
+    module = import_module(module_name)
+    function = getattr(module, function_name)
+    if hasattr(module, "warm_up"):
+        module.warm_up()
     replies = sys.stdout
     print("ready", file=replies, flush=True)
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
         for line in sys.stdin:
             # This watchdog is a C thread, so it fires even while a huge power holds the GIL.
             faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
-            verdict = grade_symbolically(*json.loads(line))
+            result = function(*json.loads(line))
             faulthandler.cancel_dump_traceback_later()
-            print(verdict, file=replies, flush=True)
+            print(json.dumps(result), file=replies, flush=True)
 
 
 def _limit_memory() -> None:
@@ -41,4 +43,4 @@ def _limit_memory() -> None:
 
 if __name__ == "__main__":
     with suppress(BrokenPipeError):
-        serve(float(sys.argv[1]))
+        serve(sys.argv[1], float(sys.argv[2]))

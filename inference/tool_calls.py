@@ -35,3 +35,27 @@ def calls_in(text: str) -> tuple[str, list[Call]]:
         return ""
 
     return _CALL.sub(take, text).strip(), calls
+
+
+class Exchange(NamedTuple):
+    """A call, with the indexes of its step and of its result."""
+
+    call: Call
+    step: int
+    result: int | None = None
+
+
+def exchanges(steps: Sequence[str], kinds: Sequence[str]) -> list[Exchange]:
+    """Results follow their calls in order. Runs reuse call ids, so those could not pair them."""
+    found: list[Exchange] = []
+    waiting = 0
+    for at, (text, kind) in enumerate(zip(steps, kinds, strict=True)):
+        if kind == "observation" and waiting < len(found):
+            found[waiting] = found[waiting]._replace(result=at)
+            waiting += 1
+        # Calls that got no result before the agent went on will never get one.
+        if kind not in ("observation", "other") and not kind == kinds[at - 1] == "tool_call":
+            waiting = len(found)
+        if kind == "tool_call":
+            found += [Exchange(call, at) for call in calls_in(text)[1]]
+    return found

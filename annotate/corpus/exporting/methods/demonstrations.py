@@ -1,0 +1,50 @@
+"""`next-step` and `reverse-curriculum`: sound traces, cut short for a model to carry on."""
+
+from collections.abc import Iterator
+
+from annotate.corpus.exporting.material import Material
+from annotate.corpus.exporting.methods.reading import is_sound, prompt_of, texts_of
+from annotate.formats.records import Json, LabelSource, TraceRecord, given_answer
+from inference.grading import Grader
+
+
+def next_step(material: Material) -> Iterator[Json]:
+    """As in Supervised RL, N steps give N - 1 rows."""
+    for trace, starts in _sound(material):
+        texts = texts_of(trace)
+        material.writing.lose("traces of one step left out", len(starts) == 1)
+        for at in starts[1:]:
+            row = {"prompt": prompt_of(trace.problem, texts[:at]), "next_step": texts[at]}
+            yield material.row(row | {"depth": at}, source_of(trace))
+
+
+def reverse_curriculum(material: Material) -> Iterator[Json]:
+    """Stage 1 leaves one step to write, and the last stage all."""
+    stages = material.options.stages
+    for trace, starts in _sound(material):
+        answer = trace.references.answer or given_answer(trace.steps or [], trace.final_answer)
+        material.writing.lose("traces left out, as they have no answer to reward", not answer)
+        for stage in range(1, stages + 1) if answer else ():
+            given = (len(starts) - 1) * (stages - stage) // (stages - 1)
+            row = {
+                "prompt": prompt_of(trace.problem, texts_of(trace)[: starts[given]]),
+                "answer": answer,
+                "stage": stage,
+                "steps_given": given,
+                "steps_left": len(starts) - given,
+            }
+            yield material.row(row, source_of(trace))
+
+
+def source_of(trace: TraceRecord) -> LabelSource | None:
+    return trace.label.source if trace.label else None
+
+
+def _sound(material: Material) -> Iterator[tuple[TraceRecord, list[int]]]:
+    """Each comes with the indexes of the steps that the model wrote."""
+    labelled = (trace for trace, _ in material.labelled())
+    with Grader() as grader:
+        for trace in material.traces() if material.options.trust_outcomes else labelled:
+            starts = [at for at, step in enumerate(trace.steps or ()) if step.takes_rating]
+            if starts and is_sound(trace, material, grader):
+                yield trace, starts

@@ -1,0 +1,107 @@
+"""`lessons`: demonstrations, then mistakes by their kind, then what a model distils from both."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from tempfile import TemporaryFile
+
+import msgspec
+
+from annotate.corpus.exporting.material import Material
+from annotate.corpus.exporting.methods.demonstrations import source_of
+from annotate.corpus.exporting.methods.reading import (
+    correction_in,
+    is_sound,
+    notes_on,
+    ratings_of,
+    texts_of,
+)
+from annotate.errors import InvalidError
+from annotate.formats.records import Json, TraceRecord
+from inference.distilling import Kind, Teacher, distil
+from inference.grading import Grader
+
+_NO_KIND = "Not given"
+# A model is shown so many examples of a kind, and asked of the commonest kinds only.
+_EXAMPLES, _KINDS, _SKILLS = 6, 30, 3
+
+
+def rows(material: Material) -> Iterator[Json]:
+    if material.options.server and not material.teacher:
+        raise InvalidError(
+            "A model takes too long for a download. Keep this as a snapshot, or use the command."
+        )
+    return _rows(material)
+
+
+def _rows(material: Material) -> Iterator[Json]:
+    shown: dict[str | None, list[str]] = defaultdict(list)
+    for row in _grouped(material):
+        examples = shown[row["error_kind"]]
+        if len(examples) < _EXAMPLES * (1 if row["error_kind"] else _SKILLS):
+            examples.append(_as_example(row))
+        yield row
+    if material.teacher and shown:
+        yield from _distilled(material, material.teacher, shown)
+
+
+def _grouped(material: Material) -> Iterator[Json]:
+    """Mistakes wait on disk, so that memory does not grow with the project."""
+    places: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    labelled = (trace for trace, _ in material.labelled())
+    with Grader() as grader, TemporaryFile() as spool:
+        for trace in material.traces() if material.options.trust_outcomes else labelled:
+            if trace.steps and is_sound(trace, material, grader):
+                yield material.row(
+                    _lesson("demonstration", trace, texts_of(trace)), source_of(trace)
+                )
+            for row in _mistakes(trace, material):
+                places[row["error_kind"]].append(spool.tell())
+                spool.write(msgspec.json.encode(material.row(row, source_of(trace))) + b"\n")
+        for kind in sorted(places, key=lambda kind: (kind == _NO_KIND, -len(places[kind]), kind)):
+            for place in places[kind]:
+                spool.seek(place)
+                yield msgspec.json.decode(spool.readline())
+
+
+def _mistakes(trace: TraceRecord, material: Material) -> Iterator[Json]:
+    """After the first error, only a step that someone remarked on is a mistake of its own."""
+    texts, ratings = texts_of(trace), ratings_of(trace, material)
+    for at in (at for at, rating in enumerate(ratings) if rating == -1):
+        notes = notes_on(trace, at + 1)
+        kinds = Counter(note.error_kind for note in notes if note.error_kind)
+        remarks = {
+            "comment": next((note.comment for note in notes if note.comment), None),
+            "correction": correction_in(notes),
+        }
+        if at == ratings.index(-1) or kinds or any(remarks.values()):
+            kind = kinds.most_common(1)[0][0] if kinds else _NO_KIND
+            own = {"error_kind": kind, "wrong_step": texts[at]}
+            yield _lesson("mistake", trace, texts[:at]) | own | remarks
+
+
+def _lesson(kind: str, trace: TraceRecord, steps: list[str]) -> Json:
+    blank = dict.fromkeys(("error_kind", "wrong_step", "comment", "correction"))
+    return {"type": kind, "problem": trace.problem, "steps": steps, **blank}
+
+
+def _as_example(row: Json) -> str:
+    parts = {"Problem": row["problem"], "Steps": "\n".join(row["steps"])}
+    parts |= {"Wrong step": row["wrong_step"], "Why": row["comment"], "Better": row["correction"]}
+    return "\n".join(f"{name}: {text}" for name, text in parts.items() if text)
+
+
+def _distilled(
+    material: Material, teacher: Teacher, shown: dict[str | None, list[str]]
+) -> Iterator[Json]:
+    sound = shown.pop(None, [])
+    groups: list[tuple[Kind, str | None, list[str]]] = [
+        ("skill", None, sound[at : at + _EXAMPLES]) for at in range(0, len(sound), _EXAMPLES)
+    ]
+    groups += [("common_mistake", kind, shown[kind]) for kind in list(shown)[:_KINDS]]
+    lessons = distil(teacher, [(kind, examples) for kind, _, examples in groups])
+    for (kind, error_kind, _), lesson in zip(groups, lessons, strict=True):
+        material.writing.lose("lessons left out, as the model's reply was unreadable", not lesson)
+        if lesson:
+            material.count("machine")
+            yield {"type": kind, "error_kind": error_kind, **lesson, "model": teacher.spec.model}

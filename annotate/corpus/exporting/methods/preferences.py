@@ -1,0 +1,145 @@
+"""`step-dpo` and `kto`: the steps that have been tried after each prefix, and how good they are."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice, permutations
+
+from annotate import labels
+from annotate.corpus.exporting.material import Material
+from annotate.corpus.exporting.methods.reading import (
+    notes_on,
+    prompt_of,
+    ratings_of,
+    steps_by_people,
+    texts_of,
+)
+from annotate.corpus.families import family_of, stored_rollouts
+from annotate.formats.records import Json, LabelSource, TraceRecord
+from inference.family import Node, merge_key
+from inference.grading import Grader
+
+_MOST_PAIRS = 64
+# One branch is preferred if it reaches the answer this much more often.
+_RATE_GAP = 0.5
+_WEAKEST_FIRST: tuple[LabelSource, ...] = ("machine", "assisted", "human")
+
+
+@dataclass
+class Option:
+    """One next step, with every rating that it has had in this place."""
+
+    text: str
+    ratings: set[int] = field(default_factory=set)
+    sources: set[LabelSource] = field(default_factory=set)
+    is_correction: bool = False
+    is_flagged: bool = False
+    is_context: bool = False
+    node: Node | None = None
+
+
+@dataclass
+class Place:
+    path: list[Node]
+    options: dict[str, Option] = field(default_factory=dict)
+
+    def option(self, text: str) -> Option:
+        return self.options.setdefault(merge_key(text), Option(text))
+
+    def prompt(self, problem: str) -> str:
+        return prompt_of(problem, (node.text for node in self.path[1:]))
+
+
+def step_dpo(material: Material) -> Iterator[Json]:
+    with Grader() as grader:
+        for group in material.by_problem():
+            traces = {pk: t for pk, t in group.items() if not labels.is_bad_problem(t.annotations)}
+            root = family_of(traces, stored_rollouts(traces), grader.grade).tree
+            places = _places(root, traces.values(), material)
+            _add_branches(root, places)
+            for place in places.values():
+                pairs = _pairs(place, material.options.min_trials)
+                for chosen, rejected, origin in islice(pairs, _MOST_PAIRS):
+                    row = {"prompt": place.prompt(next(iter(group.values())).problem)}
+                    row |= {"chosen": chosen.text, "rejected": rejected.text}
+                    source = None if origin == "tree" else _source_of(chosen, rejected)
+                    yield material.row(
+                        row | {"depth": len(place.path) - 1, "origin": origin}, source
+                    )
+                surplus = sum(1 for _ in pairs)
+                material.writing.lose(f"pairs beyond {_MOST_PAIRS} for one prefix", surplus)
+
+
+def kto(material: Material) -> Iterator[Json]:
+    for group in material.by_problem():
+        problem = next(iter(group.values())).problem
+        for place in _places(Node(), group.values(), material).values():
+            for option in filter(_is_usable, place.options.values()):
+                verdicts = {material.options.neutral if r == 0 else r == 1 for r in option.ratings}
+                if len(verdicts) == 1:
+                    row = {"prompt": place.prompt(problem), "completion": option.text}
+                    yield material.row(row | {"label": verdicts.pop()}, _source_of(option))
+                material.writing.lose("steps left out, as their ratings clash", len(verdicts) > 1)
+
+
+def _places(root: Node, traces: Iterable[TraceRecord], material: Material) -> dict[Node, Place]:
+    places: dict[Node, Place] = {}
+    for trace in traces:
+        path, steps = list(root.path(texts_of(trace))), trace.steps or []
+        ratings, written = ratings_of(trace, material), steps_by_people(trace)
+        # Someone may have rated alternatives for a step after the last, and then given up.
+        for at, node in enumerate(path):
+            place, notes = places.setdefault(node, Place(path[: at + 1])), notes_on(trace, at + 1)
+            if at < len(steps):
+                own = place.option(steps[at].text)
+                own.is_context |= not steps[at].takes_rating
+                own.is_flagged |= any(note.flagged for note in notes)
+                own.is_correction |= at in written
+                _rate(own, ratings[at], trace)
+            for other in (each for note in notes for each in note.alternatives):
+                option, is_human = place.option(other.text), other.source == "human"
+                option.is_flagged |= other.flagged
+                option.is_correction |= is_human
+                _rate(option, 1 if is_human and other.rating is None else other.rating, trace)
+    flagged = sum(each.is_flagged for place in places.values() for each in place.options.values())
+    material.writing.lose("steps left out, as they are flagged as unclear", flagged)
+    return places
+
+
+def _rate(option: Option, rating: int | None, trace: TraceRecord) -> None:
+    if rating is not None and trace.label:
+        option.ratings.add(rating)
+        option.sources.add(trace.label.source)
+
+
+def _add_branches(root: Node, places: dict[Node, Place]) -> None:
+    waiting = [[root]]
+    while waiting:
+        children = (path := waiting.pop())[-1].children.values()
+        for child in children:
+            if len(children) > 1:
+                places.setdefault(path[-1], Place(path)).option(child.text).node = child
+            waiting.append([*path, child])
+
+
+def _pairs(place: Place, min_trials: int) -> Iterator[tuple[Option, Option, str]]:
+    """Ratings decide where both steps have them. Outcomes may not go against even one."""
+    for better, worse in permutations(filter(_is_usable, place.options.values()), 2):
+        if better.ratings and worse.ratings:
+            if min(better.ratings) > max(worse.ratings):
+                yield better, worse, "correction" if better.is_correction else "ratings"
+        elif better.ratings <= {1} and worse.ratings <= {-1}:
+            high, low = _rate_of(better, min_trials), _rate_of(worse, min_trials)
+            if high is not None and low is not None and high - low >= _RATE_GAP:
+                yield better, worse, "tree"
+
+
+def _rate_of(option: Option, min_trials: int) -> float | None:
+    return option.node.rate if option.node and option.node.trials >= min_trials else None
+
+
+def _is_usable(option: Option) -> bool:
+    return bool(option.text.strip()) and not (option.is_flagged or option.is_context)
+
+
+def _source_of(*options: Option) -> LabelSource:
+    return min((each for option in options for each in option.sources), key=_WEAKEST_FIRST.index)

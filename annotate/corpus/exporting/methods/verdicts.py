@@ -1,0 +1,52 @@
+"""`outcomes` and `checklist`: one verdict on a whole response."""
+
+from collections.abc import Iterator
+
+from annotate import labels
+from annotate.corpus.exporting.material import Material
+from annotate.corpus.exporting.methods.reading import response_of
+from annotate.corpus.families import is_right
+from annotate.formats.records import Json, LabelSource, TraceRecord
+from inference.criteria import score_of
+from inference.grading import Grader
+from inference.labellers.evidence import Check
+
+
+def outcomes(material: Material) -> Iterator[Json]:
+    with Grader() as grader:
+        for trace in filter(lambda each: each.steps, material.traces()):
+            if labels.is_bad_problem(trace.annotations):
+                material.writing.lose("traces left out, as their problem is called bad")
+            elif (label := is_right(trace, grader.grade)) is None:
+                material.writing.lose("traces left out, as their outcome is unknown")
+            else:
+                material.count(None)
+                yield {"prompt": trace.problem, "completion": response_of(trace), "label": label}
+
+
+def checklists(material: Material) -> Iterator[Json]:
+    for trace in material.traces():
+        for name, source, checks in _answers(trace, material.options.machine_labels):
+            material.count(source, is_named=True)
+            yield {
+                "prompt": trace.problem,
+                "completion": response_of(trace),
+                "score": score_of(checks),
+                "checks": checks,
+                "answered_by": name,
+                "label_source": source,
+                "trace_id": trace.trace_id,
+            }
+
+
+def _answers(trace: TraceRecord, machine: str) -> list[tuple[str, LabelSource, list[Check]]]:
+    by_people: list[tuple[str, LabelSource, list[Check]]] = [
+        (each.annotator, "assisted" if each.suggested_by else "human", each.checks)
+        for each in labels.opinions(trace.annotations)
+        if each.checks and each.finish != "bad_problem"
+    ]
+    return by_people or [
+        (machine, "machine", each.evidence.checks)
+        for each in trace.suggestions
+        if each.source == machine and each.evidence and each.evidence.checks
+    ]

@@ -1,0 +1,72 @@
+"""Gather what is known of a problem's attempts: its traces, their outcomes, and stored rollouts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import msgspec
+
+from annotate.corpus.loading import PAGE, load_traces
+from annotate.formats.records import IS_RIGHT, TraceRecord, given_answer
+from annotate.jobs.lifecycle import in_batches
+from annotate.models import Suggestion, Trace
+from inference.family import Attempt, Attempts, Family, rollouts_in
+from inference.grading import Verdict
+from inference.labellers.evidence import Transcript
+
+Grade = Callable[[str | None, str], Verdict | None]
+# By the trace's key, one list for each run.
+Written = Mapping[int, Iterable[list[Transcript]]]
+
+_WITH_ROLLOUTS = ("rollouts", "tree")
+_OWN_VERDICTS = ("final_answer_correct", "is_correct", "reward")
+
+
+def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
+    """Where the answer cannot be graded, the record may say itself, as agents' runs do."""
+    outcome, reference = trace.outcome, trace.references.answer
+    if not outcome and reference:
+        outcome = grade(given_answer(trace.steps or [], trace.final_answer), reference)
+    if outcome in IS_RIGHT:
+        return IS_RIGHT[outcome]
+    said = (each.meta.get(name) for each in trace.seen for name in _OWN_VERDICTS)
+    return next((bool(value) for value in said if value in (0, 1)), None)
+
+
+def family_of(traces: Mapping[int, TraceRecord], written: Written, grade: Grade) -> Family:
+    attempts, rollouts = Attempts(), Attempts()
+    for key, trace in traces.items():
+        if not (steps := trace.steps):
+            continue
+        texts = tuple(step.text for step in steps)
+        answer = given_answer(steps, trace.final_answer)
+        attempt = Attempt(texts, is_right(trace, grade), answer, trace.trace_id or "unnamed")
+        attempts[attempt] += sum(each.count for each in trace.seen) or 1
+        # Without a reference, rollouts were graded against their own majority.
+        for transcripts in written.get(key, ()) if trace.references.answer else ():
+            rollouts |= rollouts_in(texts, transcripts)
+    return Family(attempts + rollouts)
+
+
+def stored_rollouts(trace_ids: Collection[int]) -> Written:
+    """A run that abstained has paid for its rollouts all the same."""
+    found = defaultdict(list)
+    for ids in in_batches(list(trace_ids), PAGE):
+        stored = Suggestion.objects.filter(trace__in=ids, run__method__in=_WITH_ROLLOUTS)
+        rows = stored.filter(transcripts__isnull=False).order_by("trace", "run")
+        for trace_id, transcripts in rows.values_list("trace", "transcripts"):
+            found[trace_id].append(msgspec.convert(transcripts, list[Transcript]))
+    return found
+
+
+def stored_families(
+    problem_ids: Collection[int], grade: Grade, *, with_rollouts: bool = True
+) -> dict[int, Family]:
+    """Archived traces are left out."""
+    members = Trace.objects.filter(problem__in=problem_ids, is_archived=False)
+    problem_of = dict(members.order_by("pk").values_list("pk", "problem"))
+    by_problem: dict[int, dict[int, TraceRecord]] = {pk: {} for pk in problem_ids}
+    for ids in in_batches(list(problem_of), PAGE):
+        for pk, trace in load_traces(ids).items():
+            by_problem[problem_of[pk]][pk] = trace
+    written = stored_rollouts(problem_of) if with_rollouts else {}
+    return {pk: family_of(traces, written, grade) for pk, traces in by_problem.items()}

@@ -1,0 +1,31 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
+from annotate.machine import site
+from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
+
+
+class Command(SteplabelCommand):
+    help = "Show or change the site's own settings."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--set",
+            metavar="KEY=VALUE",
+            type=text,
+            action="append",
+            default=[],
+            help="run_code=true lets the tests labeller run traces' code, in a sandbox",
+        )
+
+    def run(self, **options: Any) -> None:
+        if changes := dict(parse_setting(pair, ()) for pair in options["set"]):
+            try:
+                site.change(convert(changes, site.Site))
+            except InvalidError as error:
+                raise UsageError(str(error)) from None
+        now = site.current()
+        self.result(now, f"run_code  {now.run_code}")

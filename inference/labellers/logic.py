@@ -1,0 +1,47 @@
+"""Prove or refute algebra and propositional steps, with SymPy and Z3."""
+
+from importlib.util import find_spec
+
+from msgspec import Struct
+
+from inference.errors import ModelError
+from inference.labellers.evidence import Evidence
+from inference.labellers.protocol import Finding, Labeller, Tools, Trace
+from inference.logic import CHECK
+
+_SUMMARY = "Checks that formulas follow from earlier ones, not that they fit the problem."
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    pass
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    checked = await tools.call(CHECK, trace.problem, trace.steps)
+    if checked is None:
+        return Finding(abstention="out_of_time")
+    ratings = {number: r for number in trace.positions if (r := checked[number - 1][0])}
+    if not ratings:
+        return Finding(abstention="unparsed")
+    return Finding(
+        ratings=trace.by_step(ratings),
+        scores=trace.by_step({number: float(rating == 1) for number, rating in ratings.items()}),
+        evidence=Evidence(_SUMMARY, trace.by_step({n: checked[n - 1][1] for n in ratings})),
+    )
+
+
+def check_machine() -> None:
+    if find_spec("z3") is None:
+        raise ModelError("The logic check needs Z3 where it runs: pip install '.[logic]'")
+
+
+LABELLER = Labeller(
+    "Logic check",
+    "Proves or refutes rewrites of algebra and steps of propositional logic, with a "
+    "counter-example. It leaves alone what it cannot read for certain, and needs no model.",
+    "correctness",
+    Settings,
+    label,
+    check_machine=check_machine,
+    is_exact=True,
+)

@@ -1,0 +1,67 @@
+"""Score a step by how many sound attempts at the problem reach its results too."""
+
+from msgspec import Struct
+
+from inference.labellers.evidence import Evidence
+from inference.labellers.protocol import Finding, Labeller, Tools, Trace
+from inference.results import numbers_in, results_in
+
+# One witness may just have gone another way.
+_FEWEST_WITNESSES = 2
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    pass
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    trusted, own = trace.family.trusted, tuple(trace.steps)
+    witnesses = [
+        (numbers_in("\n".join(attempt.steps)), times)
+        for attempt, times in trusted.items()
+        if attempt.steps != own
+    ]
+    total = sum(times for _, times in witnesses)
+    if total < _FEWEST_WITNESSES:
+        return Finding(abstention="too_few")
+    which = "the right answer" if trace.family.is_graded else "the most common answer"
+    given, scores, notes = numbers_in(trace.problem), {}, {}
+    for number in trace.positions:
+        counts = [
+            (sum(times for numbers, times in witnesses if value in numbers), written)
+            for value, written in results_in(trace.steps[number - 1]).items()
+            if value not in given
+        ]
+        if counts:
+            count, written = min(counts)
+            scores[number] = count / total
+            notes[number] = f"{written} is in {count} of {total} other traces with {which}."
+    if not scores:
+        return Finding(abstention="no_results")
+    return Finding(
+        ratings=trace.by_step(_ratings(scores, is_trusted=len(witnesses) < len(trusted))),
+        scores=trace.by_step(scores),
+        evidence=Evidence("Compares numeric results only.", trace.by_step(notes)),
+    )
+
+
+def _ratings(scores: dict[int, float], *, is_trusted: bool) -> dict[int, int]:
+    """In a trace that ends well, a result of its own is only another way there."""
+    ratings: dict[int, int] = {}
+    for number, score in scores.items():
+        if not (score or is_trusted):
+            return ratings | {number: -1}
+        if score > 0.5:
+            ratings[number] = 1
+    return ratings
+
+
+LABELLER = Labeller(
+    "Self-consistency",
+    "Scores a step by how many of the problem's other traces with the right, or the most common, "
+    "answer reach its result too. Needs several traces a problem, and no model.",
+    "value",
+    Settings,
+    label,
+    reads="family",
+)

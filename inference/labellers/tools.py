@@ -1,0 +1,116 @@
+"""Flag faulty tool calls. One that passes may still be the wrong move, so it stays unrated."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from inference.labellers.evidence import Evidence
+from inference.labellers.protocol import NOTHING_FOUND, Finding, Labeller, Tools, Trace
+from inference.storable import storable_text
+from inference.tool_calls import Call, Exchange, exchanges
+from inference.tool_schemas import FAULTS_OF, declared_in
+
+_ERROR = re.compile(
+    r"\s*(?:\[error\]|<(?:tool_use_)?error>|\w{0,40}(?:error|exception)[ ]?(?:\d{3}[ ]?)?:"
+    r"|error (?:executing|calling|while)\b|traceback \(most recent call last\))",
+    re.IGNORECASE,
+)
+_LONGEST_QUOTE = 200
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    pass
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    made, schemas = exchanges(trace.steps, trace.kinds), declared_in(trace.meta)
+    if not made:
+        return Finding(abstention="no_calls")
+    pairs = [(each.call.arguments, schemas.get(each.call.name) or {}) for each in made]
+    misfits = await tools.call(FAULTS_OF, pairs) if any(schemas.values()) else [None] * len(made)
+    if misfits is None:
+        return Finding(abstention="out_of_time")
+    ratings, notes = {}, defaultdict(list)
+    for each, earlier in _repeats(made, trace):
+        ratings[each.step + 1] = 0
+        notes[each.step + 1].append(f"It repeats step {earlier + 1}, and gets the same reply.")
+    for each, misfit in zip(made, misfits, strict=True):
+        reply = "" if each.result is None else trace.steps[each.result]
+        if fault := _fault_of_call(each.call, schemas, misfit) or _fault_of_reply(each.call, reply):
+            ratings[each.step + 1] = -1
+            notes[each.step + 1].append(storable_text(fault))
+    if not ratings:
+        return Finding(abstention=NOTHING_FOUND)
+    unchecked = (
+        "" if schemas else " The record lists no tools, so names and arguments go unchecked."
+    )
+    return Finding(
+        ratings=trace.by_step(ratings),
+        scores=trace.by_step({number: (rating + 1) / 2 for number, rating in ratings.items()}),
+        evidence=Evidence(
+            f"Checks the form of calls, not whether they were wise.{unchecked}",
+            trace.by_step(
+                {number: " ".join(dict.fromkeys(each)) for number, each in notes.items()}
+            ),
+        ),
+    )
+
+
+def _fault_of_call(call: Call, schemas: dict[str, Any], misfit: str | None) -> str | None:
+    if schemas and call.name not in schemas:
+        return f"There is no tool “{call.name[:_LONGEST_QUOTE]}”."
+    if not misfit:
+        return None
+    if not isinstance(call.arguments, dict):
+        return f"The arguments of {call.name} are not a JSON object."
+    return f"The arguments do not fit {call.name}: {misfit}."
+
+
+def _fault_of_reply(call: Call, reply: str) -> str | None:
+    if not (_ERROR.match(reply) or _is_error_object(reply)):
+        return None
+    return f"{call.name} replied: {' '.join(reply[:_LONGEST_QUOTE].split())}"
+
+
+def _is_error_object(reply: str) -> bool:
+    try:
+        fields = json.loads(reply) if reply.lstrip().startswith("{") else {}
+    except (ValueError, RecursionError):
+        return False
+    is_marked = fields.get("isError") is True or fields.get("status") == "error"
+    return is_marked or bool(fields.get("error"))
+
+
+def _repeats(made: list[Exchange], trace: Trace) -> Iterator[tuple[Exchange, int]]:
+    """A step is pointless if all its calls, and their replies, came since the user last spoke."""
+    by_step = defaultdict(list)
+    for each in made:
+        by_step[each.step].append(each)
+    seen: dict[str, int] = {}
+    for at, kind in enumerate(trace.kinds):
+        if kind == "user_turn":
+            seen.clear()
+        keys = [
+            json.dumps([each.call, trace.steps[each.result]], sort_keys=True)
+            for each in by_step[at]
+            if each.result is not None
+        ]
+        if keys and len(keys) == len(by_step[at]) and all(key in seen for key in keys):
+            yield by_step[at][0], seen[keys[0]]
+        for key in keys:
+            seen.setdefault(key, at)
+
+
+LABELLER = Labeller(
+    "Tool check",
+    "Flags a call to an unknown tool, with arguments that do not fit, that gets an error, "
+    "or that only repeats an earlier one. Needs no model.",
+    "correctness",
+    Settings,
+    label,
+    reads="meta",
+)

@@ -1,0 +1,96 @@
+"""Compare the branches of a problem's tree. With a model, first grow it from random steps."""
+
+import asyncio
+from itertools import pairwise
+from random import Random
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from inference.family import Family, Node, rollouts_in
+from inference.labellers.evidence import Evidence
+from inference.labellers.probing import Prober, cost_of_probes, request_for
+from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    failures: Annotated[int, Meta(ge=1, le=256, title="Failures that condemn a branch")] = 3
+    nodes: Annotated[int, Meta(ge=1, le=256, title="Random steps to grow from")] = 2
+    rollouts: Annotated[int, Meta(ge=1, le=256, title="Branches from each")] = 4
+    max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest branch, in tokens")] = 1024
+    temperature: Annotated[float, Meta(gt=0, le=2, title="Temperature")] = 0.8
+    seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
+
+
+async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
+    family, finding = trace.family, Finding()
+    reference = (trace.reference_answer or "").strip()
+    if tools.model and reference:
+        prober = Prober(trace, request_for(trace, settings), tools)
+        async with asyncio.TaskGroup() as group:
+            for length in _starts(trace, settings):
+                group.create_task(prober.probe(length, reference))
+        finding.transcripts = sorted(prober.transcripts, key=lambda each: each.steps or 0)
+        family = Family(family.attempts | rollouts_in(trace.steps, finding.transcripts))
+    if not (reference or family.is_graded):
+        finding.abstention = "no_reference"
+    elif sum(each.is_right is not None for each in family.attempts) < 2:
+        finding.abstention = "unfinished" if finding.transcripts else "too_few"
+    elif not family.tree.right:
+        finding.abstention = "too_weak" if finding.transcripts else "too_few"
+    else:
+        _compare(trace, list(family.tree.path(trace.steps)), settings, finding)
+    return finding
+
+
+def _starts(trace: Trace, settings: Settings) -> list[int]:
+    lengths = [number - 1 for number in trace.positions]
+    chance = Random(repr((settings.seed, trace.problem, trace.steps)))
+    return sorted(chance.sample(lengths, min(settings.nodes, len(lengths))))
+
+
+def _compare(trace: Trace, path: list[Node], settings: Settings, finding: Finding) -> None:
+    ratings = {number: 1 for number in trace.positions if path[number].right}
+    notes = {
+        node.depth: _against_siblings(node, parent)
+        for parent, node in pairwise(path)
+        if node.trials and parent.trials > node.trials
+    }
+    summary = f"{path[0].right} of {path[0].trials} attempts at this problem reach the answer."
+    if lost := [
+        number for number in trace.positions if path[number].trials and number not in ratings
+    ]:
+        first, last = lost[0], trace.positions[-1]
+        doomed = next((n for n in lost if path[n].fair_failures >= settings.failures), last)
+        if doomed == first and path[first - 1].right:
+            ratings[first] = -1
+        elif doomed > first:
+            summary += f" This one goes astray somewhere from step {first} to {doomed}."
+    finding.ratings = trace.by_step(ratings)
+    finding.scores = trace.by_step({number: path[number].rate for number in trace.positions})
+    finding.evidence = Evidence(summary, trace.by_step(notes))
+
+
+def _against_siblings(node: Node, parent: Node) -> str:
+    return (
+        f"Reached the answer: {node.right} of {node.trials} that take this step, "
+        f"{parent.right - node.right} of {parent.trials - node.trials} that take another here."
+    )
+
+
+def cost(trace: Trace, settings: Settings) -> Cost:
+    probes = min(settings.nodes, len(trace.positions)) if trace.reference_answer else 0
+    return cost_of_probes(trace, request_for(trace, settings), probes)
+
+
+LABELLER = Labeller(
+    "Tree",
+    "Merges a problem's traces and rollouts where they begin alike, and compares the branches. "
+    "With a model, it grows more branches first.",
+    "value",
+    Settings,
+    label,
+    cost,
+    reads="family",
+    model_is_optional=True,
+)

@@ -1,0 +1,170 @@
+"""Judge a trace's relations in turn.
+
+Most equations are conditions, true of some values only. So one is refuted only where the words
+before it say that it is a mere rewriting, and nothing earlier in the trace could account for it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from sympy import Expr, Poly, cancel
+
+from inference.logic.algebra_parser import Chain, chain_in
+from inference.logic.formulas import IMPLIES, Formula
+from inference.logic.solving import Relation, counter_example, degree_of, follows, solve
+from inference.logic.verdicts import HARMLESS, OPEN, UnreadableError, Verdict
+
+_REWRITES = r"expand|expansion|factor(?:s|ed|ing|i[sz]\w+)?\b|distribut|complet\w+ the square"
+_REWRITING = re.compile(rf"\b(?:{_REWRITES}|simplif)", re.IGNORECASE)
+_MANIPULATING = re.compile(
+    rf"\b(?:{_REWRITES}|simplif|(?:both|each) sides?|like terms|rearrang|isolat|cross.multipl"
+    rf"|solv\w+ (?:for|this|it)|{IMPLIES})",
+    re.IGNORECASE,
+)
+# These bring in something besides the formula before.
+_DIGRESSING = re.compile(
+    r"\b(?:substitut\w*|plug\w*|replac\w*|second|first|third|other|another|original|earlier"
+    r"|equations|system|since|because|given|using|know|recall|cases?|if|let|suppose|assum\w*"
+    r"|set|setting|want|need|must|check\w*|verif\w*|not|no|wait|mistake|wrong|instead|similarly"
+    r"|derivative|differentiat\w*|discriminant|integ\w+|round\w*|roots?|coefficients?|or|when"
+    r"|equation \(?\d)\b|n't",
+    re.IGNORECASE,
+)
+_OTHER_ARITHMETIC = re.compile(
+    r"\b[bp]?mod(?:ulo|ular)?\b|congruen|\bbase[ -]\W?\w\b|\bdigit|matri[xc]|vector|operation",
+    re.IGNORECASE,
+)
+_ROUNDED = re.compile(r"\d\.\d")
+_LONGEST_LEAD = 250
+_REMEMBERED, _COMBINED = 40, 6
+
+
+class Algebra:
+    def __init__(self, whole_text: str) -> None:
+        self._may_refute = not _OTHER_ARITHMETIC.search(whole_text)
+        self._relations: list[Relation] = []
+        self._sides: list[Expr] = []
+        self._written = ""
+        # The last formula that claimed something, if it was one plain relation, and prose since.
+        self._previous: Relation | None = None
+        self._prose = ""
+        self._last_side = ""
+
+    def judge(self, formulas: list[Formula], closing: str) -> list[Verdict]:
+        verdicts = []
+        for formula in formulas:
+            self._prose += f" {formula.lead}"
+            if formula.claims:
+                verdicts += self._judge(formula)
+                self._prose = ""
+            else:
+                self._last_side = formula.text
+            self._written += _squeezed(formula.text) + "\n"
+        self._prose += f" {closing}"
+        return verdicts
+
+    def _judge(self, formula: Formula) -> list[Verdict]:
+        carries_on = formula.text.startswith("=") and not formula.lead.strip()
+        try:
+            chain = chain_in(self._last_side * carries_on + formula.text)
+        except UnreadableError:
+            self._previous, self._last_side = None, ""
+            return [OPEN]
+        links = list(_links(chain))
+        is_single = len(links) == 1 and not carries_on
+        verdicts = [self._verdict(link, is_single=is_single) if link else OPEN for link in links]
+        self._previous, self._last_side = links[0] if is_single else None, chain.texts[-1]
+        new = [link for link in links if link and link.unknowns and not link.is_identity]
+        self._relations = [*self._relations, *new][-_REMEMBERED:]
+        self._sides = [*self._sides, *filter(None, chain.sides)][-2 * _REMEMBERED :]
+        return verdicts
+
+    def _verdict(self, claim: Relation, *, is_single: bool) -> Verdict:
+        if not claim.unknowns:
+            return HARMLESS if solve(claim.holds())[0] else OPEN
+        if _squeezed(claim.text) in self._written.split("\n"):
+            return HARMLESS
+        if claim.is_identity:
+            return Verdict("proved", f"${claim.text}$ holds for all values.")
+        related = [each for each in self._relations if each.unknowns & claim.unknowns]
+        if premises := self._premises_of(claim, related):
+            basis = f"${premises[0].text}$" if len(premises) == 1 else "the relations above"
+            return Verdict("proved", f"${claim.text}$ follows from {basis}.")
+        is_plain = len(self._prose) <= _LONGEST_LEAD and not _DIGRESSING.search(self._prose)
+        if not (self._may_refute and is_plain) or _ROUNDED.search(claim.text):
+            return OPEN
+        if claim.sign == "=" and any(e.sign == "=" and claim.shares_roots_with(e) for e in related):
+            return OPEN
+        refutation = self._false_rewrite(claim, is_single=is_single)
+        return refutation or (is_single and self._false_manipulation(claim, related)) or OPEN
+
+    def _premises_of(self, claim: Relation, related: list[Relation]) -> list[Relation]:
+        for premise in related[: -_COMBINED - 1 : -1]:
+            if premise.unknowns >= claim.unknowns and follows(claim, [premise]):
+                return [premise]
+        # A trace may go through cases, so an older relation that clashes with newer ones is void.
+        kept: list[Relation] = []
+        for premise in self._relations[: -2 * _COMBINED - 1 : -1]:
+            is_cheap = premise.is_linear or premise in related[-2:]
+            if is_cheap and solve(*(each.holds() for each in (*kept, premise)))[0]:
+                kept.append(premise)
+        return kept if len(kept) > 1 and follows(claim, kept) else []
+
+    def _false_rewrite(self, claim: Relation, *, is_single: bool) -> Verdict | None:
+        """A known expression is given a new form, which is nearly its equal but not quite."""
+        left, right = claim.left, claim.right
+        if claim.sign != "=" or left.free_symbols != right.free_symbols:
+            return None
+        written = _squeezed(claim.text.partition("=")[0])
+        is_announced = not is_single or _REWRITING.search(self._prose)
+        if not (is_announced and written in self._written and _begin_alike(left, right)):
+            return None
+        if any(cancel(right - side) == 0 for side in self._sides):
+            return None
+        example = counter_example(claim)
+        return Verdict("refuted", f"${claim.text}$ is false for {example}.") if example else None
+
+    def _false_manipulation(self, claim: Relation, related: list[Relation]) -> Verdict | None:
+        """Dropping a solution is often right, so only a claim that keeps none is refuted."""
+        before = self._previous
+        if not (before and _MANIPULATING.search(self._prose)) or _ROUNDED.search(before.text):
+            return None
+        if before.is_identity or before.roots.free_symbols != claim.roots.free_symbols:
+            return None
+        if (before.sign == "=") != (claim.sign == "="):
+            return None
+        if claim.sign == "=":
+            # With several unknowns, it may have been combined with another equation unsaid.
+            others = (e for e in related if e.sign == "=" and not e.shares_roots_with(before))
+            if len(claim.unknowns) > 1 and any(others):
+                return None
+            example = counter_example(claim, [before])
+        elif len(claim.unknowns) == 1 and claim.is_linear and before.is_linear:
+            is_narrowed = follows(before, [claim])
+            example = None if is_narrowed else counter_example(claim, [before], whole=True)
+        else:
+            return None
+        said = f"${claim.text}$ does not follow from ${before.text}$"
+        return (
+            Verdict("refuted", f"{said}: for {example} only the latter holds.") if example else None
+        )
+
+
+def _links(chain: Chain) -> Iterator[Relation | None]:
+    for at, sign in enumerate(chain.relations):
+        left, right = chain.sides[at : at + 2]
+        text = f"{chain.texts[at]} {sign} {chain.texts[at + 1]}"
+        text = text.replace("<=", "\\le").replace(">=", "\\ge")
+        yield None if left is None or right is None else Relation(left, sign, right, text)
+
+
+def _begin_alike(left: Expr, right: Expr) -> bool:
+    """Whether both are polynomials of one degree, above the first, with the same leading term."""
+    if not (left.is_polynomial() and right.is_polynomial()) or degree_of(left.expand()) < 2:
+        return False
+    unknowns = sorted(left.free_symbols, key=str)
+    return bool(Poly(left, *unknowns).LT("grlex") == Poly(right, *unknowns).LT("grlex"))
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

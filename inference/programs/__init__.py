@@ -1,0 +1,1 @@
+"""A trace as Python code, and the tests that its record brings."""

@@ -1,0 +1,49 @@
+"""The tools that a record declares, and whether a call's arguments fit one."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+FAULTS_OF = f"{__name__}:faults_of"
+
+_SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema")
+_LONGEST_FAULT = 200
+
+
+def declared_in(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """Return each tool's schema, or None, by its name. A list that is not all read is no list."""
+    listed = meta.get("tools") or meta.get("functions")
+    if isinstance(listed, str):
+        try:
+            listed = json.loads(listed)
+        except (ValueError, RecursionError):
+            return {}
+    schemas = {}
+    for entry in listed if isinstance(listed, list) else ():
+        tool = entry.get("function", entry) if isinstance(entry, dict) else {"name": entry}
+        if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
+            return {}
+        schemas[tool["name"]] = next((tool[name] for name in _SCHEMA_FIELDS if name in tool), None)
+    return schemas
+
+
+def faults_of(pairs: list[tuple[Any, Any]]) -> list[str | None]:
+    """Check arguments against schemas. A schema's pattern can take for ever, so bound this."""
+    return [_fault(arguments, schema) for arguments, schema in pairs]
+
+
+def _fault(arguments: Any, schema: Any) -> str | None:
+    from jsonschema import Draft202012Validator, exceptions, validators
+    from referencing import Registry
+
+    try:
+        checker = validators.validator_for(schema, Draft202012Validator)
+        checker.check_schema(schema)
+        # With an empty registry, no `$ref` is ever fetched.
+        error = exceptions.best_match(checker(schema, registry=Registry()).iter_errors(arguments))
+    except Exception:  # a schema that is broken, in whatever way, is not the agent's fault
+        return None
+    if error is None:
+        return None
+    place = ".".join(map(str, error.absolute_path))
+    return (f"{place}: {error.message}" if place else error.message)[:_LONGEST_FAULT]
