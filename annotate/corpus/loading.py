@@ -23,6 +23,7 @@ from annotate.labelling import sample
 from annotate.labels import Resolver
 from annotate.labels.stored import ANNOTATION_COLUMNS, accepted_by_trace, as_record, gold_by_trace
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
+from inference.labellers.evidence import Evidence, Transcript
 
 PAGE = 200
 
@@ -196,4 +197,7 @@ def _problem_references(row: Any) -> References:
 def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
     stored = Suggestion.objects.filter(trace_id__in=traces, abstention="")
     for trace_id, *fields in stored.order_by("trace_id", "pk").values_list(*_SUGGESTION_COLUMNS):
-        traces[trace_id].suggestions.append(SuggestionRecord(*fields))
+        record = SuggestionRecord(*fields)
+        record.evidence = msgspec.convert(record.evidence, Evidence | None)
+        record.transcripts = msgspec.convert(record.transcripts, list[Transcript] | None)
+        traces[trace_id].suggestions.append(record)

@@ -4,44 +4,23 @@ Most equations are conditions, true of some values only. So one is refuted only 
 before it say that it is a mere rewriting, and nothing earlier in the trace could account for it.
 """
 
-import re
 from collections.abc import Iterator
 
 from sympy import Expr, Poly, cancel
 
+from inference.logic import cues
 from inference.logic.algebra_parser import Chain, chain_in
-from inference.logic.formulas import IMPLIES, Formula
-from inference.logic.solving import Relation, counter_example, degree_of, follows, solve
+from inference.logic.formulas import Formula, formulas_in
+from inference.logic.solving import Relation, counter_example, follows, solve
 from inference.logic.verdicts import HARMLESS, OPEN, UnreadableError, Verdict
 
-_REWRITES = r"expand|expansion|factor(?:s|ed|ing|i[sz]\w+)?\b|distribut|complet\w+ the square"
-_REWRITING = re.compile(rf"\b(?:{_REWRITES}|simplif)", re.IGNORECASE)
-_MANIPULATING = re.compile(
-    rf"\b(?:{_REWRITES}|simplif|(?:both|each) sides?|like terms|rearrang|isolat|cross.multipl"
-    rf"|solv\w+ (?:for|this|it)|{IMPLIES})",
-    re.IGNORECASE,
-)
-# These bring in something besides the formula before.
-_DIGRESSING = re.compile(
-    r"\b(?:substitut\w*|plug\w*|replac\w*|second|first|third|other|another|original|earlier"
-    r"|equations|system|since|because|given|using|know|recall|cases?|if|let|suppose|assum\w*"
-    r"|set|setting|want|need|must|check\w*|verif\w*|not|no|wait|mistake|wrong|instead|similarly"
-    r"|derivative|differentiat\w*|discriminant|integ\w+|round\w*|roots?|coefficients?|or|when"
-    r"|equation \(?\d)\b|n't",
-    re.IGNORECASE,
-)
-_OTHER_ARITHMETIC = re.compile(
-    r"\b[bp]?mod(?:ulo|ular)?\b|congruen|\bbase[ -]\W?\w\b|\bdigit|matri[xc]|vector|operation",
-    re.IGNORECASE,
-)
-_ROUNDED = re.compile(r"\d\.\d")
 _LONGEST_LEAD = 250
 _REMEMBERED, _COMBINED = 40, 6
 
 
 class Algebra:
-    def __init__(self, whole_text: str) -> None:
-        self._may_refute = not _OTHER_ARITHMETIC.search(whole_text)
+    def __init__(self, problem: str, whole_text: str) -> None:
+        self._may_refute = not cues.OTHER_ARITHMETIC.search(whole_text)
         self._relations: list[Relation] = []
         self._sides: list[Expr] = []
         self._written = ""
@@ -49,8 +28,23 @@ class Algebra:
         self._previous: Relation | None = None
         self._prose = ""
         self._last_side = ""
+        self._givens: list[Relation] = []
+        self._take_in(problem)
 
-    def judge(self, formulas: list[Formula], closing: str) -> list[Verdict]:
+    def _take_in(self, problem: str) -> None:
+        may_refute, self._may_refute = self._may_refute, False
+        claims = len(self.judge(problem))
+        self._may_refute = may_refute
+        is_system = cues.STATES_SYSTEM.search(problem) and not cues.HAS_CASES.search(problem)
+        if is_system and claims == len(self._relations):
+            self._givens = [each for each in self._relations if each.is_linear]
+        if claims != 1 or not is_system:
+            self._previous = None
+        # A task such as "Expand …" announces the first formula of the solution.
+        self._prose = "simplify" if not claims and cues.REWRITING.search(problem) else ""
+
+    def judge(self, step: str) -> list[Verdict]:
+        formulas, closing = formulas_in(step)
         verdicts = []
         for formula in formulas:
             self._prose += f" {formula.lead}"
@@ -82,7 +76,7 @@ class Algebra:
     def _verdict(self, claim: Relation, *, is_single: bool) -> Verdict:
         if not claim.unknowns:
             return HARMLESS if solve(claim.holds())[0] else OPEN
-        if _squeezed(claim.text) in self._written.split("\n"):
+        if any(_squeezed(claim.text) == _squeezed(each.text) for each in self._relations):
             return HARMLESS
         if claim.is_identity:
             return Verdict("proved", f"${claim.text}$ holds for all values.")
@@ -90,13 +84,25 @@ class Algebra:
         if premises := self._premises_of(claim, related):
             basis = f"${premises[0].text}$" if len(premises) == 1 else "the relations above"
             return Verdict("proved", f"${claim.text}$ follows from {basis}.")
-        is_plain = len(self._prose) <= _LONGEST_LEAD and not _DIGRESSING.search(self._prose)
-        if not (self._may_refute and is_plain) or _ROUNDED.search(claim.text):
+        is_plain = len(self._prose) <= _LONGEST_LEAD and not cues.DIGRESSING.search(self._prose)
+        if not (self._may_refute and is_plain) or cues.ROUNDED.search(claim.text):
             return OPEN
         if claim.sign == "=" and any(e.sign == "=" and claim.shares_roots_with(e) for e in related):
             return OPEN
         refutation = self._false_rewrite(claim, is_single=is_single)
-        return refutation or (is_single and self._false_manipulation(claim, related)) or OPEN
+        if is_single and not refutation:
+            refutation = self._false_manipulation(claim, related) or self._against_problem(claim)
+        return refutation or OPEN
+
+    def _against_problem(self, claim: Relation) -> Verdict | None:
+        givens = self._givens
+        if claim.sign != "=" or not claim.unknowns <= {s for e in givens for s in e.unknowns}:
+            return None
+        if solve(claim.holds(), *(each.holds() for each in givens))[0] is not False:
+            return None
+        example = counter_example(claim, givens)
+        said = f"${claim.text}$ contradicts the problem, whose equations hold for {example}."
+        return Verdict("refuted", said) if example else None
 
     def _premises_of(self, claim: Relation, related: list[Relation]) -> list[Relation]:
         for premise in related[: -_COMBINED - 1 : -1]:
@@ -116,8 +122,11 @@ class Algebra:
         if claim.sign != "=" or left.free_symbols != right.free_symbols:
             return None
         written = _squeezed(claim.text.partition("=")[0])
-        is_announced = not is_single or _REWRITING.search(self._prose)
-        if not (is_announced and written in self._written and _begin_alike(left, right)):
+        is_announced = not is_single or cues.REWRITING.search(self._prose)
+        is_known = written in self._written or (
+            cues.RESHAPING.search(self._prose) and not self._sides
+        )
+        if not (is_announced and is_known and _begin_alike(left, right)):
             return None
         if any(cancel(right - side) == 0 for side in self._sides):
             return None
@@ -127,7 +136,9 @@ class Algebra:
     def _false_manipulation(self, claim: Relation, related: list[Relation]) -> Verdict | None:
         """Dropping a solution is often right, so only a claim that keeps none is refuted."""
         before = self._previous
-        if not (before and _MANIPULATING.search(self._prose)) or _ROUNDED.search(before.text):
+        if not (before and cues.MANIPULATING.search(self._prose)) or cues.ROUNDED.search(
+            before.text
+        ):
             return None
         if before.is_identity or before.roots.free_symbols != claim.roots.free_symbols:
             return None
@@ -159,8 +170,8 @@ def _links(chain: Chain) -> Iterator[Relation | None]:
 
 
 def _begin_alike(left: Expr, right: Expr) -> bool:
-    """Whether both are polynomials of one degree, above the first, with the same leading term."""
-    if not (left.is_polynomial() and right.is_polynomial()) or degree_of(left.expand()) < 2:
+    """Whether both are polynomials of one degree, with the same leading term."""
+    if not (left.is_polynomial() and right.is_polynomial()):
         return False
     unknowns = sorted(left.free_symbols, key=str)
     return bool(Poly(left, *unknowns).LT("grlex") == Poly(right, *unknowns).LT("grlex"))

@@ -1,7 +1,6 @@
 """Check a whole trace. This is the function that the bounded process runs."""
 
 from inference.logic.algebra import Algebra
-from inference.logic.formulas import formulas_in
 from inference.logic.propositions import Propositions
 from inference.logic.verdicts import Verdict
 
@@ -13,9 +12,8 @@ def check(problem: str, steps: list[str]) -> list[tuple[int | None, str]]:
     propositions = Propositions(problem)
     if propositions.applies:
         return [_of_step(propositions.judge(step)) for step in steps]
-    algebra = Algebra("\n".join([problem, *steps]))
-    algebra.judge(formulas_in(problem)[0], "given")
-    return [_of_step(algebra.judge(*formulas_in(step))) for step in steps]
+    algebra = Algebra(problem, "\n".join([problem, *steps]))
+    return [_of_step(algebra.judge(step)) for step in steps]
 
 
 def warm_up() -> None:

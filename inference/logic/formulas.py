@@ -18,7 +18,7 @@ _ARROW = re.compile(r"\\(?:implies|iff|Rightarrow|Longrightarrow|Leftrightarrow)
 _RELATION = re.compile(r"[=<>≤≥≠]|\\(?:[lg]eq?|neq?|approx|equiv)(?![a-zA-Z])")
 # Outside any delimiters: symbols and lone letters, from one pause in the sentence to the next.
 _PLAIN = re.compile(
-    r"(?:^|(?<=[:,] )|(?<=[a-z]{2} ))"
+    r"(?:^|(?<=[:,] )|(?<=[A-Za-z][a-z] ))"
     r"((?:\d+(?:\.\d+)?|(?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’])|[-−+*/^()=<>≤≥×·÷ ])++)",
     re.MULTILINE,
 )

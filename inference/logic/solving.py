@@ -45,7 +45,7 @@ class Relation:
     @property
     def is_linear(self) -> bool:
         over, under = self._ratio
-        return not under.free_symbols and degree_of(over) <= 1
+        return not under.free_symbols and _degree_of(over) <= 1
 
     def shares_roots_with(self, other: "Relation") -> bool:
         return bool(gcd(self.roots, other.roots).free_symbols)
@@ -60,7 +60,7 @@ class Relation:
         return z3.And(_term(self._ratio[1]) != 0, z3.Not(self.holds()))
 
 
-def degree_of(polynomial: Expr) -> int:
+def _degree_of(polynomial: Expr) -> int:
     return int(Poly(polynomial).total_degree()) if polynomial.free_symbols else 0
 
 

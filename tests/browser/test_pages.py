@@ -48,6 +48,7 @@ def project_pages(screen):
         *PROJECT_PAGES,
         f"traces/{trace}/",
         f"traces/{trace}/split/",
+        f"traces/{trace}/tree/",
         f"review/{trace}/",
         f"gold/{trace}/",
     ]

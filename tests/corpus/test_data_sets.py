@@ -23,6 +23,8 @@ import json, sys, datasets
 print(json.dumps({k: v.to_list() for k, v in datasets.load_dataset(sys.argv[1]).items()}))
 """
 
+OF_TRACES = [name for name, each in EXPORTERS.items() if not each.is_derived]
+
 
 @pytest.fixture
 def mixed(researcher):
@@ -54,7 +56,7 @@ def test_machine_labels_are_opt_in_and_marked_and_never_replace_peoples(research
     assert researcher.get("exports/stepwise/", machine_labels="judge").status_code == 400
 
 
-@pytest.mark.parametrize("name", EXPORTERS)
+@pytest.mark.parametrize("name", OF_TRACES)
 def test_a_machines_label_never_comes_back_as_a_persons(admin, mixed, name):
     reply = admin.get(
         f"exports/{name}/", machine_labels="machine-1", search="Problem 3", split="test"
@@ -81,7 +83,7 @@ def test_export_then_import_gives_the_same_steps_and_ratings(admin, traces):
             for p, steps in traces.items()
         ]
     )
-    for name in EXPORTERS:
+    for name in OF_TRACES:
         copy = admin.in_new_project(f"p{Project.objects.count()}")
         copy.upload(b"".join(source.get(f"exports/{name}/", label_source="true").streaming_content))
 
@@ -166,7 +168,7 @@ def test_an_export_sends_bytes_before_it_has_read_the_project(
 ):
     researcher.upload([rated([-1], record=each) for each in numbered(1500, steps=8)])
 
-    for name in EXPORTERS.keys() - {"huggingface"}:
+    for name in set(OF_TRACES) - {"huggingface"}:
         with django_assert_max_num_queries(40):
             assert next(iter(researcher.get(f"exports/{name}/").streaming_content)), name
 

@@ -48,3 +48,17 @@ def add_model(admin, work, monkeypatch):
 def suggestions(researcher):
     """Read each trace's suggestions from the export."""
     return lambda: [trace["suggestions"] for trace in researcher.export("traces")]
+
+
+@pytest.fixture
+def check(steplabel, researcher, suggestions):
+    """Add records, run a labeller with no model, and return each trace's suggestion or None."""
+
+    def run(method, records, *flags):
+        researcher.upload(records)
+        result = steplabel("prelabel", "--project", "maths", "--method", method, "--json", *flags)
+        assert result.status == 0, result.err
+        run.abstained = result.json["abstained"]
+        return [each[-1] if each else None for each in suggestions()]
+
+    return run

@@ -105,3 +105,25 @@ def suggested(*ratings, record=SLIP):
     """Return `record` with one suggestion for each list of ratings, each from another source."""
     given = [{"source": f"machine-{n}", "ratings": each} for n, each in enumerate(ratings, 1)]
     return record | {"suggestions": given}
+
+
+def attempts(*paths, problem="What is the number?"):
+    """Return a trace for each path, such as "a b 42": a step a word, and last the answer."""
+    return [
+        {"problem": problem, "answer": "42", "steps": [*steps, f"So it is \\boxed{{{answer}}}."]}
+        for *steps, answer in map(str.split, paths)
+    ]
+
+
+def agent_run(*turns, problem="Find it.", **fields):
+    """Return a chat. A turn is (tool, arguments, reply), or the user's words, or a message."""
+    messages = [{"role": "user", "content": problem}]
+    for turn in turns:
+        if isinstance(turn, tuple):
+            name, arguments, reply = turn
+            call = {"id": "1", "function": {"name": name, "arguments": json.dumps(arguments)}}
+            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            messages.append({"role": "tool", "tool_call_id": "1", "content": reply})
+        else:
+            messages.append({"role": "user", "content": turn} if isinstance(turn, str) else turn)
+    return {"messages": messages} | fields

@@ -1,0 +1,99 @@
+import pytest
+
+from tests.support.records import attempts, planted
+
+
+def tree(person, at=0):
+    return person.get(f"traces/{person.find()[at]['trace_id']}/tree/").json()
+
+
+def test_a_step_scores_its_subtrees_success_and_a_dead_branch_is_incorrect(check):
+    found = check("tree", attempts("a b 42", "a b 41", "a c 1", "a c 2", "a  c 3", "d 7"))
+
+    assert [each["scores"] for each in found[:3]] == [[0.2, 0.5, 1], [0.2, 0.5, 0], [0.2, 0, 0]]
+    assert [each["ratings"] for each in found[:3]] == [[1, 1, 1], [1, 1, -1], [1, -1, None]]
+    assert found[2]["evidence"]["notes"][1] == (
+        "Reached the answer: 0 of 3 that take this step, 1 of 2 that take another here."
+    )
+    # One failure does not say which of its steps is to blame.
+    assert found[5]["ratings"] == [None, None]
+    assert found[5]["evidence"]["summary"].endswith("astray somewhere from step 1 to 2.")
+
+
+def test_a_trace_that_a_file_repeats_weighs_more_but_condemns_no_branch(check):
+    found = check("tree", attempts("a b 42", "a c 1", "a c 1", "a c 1"))
+
+    assert (found[1]["scores"][0], found[1]["ratings"]) == (0.25, [1, None, None])
+
+
+def test_a_lone_trace_is_tried_again_once_it_has_siblings(check):
+    assert check("tree", attempts("a 42")) == [None]
+    assert check.abstained == {"too_few": 1}
+
+    assert [each["ratings"] for each in check("tree", attempts("a 41"))] == [[1, 1], [1, -1]]
+
+
+@pytest.mark.once
+def test_a_model_grows_the_tree_and_its_rollouts_are_counted_once(
+    researcher, prelabel, suggestions, model
+):
+    researcher.upload([planted(2)])
+
+    prelabel("tree", "--set", "nodes=3")
+    ((grown,),) = suggestions()
+    prelabel("tree", "--set", "nodes=3", "--set", "failures=2")
+
+    # Four rollouts from each of 0, 1 and 2 steps. Only those after the blunder fail.
+    assert (grown["ratings"], grown["scores"]) == ([1, -1, None], [0.5, 0, None])
+    assert (len(model.asked), tree(researcher)["trials"]) == (3, 12)
+
+
+@pytest.mark.once
+def test_stored_rollouts_join_the_tree_with_no_model(researcher, prelabel, check):
+    researcher.upload([planted(2)])
+    prelabel("rollouts", "--set", "every_step=true")
+
+    assert check("tree", [planted(2)])[0]["ratings"] == [1, -1, None]
+
+
+def test_the_page_and_the_api_draw_the_branches_with_the_traces_own_first(researcher, reviewer):
+    researcher.upload(attempts("a b c 42", "a b d 41", "e 42"))
+    wrong = reviewer.find()[1]["trace_id"]
+
+    branches = tree(reviewer, 1)["branches"]
+
+    assert [
+        (b["level"], b["steps"][0], b["right"], b["trials"], b["is_own"]) for b in branches
+    ] == [
+        (0, "a", 1, 2, True),
+        (1, "d", 0, 1, True),
+        (1, "c", 1, 1, False),
+        (0, "e", 1, 1, False),
+    ]
+    assert (branches[0]["steps"], branches[1]["trace_ids"]) == (["a", "b"], [wrong])
+    page = reviewer.page(f"traces/{wrong}/tree/").text
+    assert ("2 of 3 attempts reached" in page, "50%" in page) == (True, True)
+    assert page.count("<li") == page.count("</li>") + page.count("<link")
+
+
+def test_a_huge_tree_is_cut_and_an_archived_trace_is_not_in_it(researcher):
+    researcher.upload(attempts(*(f"s{n} 42" for n in range(302))))
+    researcher.post("traces/actions/", action="archive", where={"search": "s301"})
+
+    drawn = tree(researcher)
+
+    assert (len(drawn["branches"]), drawn["is_cut"], drawn["trials"]) == (300, True, 301)
+
+
+@pytest.mark.once
+def test_the_page_runs_it_with_no_model_or_shows_the_cost_of_one(researcher, server, work):
+    researcher.upload(attempts("a 42", "a 41"))
+    form = {"failures": 3, "nodes": 2, "rollouts": 4, "max_tokens": 9, "temperature": 1, "seed": 0}
+    chosen = researcher.page("prelabels/?method=tree").context["form"].fields["server"].queryset[0]
+
+    with_model = researcher.send_form("prelabels/?method=tree", **form, server=chosen.pk, start="")
+    researcher.send_form("prelabels/?method=tree", **form, start="")
+    work()
+
+    assert with_model.context["estimate"].requests == 4
+    assert {name: s["suggested"] for name, s in researcher.sources().items()} == {"tree": 2}
