@@ -33,7 +33,7 @@ def _file(name: str) -> Callable[[Path], Records]:
 
 
 def _few_runs(data: Path) -> Records:
-    return sample_of(read(data / HOTPOTQA), 20)
+    return sample_of(read(data / HOTPOTQA), 12)
 
 
 def _gsm8k_families(data: Path) -> Records:
@@ -59,7 +59,10 @@ CASES = {
         takes_server=True,
     ),
     "checklist-hotpotqa": Case(
-        "checklist", _few_runs, ("--max-tokens", "200", "--set", CHECKLIST), takes_server=True
+        "checklist",
+        _few_runs,
+        ("--max-tokens", "200", "--set", CHECKLIST, "--set", "votes=1", "--set", "temperature=0"),
+        takes_server=True,
     ),
     "verify-hotpotqa": Case("verify", _few_runs, ("--max-tokens", "200"), takes_server=True),
 }
@@ -80,7 +83,7 @@ def run(case: Case, data: Path, server: str) -> tuple[dict[str, Any], float, Rec
 
         steplabel("site", "--set", "run_code=true")
         steplabel("import", "-", "--project", "p", given=json.dumps(case.records(data)))
-        model = ("--server", server, "--concurrency", "4") if case.takes_server else ()
+        model = ("--server", server, "--concurrency", "16") if case.takes_server else ()
         start = time.monotonic()
         flags = ("--project", "p", "--method", case.method, "--json", *case.flags, *model)
         report = json.loads(steplabel("prelabel", *flags))

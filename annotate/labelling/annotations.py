@@ -174,5 +174,11 @@ def _judged(assignment: Assignment, annotation: Annotation) -> Outcome:
 
 
 def _say_the_same(one: Annotation, other: Annotation) -> bool:
-    content = ("ratings", "finish", "notes", "checks", "comment")
-    return all(getattr(one, name) == getattr(other, name) for name in content)
+    content = ("ratings", "finish", "notes", "comment")
+    is_same = all(getattr(one, name) == getattr(other, name) for name in content)
+    return is_same and _answers_in(one) == _answers_in(other)
+
+
+def _answers_in(annotation: Annotation) -> set[tuple[int | None, str, bool]]:
+    """Not their weights, which may have changed between a submission and its retry."""
+    return {(each["step"], each["criterion"], each["met"]) for each in annotation.checks or ()}

@@ -88,7 +88,8 @@ def checks_to_store(checks: list[Check], criteria: list[Criterion]) -> list[Chec
     """Weights are the project's. An answer to a criterion that has just been reworded is kept."""
     weights = {each.text: each.weight for each in criteria}
     weighed = (replace(c, weight=weights.get(c.criterion, c.weight), share=None) for c in checks)
-    return sorted(weighed, key=lambda check: (check.step or 0, check.criterion))
+    places = {text: at for at, text in enumerate(weights)}
+    return sorted(weighed, key=lambda c: (c.step or 0, places.get(c.criterion, len(places))))
 
 
 def finished(

@@ -42,7 +42,7 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
         "access": access,
         "groups": {
             title: {name: each for name, each in LABELLERS.items() if _spends(each) == spends}
-            for title, spends in (("No model", False), ("From a model", True))
+            for title, spends in (("From the traces alone", False), ("With a model", True))
         },
         "may_run_code": site.current().run_code,
         "form": form,
@@ -65,7 +65,7 @@ def change_source(request: SignedInRequest, slug: str, source_id: int) -> HttpRe
 
 
 def _spends(labeller: Labeller) -> bool:
-    return labeller.needs_model or bool(labeller.builds_on)
+    return labeller.takes_model or bool(labeller.builds_on)
 
 
 def _start(request: SignedInRequest, form: RunForm, where: Filter, choices: str) -> Job | None:

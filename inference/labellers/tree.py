@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import pairwise
+from math import prod
 from random import Random
 from typing import Annotated
 
@@ -14,7 +15,9 @@ from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    failures: Annotated[int, Meta(ge=1, le=256, title="Failures that condemn a branch")] = 3
+    luck: Annotated[
+        float, Meta(gt=0, le=1, title="Fault a step if bad luck is at most this likely")
+    ] = 0.1
     nodes: Annotated[int, Meta(ge=1, le=256, title="Random steps to grow from")] = 2
     rollouts: Annotated[int, Meta(ge=1, le=256, title="Branches from each")] = 4
     max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest branch, in tokens")] = 1024
@@ -54,21 +57,28 @@ def _compare(trace: Trace, path: list[Node], settings: Settings, finding: Findin
     notes = {
         node.depth: _against_siblings(node, parent)
         for parent, node in pairwise(path)
-        if node.trials and parent.trials > node.trials
+        if parent.right and 0 < node.trials < parent.trials
     }
     summary = f"{path[0].right} of {path[0].trials} attempts at this problem reach the answer."
     if lost := [
         number for number in trace.positions if path[number].trials and number not in ratings
     ]:
         first, last = lost[0], trace.positions[-1]
-        doomed = next((n for n in lost if path[n].fair_failures >= settings.failures), last)
-        if doomed == first and path[first - 1].right:
+        fork = path[first - 1]
+        doomed = next((n for n in lost if _luck(path[n], fork) <= settings.luck), last)
+        if doomed == first and fork.right:
             ratings[first] = -1
         elif doomed > first:
             summary += f" This one goes astray somewhere from step {first} to {doomed}."
     finding.ratings = trace.by_step(ratings)
     finding.scores = trace.by_step({number: path[number].rate for number in trace.positions})
     finding.evidence = Evidence(summary, trace.by_step(notes))
+
+
+def _luck(dead: Node, fork: Node) -> float:
+    """Fisher's exact test: the chance that all of the fork's successes would miss this branch."""
+    others = fork.trials - dead.trials
+    return prod((others - fork.right + n) / (others + n) for n in range(1, dead.fair_failures + 1))
 
 
 def _against_siblings(node: Node, parent: Node) -> str:
@@ -86,7 +96,7 @@ def cost(trace: Trace, settings: Settings) -> Cost:
 LABELLER = Labeller(
     "Tree",
     "Merges a problem's traces and rollouts where they begin alike, and compares the branches. "
-    "With a model, it grows more branches first.",
+    "It needs no model; with one, it grows more branches first.",
     "value",
     Settings,
     label,

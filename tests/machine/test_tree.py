@@ -8,22 +8,29 @@ def tree(person, at=0):
 
 
 def test_a_step_scores_its_subtrees_success_and_a_dead_branch_is_incorrect(check):
-    found = check("tree", attempts("a b 42", "a b 41", "a c 1", "a c 2", "a  c 3", "d 7"))
+    found = check("tree", attempts("a b 42", "a e 42", "a c 1", "a c 2", "a c 3", "d 7"))
 
-    assert [each["scores"] for each in found[:3]] == [[0.2, 0.5, 1], [0.2, 0.5, 0], [0.2, 0, 0]]
-    assert [each["ratings"] for each in found[:3]] == [[1, 1, 1], [1, 1, -1], [1, -1, None]]
+    # Two successes would both miss three of five attempts with a chance of 1 in 10.
+    assert (found[0]["scores"], found[0]["ratings"]) == ([0.4, 1, 1], [1, 1, 1])
+    assert (found[2]["scores"], found[2]["ratings"]) == ([0.4, 0, 0], [1, -1, None])
     assert found[2]["evidence"]["notes"][1] == (
-        "Reached the answer: 0 of 3 that take this step, 1 of 2 that take another here."
+        "Reached the answer: 0 of 3 that take this step, 2 of 2 that take another here."
     )
     # One failure does not say which of its steps is to blame.
     assert found[5]["ratings"] == [None, None]
     assert found[5]["evidence"]["summary"].endswith("astray somewhere from step 1 to 2.")
 
 
-def test_a_trace_that_a_file_repeats_weighs_more_but_condemns_no_branch(check):
-    found = check("tree", attempts("a b 42", "a c 1", "a c 1", "a c 1"))
+def test_failures_condemn_no_step_where_the_others_fail_often_too(check):
+    found = check("tree", attempts("a 1", "a 2", "a 3", "b 42", "c 42", "d 4", "e 5", "f 6"))
 
-    assert (found[1]["scores"][0], found[1]["ratings"]) == (0.25, [1, None, None])
+    assert found[0]["ratings"] == [None, None]
+
+
+def test_a_trace_that_a_file_repeats_weighs_more_but_condemns_no_branch(check):
+    found = check("tree", attempts("a b 42", "a d 42", *["a c 1"] * 6))
+
+    assert (found[2]["scores"][0], found[2]["ratings"]) == (0.25, [1, None, None])
 
 
 def test_a_lone_trace_is_tried_again_once_it_has_siblings(check):
@@ -41,7 +48,7 @@ def test_a_model_grows_the_tree_and_its_rollouts_are_counted_once(
 
     prelabel("tree", "--set", "nodes=3")
     ((grown,),) = suggestions()
-    prelabel("tree", "--set", "nodes=3", "--set", "failures=2")
+    prelabel("tree", "--set", "nodes=3", "--set", "luck=0.2")
 
     # Four rollouts from each of 0, 1 and 2 steps. Only those after the blunder fail.
     assert (grown["ratings"], grown["scores"]) == ([1, -1, None], [0.5, 0, None])
@@ -88,7 +95,7 @@ def test_a_huge_tree_is_cut_and_an_archived_trace_is_not_in_it(researcher):
 @pytest.mark.once
 def test_the_page_runs_it_with_no_model_or_shows_the_cost_of_one(researcher, server, work):
     researcher.upload(attempts("a 42", "a 41"))
-    form = {"failures": 3, "nodes": 2, "rollouts": 4, "max_tokens": 9, "temperature": 1, "seed": 0}
+    form = {"luck": 0.1, "nodes": 2, "rollouts": 4, "max_tokens": 9, "temperature": 1, "seed": 0}
     chosen = researcher.page("prelabels/?method=tree").context["form"].fields["server"].queryset[0]
 
     with_model = researcher.send_form("prelabels/?method=tree", **form, server=chosen.pk, start="")

@@ -36,10 +36,11 @@ export function speakCursor({ work, currentStep }) {
   byId("spoken").textContent = [place, state, mark].filter(Boolean).join(", ");
 }
 
-function submitText({ work, isSubmitted, isWarned, awaitsConfirmation }) {
+function submitText({ work, isSubmitted, isWarned, awaitsConfirmation, awaitsChecklist }) {
   if (awaitsConfirmation) return `Confirm: first error at step ${work.firstError + 1} ↵`;
   if (isWarned) return "Submit anyway ↵";
   if (work.firstUnrated !== null) return `Step ${work.firstUnrated + 1} needs a rating`;
+  if (awaitsChecklist) return "On to the checklist ↵";
   const verb = isSubmitted ? "Revise" : "Submit";
   if (!work.isWhole) {
     const step = Math.min(work.focus, work.reach - 1);

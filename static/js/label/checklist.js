@@ -1,18 +1,14 @@
 // The project's checklist: a panel of criteria to answer with yes or no.
 
-import { hint } from "./bar.js";
-import { piece, setAttribute } from "./dom.js";
+import { byId, piece, setAttribute } from "./dom.js";
 import { paintRating } from "./step.js";
 import { CORRECT, INCORRECT } from "./work.js";
 
 const ANSWERS = { [CORRECT]: true, [INCORRECT]: false };
 
-export const criteriaAbout = (scope) =>
-  document.getElementById("checklist-piece").content.querySelectorAll(`li[data-scope=${scope}]`);
-
-export function isTraceAnswered(work) {
-  const answered = work.checksOf(null).map((check) => check.criterion);
-  return [...criteriaAbout("trace")].every((row) => answered.includes(row.dataset.criterion));
+export function criteriaAbout(scope) {
+  const rows = byId("checklist-piece").content.querySelectorAll(`li[data-scope=${scope}]`);
+  return [...rows].map((row) => row.dataset.criterion);
 }
 
 /** Ask the criteria of a step, or with `step` null those of the whole trace. */
@@ -33,7 +29,7 @@ export function checklistPanel(desk, step) {
       paintRating(row, { true: CORRECT, false: INCORRECT }[answerIn(row)?.met]);
     });
     rows[at].scrollIntoView({ block: "nearest" });
-    document.getElementById("spoken").textContent = rows[at].dataset.criterion;
+    byId("spoken").textContent = rows[at].dataset.criterion;
   }
 
   function rate(rating) {
@@ -46,7 +42,6 @@ export function checklistPanel(desk, step) {
   panel.querySelector("strong").textContent = step === null ? "The trace" : `Step ${step + 1}`;
   (step === null ? sheet.traceNote : sheet.steps[step]).append(panel);
   moveTo(rows.findIndex((row) => !answerIn(row)));
-  hint("C is yes, X is no, and N passes over a criterion that does not apply.");
   return {
     // The trace's panel is beside the steps, which need not scroll for it.
     element: step === null ? undefined : panel,

@@ -3,7 +3,7 @@
 import { fitToWidth } from "../maths.js";
 import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
-import { checklistPanel, criteriaAbout, isTraceAnswered } from "./checklist.js";
+import { checklistPanel, criteriaAbout } from "./checklist.js";
 import { byId, piece } from "./dom.js";
 import { endNumber, MOVES, moveTo } from "./moves.js";
 import { alternativesPanel, kindPanel, outlinePanel, textPanel } from "./panels.js";
@@ -74,7 +74,7 @@ const ON_A_TRACE = {
       moveTo(desk, work.firstUnrated);
       const advice = work.focus === null ? " A marks all you have not rated correct." : "";
       hint(`Step ${work.cursor + 1} has no rating yet.${advice}`);
-    } else if (!sheet.wasAsked && !isTraceAnswered(work)) {
+    } else if (sheet.awaitsChecklist) {
       ON_A_TRACE.traceChecklist(desk);
     } else if (sheet.missesAnError && !sheet.isWarned) {
       sheet.isWarned = true;
@@ -181,6 +181,7 @@ const ON_A_TRACE = {
     if (!criteriaAbout("trace").length) return hint("This project has no checklist.");
     desk.sheet.wasAsked = true;
     desk.panel = checklistPanel(desk, null);
+    desk.moved();
   },
 
   evidence({ sheet, config }, work) {

@@ -1,4 +1,5 @@
 import { typeset } from "../maths.js";
+import { criteriaAbout } from "./checklist.js";
 import { piece, setAttribute } from "./dom.js";
 import { Outline } from "./outline.js";
 import {
@@ -65,6 +66,11 @@ export class Sheet {
       ratings[firstError] === null &&
       !this.steps.slice(0, firstError).some(isOpenDispute)
     );
+  }
+
+  get awaitsChecklist() {
+    const answered = this.work.checksOf(null).map((check) => check.criterion);
+    return !this.wasAsked && criteriaAbout("trace").some((each) => !answered.includes(each));
   }
 
   get missesAnError() {
