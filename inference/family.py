@@ -1,8 +1,7 @@
 """All attempts at one problem, and the tree that their common prefixes make."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from typing import NamedTuple
 from inference.grading import quick_grade
 from inference.labellers.evidence import Transcript
 
-_BLANK_LINE = re.compile(r"\n\s*\n")
 _OUTCOMES = {"right": True, "wrong": False}
 
 
@@ -59,8 +57,28 @@ class Node:
 
 
 class Family:
-    def __init__(self, attempts: Attempts | None = None) -> None:
-        self.attempts = attempts or Attempts()
+    def __init__(
+        self, attempts: Attempts | None = None, cut: Callable[[str], list[str]] = str.splitlines
+    ) -> None:
+        """`cut` makes steps of a rollout's text, in the way that the traces' were made."""
+        self.attempts, self._cut = attempts or Attempts(), cut
+
+    def grown(self, written: Iterable[tuple[Sequence[str], Iterable[Transcript]]]) -> "Family":
+        """Add each run's rollouts from a trace's steps. Runs may hold the very same samples."""
+        attempts = self.attempts.copy()
+        for steps, transcripts in written:
+            found = Attempts()
+            for each in transcripts:
+                if (
+                    each.steps is not None
+                    and each.steps <= len(steps)
+                    and each.verdict in _OUTCOMES
+                ):
+                    path = (*steps[: each.steps], *self._cut(each.text))
+                    found[Attempt(path, _OUTCOMES[each.verdict], given=each.steps)] += 1
+            for attempt, times in found.items():
+                attempts[attempt] = max(times, attempts[attempt])
+        return Family(attempts, self._cut)
 
     @cached_property
     def tree(self) -> Node:
@@ -97,14 +115,3 @@ class Family:
 
 def merge_key(step: str) -> str:
     return " ".join(step.split())
-
-
-def rollouts_in(steps: Sequence[str], transcripts: Iterable[Transcript]) -> Attempts:
-    """Join these to others with `|`, not `+`: two runs may hold the very same samples."""
-    found = Attempts()
-    for each in transcripts:
-        if each.steps is not None and each.steps <= len(steps) and each.verdict in _OUTCOMES:
-            written = filter(None, map(str.strip, _BLANK_LINE.split(each.text)))
-            path = (*steps[: each.steps], *written)
-            found[Attempt(path, _OUTCOMES[each.verdict], given=each.steps)] += 1
-    return found

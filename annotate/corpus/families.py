@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 
 import msgspec
 
 from annotate.corpus.loading import PAGE, load_traces
+from annotate.errors import InvalidError
 from annotate.formats.records import IS_RIGHT, TraceRecord, given_answer
+from annotate.formats.splitting import SplitRule, split_response
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Suggestion, Trace
-from inference.family import Attempt, Attempts, Family, rollouts_in
+from inference.family import Attempt, Attempts, Family
 from inference.grading import Verdict
 from inference.labellers.evidence import Transcript
 
@@ -32,8 +35,10 @@ def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
     return next((bool(value) for value in said if value in (0, 1)), None)
 
 
-def family_of(traces: Mapping[int, TraceRecord], written: Written, grade: Grade) -> Family:
-    attempts, rollouts = Attempts(), Attempts()
+def family_of(
+    traces: Mapping[int, TraceRecord], written: Written, grade: Grade, rule: SplitRule
+) -> Family:
+    attempts, rollouts = Attempts(), []
     for key, trace in traces.items():
         if not (steps := trace.steps):
             continue
@@ -43,8 +48,15 @@ def family_of(traces: Mapping[int, TraceRecord], written: Written, grade: Grade)
         attempts[attempt] += sum(each.count for each in trace.seen) or 1
         # Without a reference, rollouts were graded against their own majority.
         for transcripts in written.get(key, ()) if trace.references.answer else ():
-            rollouts |= rollouts_in(texts, transcripts)
-    return Family(attempts + rollouts)
+            rollouts.append((texts, transcripts))
+    return Family(attempts, partial(_cut, rule)).grown(rollouts)
+
+
+def _cut(rule: SplitRule, text: str) -> list[str]:
+    try:
+        return [step.text for step in split_response(text, rule).steps if step.text.strip()]
+    except InvalidError:  # the project's pattern ran out of time
+        return [text]
 
 
 def stored_rollouts(trace_ids: Collection[int]) -> Written:
@@ -59,7 +71,7 @@ def stored_rollouts(trace_ids: Collection[int]) -> Written:
 
 
 def stored_families(
-    problem_ids: Collection[int], grade: Grade, *, with_rollouts: bool = True
+    problem_ids: Collection[int], grade: Grade, rule: SplitRule, *, with_rollouts: bool = True
 ) -> dict[int, Family]:
     """Archived traces are left out."""
     members = Trace.objects.filter(problem__in=problem_ids, is_archived=False)
@@ -69,4 +81,4 @@ def stored_families(
         for pk, trace in load_traces(ids).items():
             by_problem[problem_of[pk]][pk] = trace
     written = stored_rollouts(problem_of) if with_rollouts else {}
-    return {pk: family_of(traces, written, grade) for pk, traces in by_problem.items()}
+    return {pk: family_of(traces, written, grade, rule) for pk, traces in by_problem.items()}

@@ -45,7 +45,7 @@ def tree_of(trace: Trace) -> Tree:
     # Whoever rules on an audit's sample must not see what the machines made of it.
     is_audited = sample.under_audit(trace.pk).exists()
     (family,) = stored_families(
-        [trace.problem_id], quick_grade, with_rollouts=not is_audited
+        [trace.problem_id], quick_grade, trace.project.split_rule, with_rollouts=not is_audited
     ).values()
     own = set(family.tree.path(step.text for step in trace.text.steps))
     branches: list[Branch] = []

@@ -20,6 +20,7 @@ from annotate.labelling.work import (
     notes_to_store,
 )
 from annotate.models import Annotation, Annotator, Assignment
+from inference.criteria import criteria_in
 
 State = Assignment.State
 
@@ -122,7 +123,8 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         rated_steps=len(ratings) - ratings.count(None),
         finish=finish,
         notes=msgspec.to_builtins(notes),
-        checks=msgspec.to_builtins(checks_to_store(work.checks, project.asked_criteria)) or None,
+        checks=msgspec.to_builtins(checks_to_store(work.checks, criteria_in(project.checklist)))
+        or None,
         reports_split=any(note.bad_split for note in notes),
         comment=work.comment,
         active_ms=work.active_ms,

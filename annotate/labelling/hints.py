@@ -23,7 +23,7 @@ WRONG_ANSWER = "Every step is rated sound, but the final answer does not match t
 # Most steps are sound, so a reward model must be far surer than even to fill one in as correct.
 _SURE = 0.9
 _EXACT = [name for name, labeller in LABELLERS.items() if labeller.is_exact]
-_QUOTING_REFERENCE = [name for name, labeller in LABELLERS.items() if labeller.quotes_reference]
+_REVEALING = [name for name, labeller in LABELLERS.items() if labeller.reveals_reference]
 
 
 class Hint(Struct):
@@ -69,7 +69,7 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
     hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused
     rows = _suggestions(assignment)
-    hidden = () if assignment.annotator.project.show_references else _QUOTING_REFERENCE
+    hidden = () if assignment.annotator.project.show_references else _REVEALING
     shown = [row for row in rows if not row.abstention and row.run.method not in hidden]
     rateable = [step.takes_rating for step in trace.text.steps]
     hints.suggestions = [_hint(row, rateable) for row in shown]

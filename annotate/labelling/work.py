@@ -85,9 +85,9 @@ def notes_to_store(notes: list[StepNote], ratings: Ratings) -> list[StepNote]:
 
 
 def checks_to_store(checks: list[Check], criteria: list[Criterion]) -> list[Check]:
-    """Weights are the project's. An answer to a criterion that has just been reworded is kept."""
+    """Weights are the project's. An answer to a criterion just reworded is kept, and weighs 1."""
     weights = {each.text: each.weight for each in criteria}
-    weighed = (replace(c, weight=weights.get(c.criterion, c.weight), share=None) for c in checks)
+    weighed = (replace(c, weight=weights.get(c.criterion, 1.0), share=None) for c in checks)
     places = {text: at for at, text in enumerate(weights)}
     return sorted(weighed, key=lambda c: (c.step or 0, places.get(c.criterion, len(places))))
 

@@ -10,6 +10,7 @@ from annotate.corpus.families import family_of
 from annotate.errors import InvalidError
 from annotate.formats.ratings import first_unrated
 from annotate.formats.records import Ratings, TraceRecord
+from annotate.formats.splitting import SplitRule
 from annotate.machine.loading import as_labeller_trace
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
@@ -62,7 +63,10 @@ def _families(by_problem: dict[str, dict[int, TraceRecord]]) -> dict[str, Family
         for number, record in traces.items()
     }
     with Grader() as grader:
-        return {text: family_of(each, written, grader.grade) for text, each in by_problem.items()}
+        return {
+            text: family_of(each, written, grader.grade, SplitRule())
+            for text, each in by_problem.items()
+        }
 
 
 def evaluate(

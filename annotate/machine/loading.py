@@ -7,7 +7,7 @@ from annotate.corpus.families import stored_families
 from annotate.corpus.loading import load_traces
 from annotate.formats.records import Json, Ratings, TraceRecord, given_answer
 from annotate.machine.recipes import Recipe
-from annotate.models import Sighting, Suggestion, Trace
+from annotate.models import Project, Sighting, Suggestion, Trace
 from inference.grading import Grader
 from inference.labellers import protocol
 
@@ -37,9 +37,10 @@ def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
         fields = _fields_of_problems(set(problem_of.values()))
         for pk, problem in problem_of.items():
             traces[pk].meta = {**fields[problem], **traces[pk].meta}
-    elif recipe.labeller.reads == "family":
+    elif recipe.labeller.reads == "family" and traces:
+        rule = Project.including_deleted.get(traces=next(iter(traces))).split_rule
         with Grader() as grader:
-            families = stored_families(set(problem_of.values()), grader.grade)
+            families = stored_families(set(problem_of.values()), grader.grade, rule)
         for pk, problem in problem_of.items():
             traces[pk].family = families[problem]
     return dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))

@@ -56,8 +56,9 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     finding = Finding(transcripts=[_transcript(q, s) for q, samples in replies for s in samples])
     checks = [check for question, samples in replies if (check := _check(question, samples))]
     if not checks:
-        is_read = any(yes_or_no.word_in(s) for _, samples in replies for s in samples)
-        finding.abstention = "undecided" if is_read else "unreadable"
+        samples = [each for _, own in replies for each in own]
+        unread = "cut_off" if any(each.is_cut_off for each in samples) else "unreadable"
+        finding.abstention = "undecided" if any(map(yes_or_no.word_in, samples)) else unread
         return finding
     asked = sum(each.step == trace.positions[0] for each in questions)
     by_step = {n: [check for check in checks if check.step == n] for n in trace.positions}

@@ -39,5 +39,5 @@ LABELLER = Labeller(
     "similarity",
     Settings,
     label,
-    quotes_reference=True,
+    reveals_reference=True,
 )

@@ -37,6 +37,7 @@ ABSTENTIONS = {
     "no_code": "no step has Python code that the tests can run",
     "unparsed": "no algebra or logic that it could prove or refute",
     "out_of_time": "the check ran out of time",
+    "cut_off": "the model's replies were cut off, so raise max_tokens",
     "no_claims": "no claim that it could check",
 }
 # These cost nothing, and may not hold tomorrow.
@@ -125,7 +126,8 @@ class Labeller(NamedTuple):
     check_machine: Callable[[], None] | None = None
     # What it calls incorrect is proved so, and outranks any model.
     is_exact: bool = False
-    quotes_reference: bool = False
+    # Annotators do not see it where they may not see the references.
+    reveals_reference: bool = False
     runs_code: bool = False
 
     @property

@@ -64,4 +64,5 @@ LABELLER = Labeller(
     Settings,
     label,
     reads="family",
+    reveals_reference=True,
 )

@@ -35,13 +35,15 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     if not runs:
         return Finding(abstention="no_code")
     last, final = runs[-1]
-    ratings = {
-        version.step: _rating(results, is_last=version is last)
-        for version, results in runs
-        if version.is_whole
-    }
+    ratings, before = {}, None
+    for version, results in runs:
+        # A helper that changes nothing is not to blame for a failure that was there before it.
+        is_bystander = results == before and not version.is_rewrite
+        if (version.is_whole and not is_bystander) or _rating(results, is_last=True) == 1:
+            ratings[version.step] = _rating(results, is_last=version is last)
+        before = results
     summary = ""
-    if not last.is_whole and last.step == trace.positions[-1]:
+    if last.is_bare and not last.is_whole and last.step == trace.positions[-1]:
         verdict = _rating(final, is_last=True)
         ratings = dict.fromkeys(trace.positions if verdict == 1 else (), 1)
         summary = _UNPLACED if verdict == -1 else ""

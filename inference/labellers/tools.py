@@ -15,10 +15,12 @@ from inference.tool_calls import Call, Exchange, exchanges
 from inference.tool_schemas import FAULTS_OF, declared_in
 
 _ERROR = re.compile(
-    r"\s*(?:\[error\]|<(?:tool_use_)?error>|\w{0,40}(?:error|exception)[ ]?(?:\d{3}[ ]?)?:"
+    r"\s*(?:\[error\]|<(?:tool_use_)?error>|(?:error|exception|\w{1,40}(?-i:Error|Exception))[ ]?"
+    r"(?:\d{3}[ ]?)?:"
     r"|error (?:executing|calling|while)\b|traceback \(most recent call last\))",
     re.IGNORECASE,
 )
+_NO_ERROR = ("none", "null", "false", "no", "ok", "0")
 _LONGEST_QUOTE = 200
 
 
@@ -30,7 +32,7 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     made, schemas = exchanges(trace.steps, trace.kinds), declared_in(trace.meta)
     if not made:
         return Finding(abstention="no_calls")
-    pairs = [(each.call.arguments, schemas.get(each.call.name) or {}) for each in made]
+    pairs = [(_arguments_of(each.call), schemas.get(each.call.name) or {}) for each in made]
     misfits = await tools.call(FAULTS_OF, pairs) if any(schemas.values()) else [None] * len(made)
     if misfits is None:
         return Finding(abstention="out_of_time")
@@ -60,12 +62,17 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     )
 
 
+def _arguments_of(call: Call) -> Any:
+    """Servers write no arguments in several ways."""
+    return {} if call.arguments in (None, "") else call.arguments
+
+
 def _fault_of_call(call: Call, schemas: dict[str, Any], misfit: str | None) -> str | None:
     if schemas and call.name not in schemas:
         return f"There is no tool “{call.name[:_LONGEST_QUOTE]}”."
     if not misfit:
         return None
-    if not isinstance(call.arguments, dict):
+    if not isinstance(_arguments_of(call), dict):
         return f"The arguments of {call.name} are not a JSON object."
     return f"The arguments do not fit {call.name}: {misfit}."
 
@@ -82,7 +89,8 @@ def _is_error_object(reply: str) -> bool:
     except (ValueError, RecursionError):
         return False
     is_marked = fields.get("isError") is True or fields.get("status") == "error"
-    return is_marked or bool(fields.get("error"))
+    error = fields.get("error")
+    return is_marked or (bool(error) and str(error).lower() not in _NO_ERROR)
 
 
 def _repeats(made: list[Exchange], trace: Trace) -> Iterator[tuple[Exchange, int]]:

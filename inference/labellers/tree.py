@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from inference.family import Family, Node, rollouts_in
+from inference.family import Node
 from inference.labellers.evidence import Evidence
 from inference.labellers.probing import Prober, cost_of_probes, request_for
 from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
@@ -34,7 +34,7 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
             for length in _starts(trace, settings):
                 group.create_task(prober.probe(length, reference))
         finding.transcripts = sorted(prober.transcripts, key=lambda each: each.steps or 0)
-        family = Family(family.attempts | rollouts_in(trace.steps, finding.transcripts))
+        family = family.grown([(trace.steps, finding.transcripts)])
     if not (reference or family.is_graded):
         finding.abstention = "no_reference"
     elif sum(each.is_right is not None for each in family.attempts) < 2:
@@ -102,5 +102,6 @@ LABELLER = Labeller(
     label,
     cost,
     reads="family",
+    reveals_reference=True,
     model_is_optional=True,
 )

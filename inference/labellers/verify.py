@@ -73,6 +73,7 @@ class Inquiry(NamedTuple):
 class Verifier:
     def __init__(self, trace: Trace, settings: Settings, tools: Tools) -> None:
         self.trace, self.settings, self.tools = trace, settings, tools
+        self.was_cut_off = False
 
     async def inquire_into(self, number: int, step: str) -> list[Inquiry]:
         most = self.settings.questions
@@ -105,7 +106,9 @@ class Verifier:
     async def _say(self, prompt: str) -> Sample:
         how = self.settings
         request = Request(prompt, None, 1, how.max_tokens, how.temperature, seed=how.seed)
-        return (await self.tools.sampler.draw(request))[0]
+        (sample,) = await self.tools.sampler.draw(request)
+        self.was_cut_off |= sample.is_cut_off
+        return sample
 
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
@@ -124,7 +127,9 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
                 f"{'Contradicted' if against else 'Borne out'}. {(against + agreeing)[0].told}"
             )
     if not ratings:
-        finding.abstention = "no_claims"
+        unread = any(i.comparison and not i.word for own in inquiries.values() for i in own)
+        reason = "unreadable" if unread else "no_claims"
+        finding.abstention = "cut_off" if verifier.was_cut_off else reason
         return finding
     finding.ratings, finding.scores = trace.by_step(ratings), trace.by_step(scores)
     finding.evidence = Evidence("Checks stated facts, not the reasoning.", trace.by_step(notes))

@@ -6,7 +6,11 @@ from inference.backends.protocol import Sample
 
 FORM = 'Give a short reason. Then end with the line "Answer: yes" or "Answer: no".'
 
-_STATED = re.compile(r'\banswer(?: is)?[\s*:"]{1,6}(yes|no|n/a)\b(?!" or|/| [a-z])', re.IGNORECASE)
+_STATED = re.compile(
+    r'\banswer(?:\**:[\s*"]{0,6}(yes|no|n/a)\b(?!" or|/| one\b)'
+    r'| is[\s*:"]{1,6}(yes|no)\b(?! [a-z]))',
+    re.IGNORECASE,
+)
 # Small models answer first, whatever they are told.
 _OPENING = re.compile(r"[\s*]{0,6}(yes|no)\**(?:[.,:!\n]|$)", re.IGNORECASE)
 
@@ -17,7 +21,7 @@ def word_in(sample: Sample) -> str | None:
     if sample.is_cut_off:
         return None
     opening = _OPENING.match(reply)
-    stated = _STATED.findall(reply) or ([opening[1]] if opening else [])
+    stated = list(map("".join, _STATED.findall(reply))) or ([opening[1]] if opening else [])
     return stated[-1].lower() if stated else None
 
 

@@ -10,7 +10,7 @@ from sympy import Expr, Poly, cancel
 
 from inference.logic import cues
 from inference.logic.algebra_parser import Chain, chain_in
-from inference.logic.formulas import Formula, formulas_in
+from inference.logic.formulas import Formula, formulas_in, sentences_around
 from inference.logic.solving import Relation, counter_example, follows, solve
 from inference.logic.verdicts import HARMLESS, OPEN, UnreadableError, Verdict
 
@@ -46,9 +46,12 @@ class Algebra:
     def judge(self, step: str) -> list[Verdict]:
         formulas, closing = formulas_in(step)
         verdicts = []
-        for formula in formulas:
+        for formula, sentence in zip(formulas, sentences_around(formulas, closing), strict=True):
             self._prose += f" {formula.lead}"
-            if formula.claims:
+            if formula.claims and cues.DENYING.search(sentence):
+                verdicts.append(OPEN)
+                self._previous = None
+            elif formula.claims:
                 verdicts += self._judge(formula)
                 self._prose = ""
             else:
@@ -95,7 +98,7 @@ class Algebra:
         return refutation or OPEN
 
     def _against_problem(self, claim: Relation) -> Verdict | None:
-        givens = self._givens
+        givens = self._givens if cues.CONCLUDING.search(self._prose) else []
         if claim.sign != "=" or not claim.unknowns <= {s for e in givens for s in e.unknowns}:
             return None
         if solve(claim.holds(), *(each.holds() for each in givens))[0] is not False:

@@ -29,3 +29,13 @@ RESHAPING = re.compile(rf"\b(?:{_REWRITES})", re.IGNORECASE)
 # A problem whose equations all hold at once, and one in which they may not.
 STATES_SYSTEM = re.compile(r"\b(?:solve|given|system|satisf\w+|such that)\b", re.IGNORECASE)
 HAS_CASES = re.compile(r"\b(?:or|when|lines?|graphs?|each|not|pairs?|parts?|points?)\b", re.I)
+CONCLUDING = re.compile(
+    r"\b(?:so|thus|therefore|hence|then|get|gives?|giving|yields?|obtain|adding|subtracting)\b",
+    re.I,
+)
+# The sentence only mentions its formulas.
+DENYING = re.compile(
+    r"\b(?:not|no|never|cannot|incorrect|wrong|false|untrue|impossible|invalid|extraneous|absurd"
+    r"|fail\w*|reject\w*|contradict\w*|mistake\w*|error|says?|claims?|wrote|student|option)\b|n't",
+    re.IGNORECASE,
+)

@@ -22,6 +22,7 @@ _PLAIN = re.compile(
     r"((?:\d+(?:\.\d+)?|(?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’])|[-−+*/^()=<>≤≥×·÷ ])++)",
     re.MULTILINE,
 )
+_SENTENCE_END = re.compile(r"[.?!]\s")
 _PAUSE = re.compile(r"[.,;?]?(?:\s|$)")
 _OPENS_FORMULA = re.compile(
     r"(?:^|[:,]|\b(?:get|gets|gives|so|have|that|becomes|then|thus|to|equation|solve|yields))\s*$",
@@ -51,6 +52,14 @@ def formulas_in(text: str) -> tuple[list[Formula], str]:
             found += [Formula(_tidy(each), IMPLIES) for each in implied]
             lead = ""
     return found, text[at:]
+
+
+def sentences_around(formulas: list[Formula], closing: str) -> list[str]:
+    """Return, for each formula, the words of its sentence."""
+    prose = "\0".join(
+        [*(each.lead.replace("\0", "") for each in formulas), closing.replace("\0", "")]
+    )
+    return [each for each in _SENTENCE_END.split(prose) for _ in range(each.count("\0"))]
 
 
 def _stretches(text: str) -> Iterator[tuple[int, int, str]]:

@@ -32,9 +32,13 @@ _STATEMENT = re.compile(
 )
 _CONCLUDES = re.compile(r"∴|\b(?:therefore|hence|thus|so|conclude|follows|get|infer)\b", re.I)
 _ASKS = re.compile(r"\?|\b(?:prove|show|whether|determine|decide|derive|goal|want)\b", re.I)
-# The statements of such a sentence are not simply asserted.
-_HEDGES = re.compile(
-    r"\b(?:if|not|no|cannot|either|or|unless|implies|may|might|would|could|when|false)\b|n't", re.I
+# With any other word in it, a sentence may not simply assert its statements.
+_PLAIN_WORDS = re.compile(
+    r"we|i|it|this|the|that|and|also|both|now|first|then|next|finally|step|is|are|true|of|as|a"
+    r"|given|premises?|know|known|have|told|assume|suppose|since|because|from|by|using|applying"
+    r"|so|therefore|hence|thus|can|conclude|follows|get|gives|infer|derive|modus|ponens|tollens"
+    r"|contrapositive|contraposition|hypothetical|disjunctive|syllogism|de|morgan's|laws?",
+    re.IGNORECASE,
 )
 _SUPPOSES = re.compile(r"\b(?:assum\w+|suppose|cases?|contradict\w+|table)\b", re.I)
 _BY_STRENGTH = {"≡": 0, "↔": 1, "→": 2, "∨": 3, "∧": 4}
@@ -100,7 +104,8 @@ def _sentences(text: str) -> list[str]:
 def _asserted(sentence: str) -> list[Statement] | None:
     """Return None unless the sentence plainly asserts all its statements."""
     found = [each for each in _STATEMENT.finditer(sentence) if not _is_word(each)]
-    if _HEDGES.search(_STATEMENT.sub("", sentence)) or re.search(r"[=\\∀∃]", sentence):
+    words = re.findall(r"[^\W\d_]+(?:'\w+)?", _STATEMENT.sub("", sentence))
+    if not all(map(_PLAIN_WORDS.fullmatch, words)) or re.search(r"[=\\∀∃]", sentence):
         return None
     try:
         return [_statement(each[1].strip(), is_denied=each[2] == "false") for each in found]

@@ -11,16 +11,21 @@ from inference.labellers.protocol import Trace
 from inference.spans import spans
 
 _PYTHON_FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[ ]*(?:python3?|py)?[ \t\r]*\n", re.IGNORECASE)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LONGEST = 200_000
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 class Version(NamedTuple):
-    """`sources` run in order. With `is_whole` the step put code forward as working."""
+    """`sources` run in order. With `is_whole` the code is put forward as working."""
 
     step: int
     sources: tuple[str, ...]
     is_whole: bool
+    # It changes a definition, and does not only add new ones.
+    is_rewrite: bool = False
+    # The steps are the lines of one program.
+    is_bare: bool = False
 
 
 def versions_of(trace: Trace, entry_point: str) -> list[Version]:
@@ -29,28 +34,34 @@ def versions_of(trace: Trace, entry_point: str) -> list[Version]:
 
 
 def _from_blocks(trace: Trace, entry_point: str) -> Iterator[Version]:
-    sources, defined = _given_code(trace.problem), set()
+    sources = _given_code(trace.problem)
+    in_force = _definitions(*sources)
     for number in trace.positions:
         blocks = _blocks(trace.steps[number - 1])
         sources += blocks
-        new = {name for block in blocks for name in _defined_in(block)}
-        defined |= new
-        if new and (not entry_point or entry_point in defined):
-            yield Version(number, sources, is_whole=True)
+        # A step may quote code only to talk about it.
+        new = {
+            name: each
+            for name, each in _definitions(*blocks).items()
+            if name not in in_force or ast.dump(each) != ast.dump(in_force[name])
+        }
+        is_rewrite, in_force = bool(new.keys() & in_force.keys()), in_force | new
+        if not all(map(_is_stub, new.values())) and _is_ready(in_force, entry_point):
+            has_stubs = any(map(_is_stub, in_force.values()))
+            yield Version(number, sources, is_whole=not has_stubs, is_rewrite=is_rewrite)
 
 
 def _from_lines(trace: Trace, entry_point: str) -> Iterator[Version]:
-    code = trace.problem.rstrip() + "\n" if _defined_in(trace.problem, with_stubs=True) else ""
+    code = trace.problem.rstrip() + "\n" if _definitions(trace.problem) else ""
     for number in trace.positions:
         before = trace.separators[number - 1] if trace.separators else "\n"
         code += before + trace.steps[number - 1]
-        defined = _defined_in(code)
-        if defined and (not entry_point or entry_point in defined):
-            yield Version(number, (code,), is_whole=len(trace.positions) == 1)
+        if _is_ready(_definitions(code), entry_point):
+            yield Version(number, (code,), is_whole=len(trace.positions) == 1, is_bare=True)
 
 
 def _given_code(problem: str) -> tuple[str, ...]:
-    return (problem,) if _defined_in(problem, with_stubs=True) else _blocks(problem)
+    return (problem,) if _definitions(problem) else _blocks(problem)
 
 
 def _blocks(text: str) -> tuple[str, ...]:
@@ -62,16 +73,25 @@ def _blocks(text: str) -> tuple[str, ...]:
     return tuple(filter(_parsed, fenced))
 
 
-def _defined_in(source: str, *, with_stubs: bool = False) -> set[str]:
-    statements = module.body if (module := _parsed(source)) else []
-    definitions = (each for each in statements if isinstance(each, _DEFINITIONS))
-    return {each.name for each in definitions if with_stubs or not all(map(_is_idle, each.body))}
+def _definitions(*sources: str) -> dict[str, Definition]:
+    statements = (each for module in map(_parsed, sources) if module for each in module.body)
+    return {each.name: each for each in statements if isinstance(each, Definition)}
 
 
-def _is_idle(statement: ast.stmt) -> bool:
-    """A docstring, `...` or `pass`."""
-    is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_constant or isinstance(statement, ast.Pass)
+def _is_ready(definitions: dict[str, Definition], entry_point: str) -> bool:
+    if entry_point:
+        return entry_point in definitions and not _is_stub(definitions[entry_point])
+    return not all(map(_is_stub, definitions.values()))
+
+
+def _is_stub(definition: Definition) -> bool:
+    """A function of no more than a docstring, `...`, `pass` or `raise NotImplementedError`."""
+    return not isinstance(definition, ast.ClassDef) and all(
+        isinstance(each, ast.Pass)
+        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        or (isinstance(each, ast.Raise) and "NotImplemented" in ast.unparse(each))
+        for each in definition.body
+    )
 
 
 def _parsed(source: str) -> ast.Module | None:

@@ -117,6 +117,8 @@ def test_toolpo_adds_the_credit_for_correct_calls_to_the_calls_alone(researcher,
     researcher.order("tools")
     work()
 
+    researcher.upload([agent_run(bad, bad, done, reward=1)])  # not checked, so left out
+
     rows = researcher.export("advantages", "credit=toolpo&machine_labels=tools")
 
     # The mean reward is 1/3, and the mean number of correct calls is 1.
@@ -204,6 +206,42 @@ def test_outcomes_keep_the_response_as_it_was_written(researcher):
 
     assert rows[0] == {"prompt": "P", "completion": response, "label": True}
     assert [row["label"] for row in rows] == [True, False]
+
+
+def test_what_an_agent_did_not_write_is_tagged_and_in_its_place(researcher):
+    run = agent_run(("f", {}, "ok"), {"role": "assistant", "content": "Done."}, "Bye.", reward=1)
+    researcher.upload([run | {"system": "Be kind."}])
+
+    (row,) = researcher.export("outcomes")
+
+    assert row["prompt"] == "<system>\nBe kind.\n</system>\n\n<user>\nFind it.\n</user>\n\n"
+    assert row["completion"].endswith("<tool_response>\nok\n</tool_response>\n\nDone.")
+
+
+def test_an_outcome_never_overrules_a_rating_that_blind_only_leaves_out(researcher):
+    right, wrong = attempts("a b 42", "a c 1")
+    researcher.upload([noted([1, -1], record=right, suggested_by=["judge"]), wrong])
+
+    assert researcher.export("next-step", "trust_outcomes=true&blind_only=true") == []
+    assert pairs(researcher, "blind_only=true") == set()
+
+
+@pytest.mark.parametrize("name", ["advantages", "outcomes", "step-dpo"])
+def test_a_bad_problem_is_left_out_and_counted(researcher, name):
+    researcher.upload([noted([], record=r, finish="bad_problem") for r in attempts("a 42", "b 1")])
+
+    report = researcher.get(f"exports/{name}/report/").json()
+
+    assert (report["rows"], list(report["losses"].values())) == (0, [2])
+
+
+def test_an_alternative_that_is_rated_incorrect_is_a_lesson_too(researcher):
+    note = {"step": 1, "alternatives": [{"text": "15 × 4 = 50", "rating": -1}]}
+    researcher.upload([noted([1] * 4, note, record=SOUND)])
+
+    _, mistake = researcher.export("lessons")
+
+    assert (mistake["wrong_step"], mistake["correction"]) == ("15 × 4 = 50", "15 × 4 = 60")
 
 
 @pytest.fixture

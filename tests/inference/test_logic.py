@@ -53,6 +53,13 @@ def check():
         ("It is $2x = 6$ long.", "Simplifying, the cost of x = 4 apples.", None),
         ("$P \\to Q$. $Q$ is true.", "So we cannot conclude $P$.", None),
         ("$P \\to Q$. It also rains.", "Therefore $Q$.", None),
+        # A formula may be mentioned and not claimed.
+        ("Solve $2x+3=11$.", "So $x=5$ is incorrect, as it gives 13.", None),
+        ("Solve $2x+3=11$.", "Option A is $x=3$.", None),
+        ("Solve $2x+3=11$.", "So $x=4$ is impossible.", None),
+        ("Expand $(x+3)^2$.", "The expansion $(x+3)^2=x^2+9$ is wrong.", None),
+        ("P → Q. Q.", "So P is undetermined.", None),
+        ("P → Q. P.", "So Q is untrue.", None),
         # A proof of one formula does not vouch for another.
         ("Solve $2x = 6$.", "So $x = 3$ and $\\sin x = 1$.", None),
     ],

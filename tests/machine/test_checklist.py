@@ -6,7 +6,7 @@ from tests.support.model_server import CutOff
 from tests.support.records import SLIP, planted
 
 CRITERIA = ["[essential, step] Is true", "[optional step] Is kind", "[2] Answers", "Is brief"]
-YES, NO = "It does.\nAnswer: yes", "**Answer:** No"
+YES, NO = "It does.\nAnswer: yes", "**Answer:** No it does not"
 
 
 def by_criterion(asked, index):
@@ -50,7 +50,8 @@ def test_an_unreadable_reply_is_no_answer(researcher, prelabel, model, trace, re
     researcher.configure(checklist=["Answers"])
     model.script = lambda *_: reply
 
-    assert prelabel("checklist").json["abstained"] == {"unreadable": 1}
+    reason = "cut_off" if isinstance(reply, CutOff) else "unreadable"
+    assert prelabel("checklist").json["abstained"] == {reason: 1}
 
 
 def test_it_needs_criteria(researcher, server, trace):
@@ -83,7 +84,10 @@ def test_peoples_answers_take_the_projects_weights_and_survive_an_export(
     ]
     assignment = annotator.label([-1], checks=checks)
     annotator.act(
-        assignment, "revise", ratings=[-1], checks=[*checks, {"criterion": "Is brief", "met": True}]
+        assignment,
+        "revise",
+        ratings=[-1],
+        checks=[*checks, {"criterion": "Was reworded", "met": True, "weight": 50}],
     )
     copy = admin.in_new_project("copy")
     copy.upload(researcher.export_text("traces"))

@@ -84,6 +84,49 @@ def test_lists_of_asserts_and_test_cases_run_and_other_records_are_passed_over(a
     assert check.abstained == {"no_tests": 2, "no_code": 1}
 
 
+def test_whole_modules_and_test_files_run_as_python_would_run_them(allowed, check):
+    code = fenced(
+        "from __future__ import annotations",
+        "from dataclasses import dataclass",
+        "@dataclass\nclass Node:\n    following: Node = None",
+        "def f(node: Missing = None):\n    return Node().following",
+    )
+    suites = [
+        "import unittest\nclass T(unittest.TestCase):\n"
+        "    @classmethod\n    def setUpClass(cls): cls.none = None\n"
+        "    def test_it(self): self.assertIs(f(), self.none)\n"
+        "    @unittest.skip('later')\n    def test_later(self): self.fail()\n"
+        "unittest.main()",
+        "assert f() is None\nclass TestF:\n    def test_it(self): assert f() == 1",
+        "assert f() is None\ndef test_it(a_fixture): assert False",
+    ]
+
+    found = check("tests", [{"problem": each, "tests": each, "steps": [code]} for each in suites])
+
+    assert [each and each["scores"] for each in found] == [[1], [0.5], None]
+
+
+def test_only_the_step_that_made_the_code_fail_is_blamed(allowed, check):
+    wrong = fenced("def add(a, b):", "    return a - b")
+    steps = [
+        fenced("def double(n):", "    raise NotImplementedError"),
+        fenced("def add(a, b):", "    pass", "def double(n):", "    return add(n, n)"),
+        wrong,
+        fenced("def unrelated():", "    return 1"),
+        f"This is the culprit. {wrong}",
+        fenced("def add(a, b):", "    return a + b"),
+    ]
+
+    assert check("tests", [TASK | {"steps": steps}])[0]["ratings"] == [
+        None,
+        None,
+        -1,
+        None,
+        None,
+        1,
+    ]
+
+
 def test_code_that_misbehaves_is_stopped_and_the_job_goes_on(allowed, check, tmp_path, monkeypatch):
     secret, target = tmp_path / "secret", tmp_path / "written"
     secret.write_text("ours")

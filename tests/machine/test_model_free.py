@@ -40,6 +40,16 @@ def test_a_result_scores_the_share_of_other_sound_traces_that_have_it(check, ans
     assert (found[2]["scores"], found[2]["ratings"]) == ([0, None, None], [None] * 3)
 
 
+@pytest.mark.parametrize("method", ["self-consistency", "tree"])
+def test_where_references_are_hidden_so_is_what_gives_them_away(
+    check, researcher, annotator, method
+):
+    researcher.configure(show_references=False)
+
+    assert all(check(method, [SLIP | {"steps": steps} for steps in WORKINGS]))
+    assert annotator.ask().json()["hints"] == {}
+
+
 def test_consistency_abstains_where_answers_tie(check):
     tied = [[f"{n} + 0 = {n % 2 + 7}", f"The answer is {n % 2}."] for n in range(4)]
 
@@ -95,16 +105,20 @@ def test_tools_flags_each_kind_of_faulty_call(check, declared):
 
 def test_tools_passes_what_it_cannot_fault_and_fetches_no_schema(check):
     again = ("look", {}, "same")
+    replies = [("look", "", "Terror: a film"), ("look", None, '{"error": "none"}')]
+    harmless = agent_run(*replies, tools=[{"name": "look", "parameters": {"type": "object"}}])
     with ModelServer() as server:
         server.finish_request = lambda *_: server.asked.append("a request")
         remote = [{"name": "look", "parameters": {"$ref": f"{server.url}/schema"}}]
         broken = [{"name": "look", "parameters": {"type": 7}}]
         runs = [agent_run(again, problem=str(t), tools=t) for t in (remote, broken, "[", [7])]
 
-        found = check("tools", [*runs, agent_run(again, "Once more, please.", again), SLIP])
+        found = check(
+            "tools", [*runs, agent_run(again, "Once more, please.", again), harmless, SLIP]
+        )
 
-    assert (found, server.asked) == ([None] * 6, [])
-    assert check.abstained == {"nothing_found": 5, "no_calls": 1}
+    assert (found, server.asked) == ([None] * 7, [])
+    assert check.abstained == {"nothing_found": 6, "no_calls": 1}
 
 
 def test_a_schema_that_takes_for_ever_stops_only_its_own_trace(check, monkeypatch):

@@ -63,6 +63,17 @@ def test_stored_rollouts_join_the_tree_with_no_model(researcher, prelabel, check
     assert check("tree", [planted(2)])[0]["ratings"] == [1, -1, None]
 
 
+@pytest.mark.once
+def test_rollouts_are_split_as_the_projects_traces_are(researcher, prelabel, model):
+    researcher.configure(splitting="lines")
+    researcher.upload(attempts("Add. 41"))
+    model.script = lambda *_: "Add.\nThat is all.\nSo it is \\boxed{42}."
+
+    prelabel("tree")
+
+    assert tree(researcher)["branches"][0]["right"] == 8
+
+
 def test_the_page_and_the_api_draw_the_branches_with_the_traces_own_first(researcher, reviewer):
     researcher.upload(attempts("a b c 42", "a b d 41", "e 42"))
     wrong = reviewer.find()[1]["trace_id"]

@@ -4,13 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.reading import ratings_of, texts_of
+from annotate.corpus.exporting.methods.reading import (
+    by_sound_problem,
+    context_in,
+    on_sound_problem,
+    ratings_of,
+    texts_of,
+)
 from annotate.corpus.families import family_of, stored_rollouts
 from annotate.corpus.selecting import run_named
 from annotate.errors import InvalidError
-from annotate.formats.records import Json, TraceRecord
+from annotate.formats.records import Json, Label, Ratings, TraceRecord
+from annotate.models import Suggestion
 from inference.family import Attempt, Family, Node, merge_key
 from inference.grading import Grader
+from inference.labellers.protocol import NOTHING_FOUND
 from inference.tool_calls import calls_in
 from training import credit
 
@@ -32,14 +40,14 @@ def rows(material: Material) -> Iterator[Json]:
 def _within_problems(material: Material) -> Iterator[Json]:
     method = material.options.credit
     with Grader() as grader:
-        for traces in material.by_problem():
-            if method == "toolpo" and not material.options.machine_labels:
-                rated = {pk: each for pk, each in traces.items() if each.label}
-                material.writing.lose(_UNRATED, len(traces) - len(rated))
-                traces = rated
+        for traces in by_sound_problem(material):
+            if method == "toolpo":
+                traces = _with_rated_calls(traces, material)
             by_id = {str(each.trace_id): each for each in traces.values()}
             written = stored_rollouts(traces) if method == "tree-grpo" else {}
-            attempts = family_of(traces, written, grader.grade).attempts
+            attempts = family_of(
+                traces, written, grader.grade, material.project.split_rule
+            ).attempts
             for ungraded in [each for each in attempts if each.is_right is None]:
                 del attempts[ungraded]
                 material.writing.lose(_UNGRADED)
@@ -47,7 +55,7 @@ def _within_problems(material: Material) -> Iterator[Json]:
             if not any(any(by_step) for _, by_step in credited.values()):
                 material.writing.lose(_NO_SPREAD, len(credited))
                 continue
-            context = {s.text for t in by_id.values() for s in t.steps or () if not s.takes_rating}
+            context = context_in(traces.values())
             for attempt, (whole, by_step) in credited.items():
                 steps = zip(attempt.steps, by_step, strict=True)
                 material.count(None)
@@ -92,14 +100,28 @@ def _shared_out(family: Family, of_leaves: list[float]) -> Credited:
     }
 
 
+def _with_rated_calls(traces: dict[int, TraceRecord], material: Material) -> dict[int, TraceRecord]:
+    """The tool check rates only what it faults, so the other calls of a run that it saw pass."""
+    checked = Suggestion.objects.filter(
+        trace__in=traces,
+        run__name=material.options.machine_labels,
+        run__method="tools",
+        abstention__in=("", NOTHING_FOUND, "no_calls"),
+    )
+    for trace in (traces[pk] for pk in checked.values_list("trace", flat=True)):
+        if trace.label is None or trace.label.source == "machine":
+            passed: Ratings = [1 if each is None else each for each in ratings_of(trace, material)]
+            trace.label = Label(passed, "machine")
+    rated = {pk: each for pk, each in traces.items() if each.label}
+    material.writing.lose(_UNRATED, len(traces) - len(rated))
+    return rated
+
+
 def _correct_calls(trace: TraceRecord, material: Material) -> int:
-    """The tool check rates only what it faults, so for a machine, unrated means correct."""
-    is_by_people = trace.label is not None and trace.label.source != "machine"
-    passing = (1,) if is_by_people else (1, None)
     return sum(
         len(calls_in(step.text)[1]) or 1
         for step, rating in zip(trace.steps or (), ratings_of(trace, material), strict=True)
-        if step.kind == "tool_call" and rating in passing
+        if step.kind == "tool_call" and rating == 1
     )
 
 
@@ -123,6 +145,8 @@ def _pure(material: Material, source: str) -> Iterator[Json]:
     from inference.reward.aggregating import pure_credit
 
     for trace in material.traces(with_suggestions=True):
+        if not on_sound_problem(trace, material):
+            continue
         given = next((each.scores for each in trace.suggestions if each.source == source), None)
         rateable = [at for at, step in enumerate(trace.steps or ()) if step.takes_rating]
         scores = [each for at in rateable if given and (each := given[at]) is not None]

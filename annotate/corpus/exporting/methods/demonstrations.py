@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.reading import is_sound, prompt_of, texts_of
+from annotate.corpus.exporting.methods.reading import is_sound, prompt_of
 from annotate.formats.records import Json, LabelSource, TraceRecord, given_answer
 from inference.grading import Grader
 
@@ -11,10 +11,10 @@ from inference.grading import Grader
 def next_step(material: Material) -> Iterator[Json]:
     """As in Supervised RL, N steps give N - 1 rows."""
     for trace, starts in _sound(material):
-        texts = texts_of(trace)
+        steps = trace.steps or []
         material.writing.lose("traces of one step left out", len(starts) == 1)
         for at in starts[1:]:
-            row = {"prompt": prompt_of(trace.problem, texts[:at]), "next_step": texts[at]}
+            row = {"prompt": prompt_of(trace.problem, steps[:at]), "next_step": steps[at].text}
             yield material.row(row | {"depth": at}, source_of(trace))
 
 
@@ -27,7 +27,7 @@ def reverse_curriculum(material: Material) -> Iterator[Json]:
         for stage in range(1, stages + 1) if answer else ():
             given = (len(starts) - 1) * (stages - stage) // (stages - 1)
             row = {
-                "prompt": prompt_of(trace.problem, texts_of(trace)[: starts[given]]),
+                "prompt": prompt_of(trace.problem, (trace.steps or [])[: starts[given]]),
                 "answer": answer,
                 "stage": stage,
                 "steps_given": given,

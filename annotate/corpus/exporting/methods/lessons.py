@@ -67,17 +67,25 @@ def _grouped(material: Material) -> Iterator[Json]:
 def _mistakes(trace: TraceRecord, material: Material) -> Iterator[Json]:
     """After the first error, only a step that someone remarked on is a mistake of its own."""
     texts, ratings = texts_of(trace), ratings_of(trace, material)
-    for at in (at for at, rating in enumerate(ratings) if rating == -1):
+    for at, rating in enumerate(ratings):
         notes = notes_on(trace, at + 1)
+        others = [each for note in notes for each in note.alternatives if not each.flagged]
+        sound = [texts[at]] * (rating == 1) + [each.text for each in others if each.rating == 1]
+        written = correction_in(notes)
         kinds = Counter(note.error_kind for note in notes if note.error_kind)
-        remarks = {
-            "comment": next((note.comment for note in notes if note.comment), None),
-            "correction": correction_in(notes),
+        comment = next((note.comment for note in notes if note.comment), None)
+        wrong: dict[str, tuple[str, str | None]] = {
+            each.text: (_NO_KIND, None) for each in others if each.rating == -1
         }
-        if at == ratings.index(-1) or kinds or any(remarks.values()):
-            kind = kinds.most_common(1)[0][0] if kinds else _NO_KIND
-            own = {"error_kind": kind, "wrong_step": texts[at]}
-            yield _lesson("mistake", trace, texts[:at]) | own | remarks
+        if rating == -1 and (at == ratings.index(-1) or kinds or comment or written):
+            wrong[texts[at]] = (kinds.most_common(1)[0][0] if kinds else _NO_KIND, comment)
+        for text, (kind, said) in wrong.items():
+            yield _lesson("mistake", trace, texts[:at]) | {
+                "error_kind": kind,
+                "wrong_step": text,
+                "comment": said,
+                "correction": written or next((each for each in sound if each != text), None),
+            }
 
 
 def _lesson(kind: str, trace: TraceRecord, steps: list[str]) -> Json:

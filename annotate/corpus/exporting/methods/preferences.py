@@ -1,12 +1,13 @@
 """`step-dpo` and `kto`: the steps that have been tried after each prefix, and how good they are."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, permutations
 
-from annotate import labels
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.exporting.methods.reading import (
+    by_sound_problem,
+    context_in,
     notes_on,
     prompt_of,
     ratings_of,
@@ -14,7 +15,7 @@ from annotate.corpus.exporting.methods.reading import (
     texts_of,
 )
 from annotate.corpus.families import family_of, stored_rollouts
-from annotate.formats.records import Json, LabelSource, TraceRecord
+from annotate.formats.records import Json, LabelSource, Step, TraceRecord
 from inference.family import Node, merge_key
 from inference.grading import Grader
 
@@ -45,38 +46,46 @@ class Place:
     def option(self, text: str) -> Option:
         return self.options.setdefault(merge_key(text), Option(text))
 
-    def prompt(self, problem: str) -> str:
-        return prompt_of(problem, (node.text for node in self.path[1:]))
+    def prompt(self, problem: str, context: Mapping[str, Step]) -> str:
+        steps = [context.get(node.text) or Step(node.text, "reasoning") for node in self.path[1:]]
+        return prompt_of(problem, steps)
 
 
 def step_dpo(material: Material) -> Iterator[Json]:
     with Grader() as grader:
-        for group in material.by_problem():
-            traces = {pk: t for pk, t in group.items() if not labels.is_bad_problem(t.annotations)}
-            root = family_of(traces, stored_rollouts(traces), grader.grade).tree
+        for traces in by_sound_problem(material):
+            problem, context = next(iter(traces.values())).problem, context_in(traces.values())
+            rule = material.project.split_rule
+            root = family_of(traces, stored_rollouts(traces), grader.grade, rule).tree
             places = _places(root, traces.values(), material)
-            _add_branches(root, places)
+            # With `blind_only`, someone's rating that is left out might go against an outcome.
+            if not material.options.blind_only:
+                _add_branches(root, places)
             for place in places.values():
                 pairs = _pairs(place, material.options.min_trials)
                 for chosen, rejected, origin in islice(pairs, _MOST_PAIRS):
-                    row = {"prompt": place.prompt(next(iter(group.values())).problem)}
-                    row |= {"chosen": chosen.text, "rejected": rejected.text}
-                    source = None if origin == "tree" else _source_of(chosen, rejected)
+                    row = {
+                        "prompt": place.prompt(problem, context),
+                        "chosen": chosen.text,
+                        "rejected": rejected.text,
+                        "depth": len(place.path) - 1,
+                        "origin": origin,
+                    }
                     yield material.row(
-                        row | {"depth": len(place.path) - 1, "origin": origin}, source
+                        row, None if origin == "tree" else _source_of(chosen, rejected)
                     )
                 surplus = sum(1 for _ in pairs)
                 material.writing.lose(f"pairs beyond {_MOST_PAIRS} for one prefix", surplus)
 
 
 def kto(material: Material) -> Iterator[Json]:
-    for group in material.by_problem():
-        problem = next(iter(group.values())).problem
-        for place in _places(Node(), group.values(), material).values():
+    for traces in by_sound_problem(material):
+        problem, context = next(iter(traces.values())).problem, context_in(traces.values())
+        for place in _places(Node(), traces.values(), material).values():
             for option in filter(_is_usable, place.options.values()):
                 verdicts = {material.options.neutral if r == 0 else r == 1 for r in option.ratings}
                 if len(verdicts) == 1:
-                    row = {"prompt": place.prompt(problem), "completion": option.text}
+                    row = {"prompt": place.prompt(problem, context), "completion": option.text}
                     yield material.row(row | {"label": verdicts.pop()}, _source_of(option))
                 material.writing.lose("steps left out, as their ratings clash", len(verdicts) > 1)
 

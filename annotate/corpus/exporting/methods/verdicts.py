@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from annotate import labels
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.reading import response_of
+from annotate.corpus.exporting.methods.reading import on_sound_problem, whole_response
 from annotate.corpus.families import is_right
 from annotate.formats.records import Json, LabelSource, TraceRecord
 from inference.criteria import score_of
@@ -14,23 +14,22 @@ from inference.labellers.evidence import Check
 
 def outcomes(material: Material) -> Iterator[Json]:
     with Grader() as grader:
-        for trace in filter(lambda each: each.steps, material.traces()):
-            if labels.is_bad_problem(trace.annotations):
-                material.writing.lose("traces left out, as their problem is called bad")
-            elif (label := is_right(trace, grader.grade)) is None:
-                material.writing.lose("traces left out, as their outcome is unknown")
-            else:
+        for trace in material.traces():
+            has_response = any(step.takes_rating for step in trace.steps or ())
+            if not (has_response and on_sound_problem(trace, material)):
+                continue
+            label = is_right(trace, grader.grade)
+            material.writing.lose("traces left out, as their outcome is unknown", label is None)
+            if label is not None:
                 material.count(None)
-                yield {"prompt": trace.problem, "completion": response_of(trace), "label": label}
+                yield whole_response(trace, material) | {"label": label}
 
 
 def checklists(material: Material) -> Iterator[Json]:
     for trace in material.traces():
         for name, source, checks in _answers(trace, material.options.machine_labels):
             material.count(source, is_named=True)
-            yield {
-                "prompt": trace.problem,
-                "completion": response_of(trace),
+            yield whole_response(trace, material) | {
                 "score": score_of(checks),
                 "checks": checks,
                 "answered_by": name,
