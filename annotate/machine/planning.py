@@ -64,7 +64,7 @@ class CostEstimate(Struct):
             return f"{self.source} has no traces left to do."
         count = f"{counted(self.traces, 'trace')} for {self.source}"
         if not self.requests:
-            return f"{count}. It needs no model, and costs no tokens."
+            return f"{count}. It asks no model anything, and costs no tokens."
         return (
             f"{count}: about {roughly(self.likely_tokens)} tokens in "
             f"{counted(self.requests, 'request')}, "

@@ -69,7 +69,10 @@ def named(name: str) -> ModelServer:
     server = ModelServer.objects.filter(name=name).first()
     if server is None:
         known = ", ".join(ModelServer.objects.order_by("name").values_list("name", flat=True))
-        raise NotFoundError(f"No model server has that name. Servers: {known or 'none yet'}.")
+        raise NotFoundError(
+            f"No model server has that name. Servers: {known or 'none yet'}. "
+            "An admin adds them on the Model servers page; a command also takes an address."
+        )
     return server
 
 

@@ -11,10 +11,11 @@ from rich.progress import Progress, TaskProgressColumn, TextColumn, TimeRemainin
 from annotate import tasks
 from annotate.jobs import leases, lifecycle
 from annotate.jobs.status import status_of
+from annotate.machine import outcomes
 from annotate.machine.generating.job import Yield
 from annotate.machine.tally import Tally
 from annotate.management.base import SteplabelCommand, progress_bar
-from annotate.models import Job
+from annotate.models import Job, Project
 
 _LOOK_SECONDS = 0.3
 
@@ -69,3 +70,9 @@ def _follow(job_id: int, bar: Progress, is_over: threading.Event) -> None:
         spent = f"{tokens:,} tokens" if tokens else ""
         bar.update(task, description=title, completed=done, total=total, tokens=spent)
     connection.close()
+
+
+def grade_here(project: Project) -> None:
+    """There may be no worker to do it."""
+    if ungraded := outcomes.ungraded(project):
+        run_here(outcomes.start(project, ungraded, in_foreground=True))

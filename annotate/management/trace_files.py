@@ -18,7 +18,7 @@ from annotate.models import Project
 from annotate.words import counted
 from training.examples import Example, Split, hashed_split, problem_digest
 
-_FOR_PROJECTS = ("split", "without_labels")
+_FOR_PROJECTS = ("split", "without_labels", "gold")
 
 
 def add_reading_flags(parser: CommandParser) -> None:

@@ -58,7 +58,7 @@ def release_memory() -> None:
 def missing_extra(error: ModuleNotFoundError, needer: str) -> Exception:
     if error.name not in _ML_PACKAGES:
         return error
-    return ModelError(f"{needer} needs {error.name}. Install it: pip install 'steplabel[ml]'")
+    return ModelError(f"{needer} needs {error.name}. Install it: pip install '.[ml]'")
 
 
 def _load(source: Source) -> RewardModel:

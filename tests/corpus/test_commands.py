@@ -84,3 +84,19 @@ def test_a_wrong_command_names_its_fault(steplabel, project, arguments, status, 
     assert result.status == status
     assert cause in result.err
     assert cause in result.json["detail"] if "--json" in arguments else result.out == ""
+
+
+def test_an_export_of_nothing_replaces_no_file(steplabel, trace, write):
+    file = write("yesterday's")
+
+    result = steplabel("export", "--project", "maths", "--format", "prm800k", "--output", file)
+
+    assert (result.status, file.read_text()) == (1, "yesterday's")
+
+
+@pytest.mark.once
+@pytest.mark.django_db(transaction=True)
+def test_a_filter_by_outcome_needs_no_worker(steplabel, trace):
+    result = steplabel("export", "--project", "maths", "--format", "traces", "--outcome", "wrong")
+
+    assert result.json["trace_id"] == trace.digest

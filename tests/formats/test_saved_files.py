@@ -213,7 +213,7 @@ def test_every_kind_of_parquet_value_becomes_plain_json():
 def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
     monkeypatch.setattr(converted, "find_spec", lambda name: None)
 
-    with pytest.raises(InvalidError, match=r"pip install 'steplabel\[tables\]'"):
+    with pytest.raises(InvalidError, match=r"pip install '\.\[tables\]'"):
         read(b"PAR1")
 
 

@@ -145,4 +145,4 @@ def test_without_torch_labelling_the_demo_retrains_a_model_that_leads_the_queue(
         page.goto("/projects/demo/models/")
         expect(page.get_by_role("heading", name="Reward model v2 is in use")).to_be_visible()
         refused = site.run("train", "--project", "demo", "--preset", "lora", check=False)
-        assert "pip install 'steplabel[ml]'" in refused.stderr
+        assert "pip install '.[ml]'" in refused.stderr

@@ -98,7 +98,7 @@ def _converted(
     kind: str, file: IO[bytes], memory: int, allowance: limits.Allowance, argument: int
 ) -> Generator[Piece, None, None]:
     if find_spec(_LIBRARIES[kind]) is None:
-        raise InvalidError(f"Reading {kind} needs an extra: pip install 'steplabel[tables]'")
+        raise InvalidError(f"Reading {kind} needs an extra: pip install '.[tables]'")
     command = [sys.executable, "-P", str(_CONVERTER), kind, str(memory), str(argument)]
     with subprocess.Popen(
         command,

@@ -16,7 +16,7 @@ _GROUP_ROWS, _GROUP_CHARACTERS = 1000, 2_000_000
 
 def require_pyarrow() -> None:
     if find_spec("pyarrow") is None:
-        raise InvalidError("Writing Parquet needs an extra: pip install 'steplabel[tables]'")
+        raise InvalidError("Writing Parquet needs an extra: pip install '.[tables]'")
 
 
 def write(trace: TraceRecord, label: Label, writing: Writing) -> Json:

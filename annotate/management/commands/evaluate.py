@@ -40,7 +40,9 @@ class Command(SteplabelCommand):
         elif options["model"]:
             self.of_reward_model(files, options)
         else:
-            raise UsageError("Name a reward model with --model, or a labeller with --method.")
+            raise UsageError(
+                "Name a reward model with --model, or give --method a labeller, such as judge."
+            )
         if files.rejected:
             sys.exit(1)
 
@@ -79,6 +81,9 @@ class Command(SteplabelCommand):
         recipe = labelling_flags.recipe_from(options, None)
         records = [each.trace for each in files.readings()]
         examples = self.chosen(examples_in(records, recipe.labeller), len(records), options)
+        for source in (recipe.settings[method] for method in recipe.labeller.builds_on):
+            if not any(source in each.trace.rated_by for each in examples):
+                raise InvalidError(f"No labelled trace in the file has a suggestion by {source}.")
         budget = Budget(options["token_budget"])
         with progress_bar(MofNCompleteColumn(), TimeRemainingColumn()) as bar:
             task = bar.add_task(recipe.labeller.title, total=len(examples))

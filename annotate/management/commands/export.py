@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +7,11 @@ from django.core.management.base import CommandParser
 from rich.progress import FileSizeColumn
 
 from annotate.corpus import downloads, snapshots
-from annotate.corpus.exporting import EXPORTERS, ExportOptions, ExportReport
+from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions, ExportReport
+from annotate.errors import InvalidError
 from annotate.management.base import SteplabelCommand, UsageError, progress_bar, text
 from annotate.management.destinations import destination, packed, unzipped_into
+from annotate.management.foreground import grade_here
 from annotate.management.model_flags import add_model_flags, model_from, named_spec
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.projects import settings
@@ -48,8 +50,10 @@ class Command(SteplabelCommand):
             self.write(snapshots.chunks_of(snapshot), snapshot.format, output)
             report = msgspec.convert(snapshot.report, ExportReport)
         else:
+            if how.outcome:
+                grade_here(project)
             export = downloads.export(project, options["format"], how, _teacher(options))
-            self.write(export.chunks, options["format"], output)
+            self.write(_sparing(output, export), options["format"], output)
             report = export.report
         for line in report.details() if report.rows else [_nothing(how), *report.details()]:
             self.note(line)
@@ -73,6 +77,14 @@ class Command(SteplabelCommand):
             for chunk in chunks:
                 file.write(chunk)
                 bar.advance(task, len(chunk))
+
+
+def _sparing(output: str, export: Export) -> Iterator[bytes]:
+    """A mistyped filter must not empty yesterday's file."""
+    yield from export.chunks
+    path = Path(output)
+    if not export.report.rows and output != "-" and path.is_file() and path.stat().st_size:
+        raise InvalidError(f"There is nothing to export, so {output} was left as it is.")
 
 
 def _teacher(options: dict[str, Any]) -> Teacher | None:

@@ -41,6 +41,7 @@ class Command(SteplabelCommand):
             raise UsageError("--server and --key-variable are for --add.")
         if options["download"]:
             _save(registry.numbered(project, options["download"]), options["output"])
+            self.note(f"Wrote {options['output']}.")
         elif options["promote"]:
             registry.promote(project, registry.numbered(project, options["promote"]))
         elif options["roll_back"]:
@@ -72,6 +73,7 @@ def _save(version: ModelVersion, path: Path) -> None:
 
 def _line_of(version: Version) -> str:
     state = ", ".join(filter(None, [version.check, "in use" * version.in_use]))
-    auroc = written(version.report.test.auroc if version.report.is_measured else None, 2)
-    figures = f"{version.steps_labelled:,} steps labelled, AUROC {auroc}"
+    measured = version.report.test.auroc if version.report.is_measured else None
+    auroc = f"AUROC {written(measured, 2)}" if measured else "too few held out to measure"
+    figures = f"{version.steps_labelled:,} steps labelled, {auroc}"
     return printable(f"v{version.number:<4}{version.preset:<12}{state:<20}{figures}")

@@ -5,13 +5,12 @@ from django.core.management.base import CommandParser
 
 from annotate.corpus.filters import Filter
 from annotate.errors import InvalidError
-from annotate.machine import outcomes
 from annotate.machine.planning import Plan, Scope
 from annotate.machine.reward import rescoring, retraining
 from annotate.machine.tally import ScoringTally, Tally
 from annotate.management import labelling_flags, reward_models
 from annotate.management.base import SteplabelCommand, UsageError, text
-from annotate.management.foreground import report_on, run_here
+from annotate.management.foreground import grade_here, report_on, run_here
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.models import Job, Project
 from annotate.models.suggestions import REWARD_MODEL
@@ -37,6 +36,8 @@ class Command(SteplabelCommand):
         options["where"] = from_flags(options, Filter)
         scope = Scope(**{name: options[name] for name in Scope.__struct_fields__})
         in_foreground = not options["background"]
+        if scope.where.outcome:
+            grade_here(project)
         if options["method"] == REWARD_MODEL:
             self.score(project, scope, options)
             return
@@ -47,9 +48,8 @@ class Command(SteplabelCommand):
             self.result(estimate, estimate.summary())
             return
         self.note(estimate.summary())
-        # There may be no worker to do it.
-        if in_foreground and (ungraded := outcomes.ungraded(project)):
-            run_here(outcomes.start(project, ungraded, in_foreground=True))
+        if in_foreground:
+            grade_here(project)
         job = plan.start()
         if in_foreground:
             run_here(job)

@@ -29,7 +29,7 @@ def _summary(quality: Quality) -> list[str]:
     waiting = f"{counted(quality.to_review or 0, 'trace')} to review."
     if not quality.traces_compared:
         return [
-            "No trace has two people's ratings yet. Set overlap=2 to measure agreement.",
+            "No trace has two people's ratings yet. That takes an overlap of 2.",
             waiting,
         ]
     alpha, first_error = _agreement(quality)

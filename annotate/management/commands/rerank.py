@@ -8,13 +8,12 @@ from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
 from annotate.formats.records import TraceRecord
-from annotate.machine import outcomes
 from annotate.machine.reward import best_of_n, folders, reranking
 from annotate.machine.reward.examples import outcome_of
 from annotate.machine.reward.reranking import Candidate, Reranking
 from annotate.management import reward_models
 from annotate.management.base import SteplabelCommand, UsageError, text
-from annotate.management.foreground import run_here
+from annotate.management.foreground import grade_here
 from annotate.management.trace_files import TraceFiles, add_outcome_flag, add_reading_flags
 from annotate.models import ModelVersion
 from annotate.words import counted
@@ -49,8 +48,7 @@ class Command(SteplabelCommand):
             raise UsageError("Give a FILE; or only --project, and --model for one of its versions.")
 
     def on_project(self, version: ModelVersion) -> None:
-        if ungraded := outcomes.ungraded(version.project):  # there may be no worker to do it
-            run_here(outcomes.start(version.project, ungraded, in_foreground=True))
+        grade_here(version.project)
         reward_models.outcome_of_run(best_of_n.start(version, None, in_foreground=True))
         version.refresh_from_db()
         self.report(msgspec.convert(version.best_of_n, Reranking), {"version": version.number})

@@ -7,7 +7,7 @@ from annotate.corpus.exporting import EXPORTERS, ExportOptions
 from annotate.corpus.snapshots import SnapshotSummary
 from annotate.errors import InvalidError
 from annotate.management.base import SteplabelCommand, UsageError, text
-from annotate.management.foreground import run_here
+from annotate.management.foreground import grade_here, run_here
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.models import Job
 from annotate.projects import settings
@@ -33,6 +33,8 @@ class Command(SteplabelCommand):
             kept = list(map(snapshots.summary_of, project.snapshots.order_by("pk")))
             self.result({"snapshots": kept}, "\n".join(map(_line, kept)) or "No snapshots yet.")
             return
+        if how.outcome:
+            grade_here(project)
         job = snapshots.start(
             project, name, options["format"], how, in_foreground=not options["background"]
         )
