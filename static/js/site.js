@@ -1,5 +1,5 @@
 import { writeCookie } from "./cookies.js";
-import { typeset } from "./maths.js";
+import { fitToWidth, typeset } from "./maths.js";
 import { switchTheme } from "./theme.js";
 
 let isPointing = false;
@@ -7,7 +7,9 @@ let isPointing = false;
 writeCookie("steplabel_zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 
 addEventListener("DOMContentLoaded", () => {
-  document.querySelectorAll("[data-typeset]").forEach(typeset);
+  const roots = document.querySelectorAll("[data-typeset]");
+  roots.forEach(typeset);
+  fitToWidth(...roots);
 });
 
 addEventListener("click", (event) => {

@@ -23,6 +23,7 @@ PARAMETERS = dict(routes())
 FOR_ADMINS = {(name, method) for name, method, allowed, _ in TABLE if allowed == ADMINS}
 # Fields that are tried for nothing, since they hold prose, sizes or ways of reading a file.
 NOT_IDS = {
+    "stages",
     "version",
     "comment",
     "text",

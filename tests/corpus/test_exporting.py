@@ -1,7 +1,7 @@
 import pytest
 
 from annotate.corpus import loading, selecting
-from annotate.corpus.exporting import lines
+from annotate.corpus.exporting import encoding
 from tests.support.records import SLIP, from_lines, numbered, rated
 
 
@@ -139,7 +139,7 @@ def test_work_done_during_an_export_is_left_out_of_it(
 ):
     monkeypatch.setattr(loading, "PAGE", 1)
     monkeypatch.setattr(selecting, "PAGE", 1)
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(encoding, "_CHUNK_BYTES", 1)
     researcher.upload(numbered(4))
     *_, last = [annotator.label([1, 1, 1]) for _ in range(3)]
     before = researcher.export(format_name)
