@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 FAULTS_OF = f"{__name__}:faults_of"
 
@@ -10,21 +10,29 @@ _SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema")
 _LONGEST_FAULT = 200
 
 
-def declared_in(meta: Mapping[str, Any]) -> dict[str, Any]:
-    """Return each tool's schema, or None, by its name. A list that is not all read is no list."""
+class Toolbox(NamedTuple):
+    # Each tool's schema, or None, by its name.
+    schemas: dict[str, Any]
+    # Whether no other tool exists. A provider's own tool may bring more, under other names.
+    is_whole: bool = False
+
+
+def declared_in(meta: Mapping[str, Any]) -> Toolbox:
     listed = meta.get("tools") or meta.get("functions")
     if isinstance(listed, str):
         try:
             listed = json.loads(listed)
         except (ValueError, RecursionError):
-            return {}
-    schemas = {}
+            return Toolbox({})
+    schemas, is_whole = {}, True
     for entry in listed if isinstance(listed, list) else ():
         tool = entry.get("function", entry) if isinstance(entry, dict) else {"name": entry}
-        if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
-            return {}
-        schemas[tool["name"]] = next((tool[name] for name in _SCHEMA_FIELDS if name in tool), None)
-    return schemas
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+            schemas[tool["name"]] = next((tool[key] for key in _SCHEMA_FIELDS if key in tool), None)
+            is_whole &= tool.get("type") in (None, "function", "custom")
+        else:
+            is_whole = False
+    return Toolbox(schemas, is_whole and bool(schemas))
 
 
 def faults_of(pairs: list[tuple[Any, Any]]) -> list[str | None]:

@@ -14,6 +14,7 @@ from inference.storable import storable_text
 
 _MOST_RUNS = 50
 _LONGEST_NOTE = 600
+_SUMMARY = "Runs the problem's own tests. Code that passes them may still be wrong."
 _UNPLACED = "The finished code fails, but tests cannot tell which of its steps is at fault."
 
 
@@ -42,11 +43,11 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
         if (version.is_whole and not is_bystander) or _rating(results, is_last=True) == 1:
             ratings[version.step] = _rating(results, is_last=version is last)
         before = results
-    summary = ""
+    summary = _SUMMARY
     if last.is_bare and not last.is_whole and last.step == trace.positions[-1]:
         verdict = _rating(final, is_last=True)
         ratings = dict.fromkeys(trace.positions if verdict == 1 else (), 1)
-        summary = _UNPLACED if verdict == -1 else ""
+        summary = _UNPLACED if verdict == -1 else summary
     return Finding(
         ratings=trace.by_step(ratings),
         scores=trace.by_step({version.step: _score(results) for version, results in runs}),

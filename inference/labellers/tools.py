@@ -12,7 +12,7 @@ from inference.labellers.evidence import Evidence
 from inference.labellers.protocol import NOTHING_FOUND, Finding, Labeller, Tools, Trace
 from inference.storable import storable_text
 from inference.tool_calls import Call, Exchange, exchanges
-from inference.tool_schemas import FAULTS_OF, declared_in
+from inference.tool_schemas import FAULTS_OF, Toolbox, declared_in
 
 _ERROR = re.compile(
     r"\s*(?:\[error\]|<(?:tool_use_)?error>|(?:error|exception|\w{1,40}(?-i:Error|Exception))[ ]?"
@@ -29,7 +29,8 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
-    made, schemas = exchanges(trace.steps, trace.kinds), declared_in(trace.meta)
+    made, toolbox = exchanges(trace.steps, trace.kinds), declared_in(trace.meta)
+    schemas = toolbox.schemas
     if not made:
         return Finding(abstention="no_calls")
     pairs = [(_arguments_of(each.call), schemas.get(each.call.name) or {}) for each in made]
@@ -42,7 +43,7 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
         notes[each.step + 1].append(f"It repeats step {earlier + 1}, and gets the same reply.")
     for each, misfit in zip(made, misfits, strict=True):
         reply = "" if each.result is None else trace.steps[each.result]
-        if fault := _fault_of_call(each.call, schemas, misfit) or _fault_of_reply(each.call, reply):
+        if fault := _fault_of_call(each.call, toolbox, misfit) or _fault_of_reply(each.call, reply):
             ratings[each.step + 1] = -1
             notes[each.step + 1].append(storable_text(fault))
     if not ratings:
@@ -67,8 +68,8 @@ def _arguments_of(call: Call) -> Any:
     return {} if call.arguments in (None, "") else call.arguments
 
 
-def _fault_of_call(call: Call, schemas: dict[str, Any], misfit: str | None) -> str | None:
-    if schemas and call.name not in schemas:
+def _fault_of_call(call: Call, toolbox: Toolbox, misfit: str | None) -> str | None:
+    if toolbox.is_whole and call.name not in toolbox.schemas:
         return f"There is no tool “{call.name[:_LONGEST_QUOTE]}”."
     if not misfit:
         return None

@@ -110,15 +110,18 @@ def test_tools_passes_what_it_cannot_fault_and_fetches_no_schema(check):
     with ModelServer() as server:
         server.finish_request = lambda *_: server.asked.append("a request")
         remote = [{"name": "look", "parameters": {"$ref": f"{server.url}/schema"}}]
+        built_in = [{"type": "code_execution_20250825", "name": "code_execution"}]
         broken = [{"name": "look", "parameters": {"type": 7}}]
-        runs = [agent_run(again, problem=str(t), tools=t) for t in (remote, broken, "[", [7])]
+        runs = [
+            agent_run(again, problem=str(t), tools=t) for t in (remote, broken, "[", [7], built_in)
+        ]
 
         found = check(
             "tools", [*runs, agent_run(again, "Once more, please.", again), harmless, SLIP]
         )
 
-    assert (found, server.asked) == ([None] * 7, [])
-    assert check.abstained == {"nothing_found": 6, "no_calls": 1}
+    assert (found, server.asked) == ([None] * 8, [])
+    assert check.abstained == {"nothing_found": 7, "no_calls": 1}
 
 
 def test_a_schema_that_takes_for_ever_stops_only_its_own_trace(check, monkeypatch):

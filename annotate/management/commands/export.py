@@ -55,7 +55,11 @@ class Command(SteplabelCommand):
             export = downloads.export(project, options["format"], how, _teacher(options))
             self.write(_sparing(output, export), options["format"], output)
             report = export.report
-        for line in report.details() if report.rows else [_nothing(how), *report.details()]:
+        for line in (
+            report.details()
+            if report.rows
+            else [_nothing(options["format"], how), *report.details()]
+        ):
             self.note(line)
         if output != "-":
             told = msgspec.to_builtins(report) | {"lines": report.rows, "output": output}
@@ -97,9 +101,11 @@ def _teacher(options: dict[str, Any]) -> Teacher | None:
     return teacher._replace(**limits)
 
 
-def _nothing(how: ExportOptions) -> str:
+def _nothing(format_name: str | None, how: ExportOptions) -> str:
     if how:
         return "There is nothing to export in this format with those options."
+    if format_name and (exporter := EXPORTERS[format_name]).is_derived:
+        return f"There is nothing to export yet in this format. {exporter.description}"
     return (
         "There is nothing to export yet in this format. "
         "A machine's labels need --machine-labels SOURCE."
