@@ -13,7 +13,7 @@ _LONGEST_FAULT = 200
 class Toolbox(NamedTuple):
     # Each tool's schema, or None, by its name.
     schemas: dict[str, Any]
-    # Whether no other tool exists. A provider's own tool may bring more, under other names.
+    # Whether no other tool exists. A provider's own tool may bring more, as deferred ones do.
     is_whole: bool = False
 
 
@@ -30,6 +30,7 @@ def declared_in(meta: Mapping[str, Any]) -> Toolbox:
         if isinstance(tool, dict) and isinstance(tool.get("name"), str):
             schemas[tool["name"]] = next((tool[key] for key in _SCHEMA_FIELDS if key in tool), None)
             is_whole &= tool.get("type") in (None, "function", "custom")
+            is_whole &= not tool.get("defer_loading")
         else:
             is_whole = False
     return Toolbox(schemas, is_whole and bool(schemas))
