@@ -1,11 +1,11 @@
 """The public sets of step labels in STEPLABEL_TEST_DATA, as training takes them."""
 
-import json
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks.signal_data import read
 from inference.reward.protocol import Trace
 from training.examples import Example
 
@@ -28,9 +28,7 @@ def labelled_set(name: str) -> list[Example]:
         path = Path(folder, SETS[name])
     if not path.is_file():
         sys.exit(f"There is no file {path}. Name one of {ABOUT}.")
-    text = path.read_bytes()
-    rows = map(json.loads, text.splitlines()) if path.suffix == ".jsonl" else json.loads(text)
-    return [_example(row) for row in rows]
+    return [_example(row) for row in read(path)]
 
 
 def _example(row: dict[str, Any]) -> Example:

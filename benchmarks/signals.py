@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from benchmarks import signal_data
 from benchmarks.signal_data import Records, read, sample_of
 from inference.comparison import auroc
+from inference.grading import IS_RIGHT
 
 HOTPOTQA = "agents/agentprocessbench_hotpotqa.jsonl"
 CHECKLIST = """checklist=[essential] The final answer is supported by the search results.
@@ -119,9 +120,7 @@ def against_outcomes(traces: Records) -> Iterator[str]:
     counts, checked = Counter[tuple[bool, bool]](), []
     for trace in traces:
         own = trace["meta"].get("reward", trace["meta"].get("final_label"))
-        is_right = (
-            {"right": True, "wrong": False}.get(trace["outcome"]) if own is None else own == 1
-        )
+        is_right = IS_RIGHT.get(trace["outcome"]) if own is None else own == 1
         if is_right is not None:
             said = _suggestion(trace)
             counts[is_right, -1 in (said.get("ratings") or ())] += 1

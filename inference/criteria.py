@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from inference.labellers.evidence import Check
 
@@ -16,9 +16,9 @@ _LINE = re.compile(r"(?:\[(?P<tags>[^\[\]]*)\])?\s*(?P<text>.*)", re.DOTALL)
 _LONGEST, _HEAVIEST = 1000, 100
 
 
-class Criterion(Struct, forbid_unknown_fields=True):
-    text: Annotated[str, Meta(min_length=1, max_length=_LONGEST)]
-    weight: Annotated[float, Meta(gt=0, le=_HEAVIEST)] = 1.0
+class Criterion(Struct):
+    text: str
+    weight: float = 1.0
     scope: Literal["trace", "step"] = "trace"
 
     @property

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from inference.grading import quick_grade
+from inference.grading import IS_RIGHT, quick_grade
 from inference.labellers.evidence import Transcript
-
-_OUTCOMES = {"right": True, "wrong": False}
 
 
 class Attempt(NamedTuple):
@@ -69,13 +67,9 @@ class Family:
         for steps, transcripts in written:
             found = Attempts()
             for each in transcripts:
-                if (
-                    each.steps is not None
-                    and each.steps <= len(steps)
-                    and each.verdict in _OUTCOMES
-                ):
+                if each.steps is not None and each.steps <= len(steps) and each.verdict in IS_RIGHT:
                     path = (*steps[: each.steps], *self._cut(each.text))
-                    found[Attempt(path, _OUTCOMES[each.verdict], given=each.steps)] += 1
+                    found[Attempt(path, IS_RIGHT[each.verdict], given=each.steps)] += 1
             for attempt, times in found.items():
                 attempts[attempt] = max(times, attempts[attempt])
         return Family(attempts, self._cut)

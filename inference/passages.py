@@ -28,7 +28,8 @@ def passages_in_reply(reply: str) -> list[str]:
 
 def nearest(query: str, texts: Sequence[str], most: int) -> list[str]:
     """Rank by the words in common, of which rare ones count most. With none, a text is left out."""
-    words = {text: _words(text) & _words(query) for text in texts}
+    asked = _words(query)
+    words = {text: _words(text) & asked for text in texts}
     spread = Counter(word for shared in words.values() for word in shared)
     scores = {
         text: sum(log(1 + len(words) / spread[word]) for word in sorted(shared))

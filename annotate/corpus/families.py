@@ -8,12 +8,12 @@ import msgspec
 
 from annotate.corpus.loading import PAGE, load_traces
 from annotate.errors import InvalidError
-from annotate.formats.records import IS_RIGHT, TraceRecord, given_answer
+from annotate.formats.records import TraceRecord, given_answer
 from annotate.formats.splitting import SplitRule, split_response
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Suggestion, Trace
 from inference.family import Attempt, Attempts, Family
-from inference.grading import Verdict
+from inference.grading import IS_RIGHT, Verdict
 from inference.labellers.evidence import Transcript
 
 Grade = Callable[[str | None, str], Verdict | None]
@@ -24,13 +24,18 @@ _WITH_ROLLOUTS = ("rollouts", "tree")
 _OWN_VERDICTS = ("final_answer_correct", "is_correct", "reward")
 
 
-def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
-    """Where the answer cannot be graded, the record may say itself, as agents' runs do."""
+def has_right_answer(trace: TraceRecord, grade: Grade) -> bool | None:
+    """Grade it here, if no worker has yet."""
     outcome, reference = trace.outcome, trace.references.answer
     if not outcome and reference:
         outcome = grade(given_answer(trace.steps or [], trace.final_answer), reference)
-    if outcome in IS_RIGHT:
-        return IS_RIGHT[outcome]
+    return IS_RIGHT.get(outcome or "")
+
+
+def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
+    """Where the answer cannot be graded, the record may say itself, as agents' runs do."""
+    if (graded := has_right_answer(trace, grade)) is not None:
+        return graded
     said = (each.meta.get(name) for each in trace.seen for name in _OWN_VERDICTS)
     return next((bool(value) for value in said if value in (0, 1)), None)
 

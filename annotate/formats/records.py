@@ -28,8 +28,6 @@ Milliseconds = Annotated[int, Meta(ge=0, le=10**12)]
 Json = dict[str, Any]
 
 CONTEXT_KINDS = frozenset({"observation", "user_turn", "system", "other"})
-# Any other outcome is unknown.
-IS_RIGHT = {"right": True, "wrong": False}
 # An answer that stands further up was never the last word.
 _CLOSING_STEPS = 3
 
@@ -187,6 +185,10 @@ class TraceRecord(Struct):
     accepted: AcceptedLabel | None = None
     # What a reader kept in another way than the file may have meant.
     warnings: list[str] = []
+
+    @property
+    def label_source(self) -> LabelSource | None:
+        return self.label.source if self.label else None
 
 
 class Rejection(Struct, omit_defaults=True):

@@ -100,9 +100,8 @@ def current_work(assignment: Assignment) -> tuple[Work, int]:
     # "Complete" says that the person did what was asked, which in focus is one step.
     finish = "complete" if annotation.finish == "partial" else annotation.finish
     sent = {name: getattr(annotation, name) for name in Work.__struct_fields__}
-    return msgspec.convert(
-        sent | {"finish": finish, "checks": annotation.checks or []}, Work
-    ), annotation.revision
+    sent |= {"finish": finish, "checks": annotation.checks or []}
+    return msgspec.convert(sent, Work), annotation.revision
 
 
 def _annotation(assignment: Assignment, work: Work) -> Annotation:
@@ -113,6 +112,7 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
     focus = assignment.pointed_step if assignment.is_focused else None
     ratings, mode, finish = finished(work, steps, modes, focus)
     notes = notes_to_store(work.notes, ratings)
+    checks = checks_to_store(work.checks, criteria_in(project.checklist)) if work.checks else None
     return Annotation(
         project=project,
         trace_id=assignment.trace_id,
@@ -123,8 +123,7 @@ def _annotation(assignment: Assignment, work: Work) -> Annotation:
         rated_steps=len(ratings) - ratings.count(None),
         finish=finish,
         notes=msgspec.to_builtins(notes),
-        checks=msgspec.to_builtins(checks_to_store(work.checks, criteria_in(project.checklist)))
-        or None,
+        checks=msgspec.to_builtins(checks),
         reports_split=any(note.bad_split for note in notes),
         comment=work.comment,
         active_ms=work.active_ms,

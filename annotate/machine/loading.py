@@ -32,17 +32,10 @@ def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
     traces = {pk: as_labeller_trace(record) for pk, record in load_traces(ids).items()}
     for pk, rated_by in _ratings_built_on(ids, recipe).items():
         traces[pk].rated_by = rated_by
-    problem_of = dict(Trace.objects.filter(pk__in=ids).values_list("pk", "problem"))
     if recipe.labeller.reads == "meta":
-        fields = _fields_of_problems(set(problem_of.values()))
-        for pk, problem in problem_of.items():
-            traces[pk].meta = {**fields[problem], **traces[pk].meta}
+        _add_fields_of_problems(traces)
     elif recipe.labeller.reads == "family" and traces:
-        rule = Project.including_deleted.get(traces=next(iter(traces))).split_rule
-        with Grader() as grader:
-            families = stored_families(set(problem_of.values()), grader.grade, rule)
-        for pk, problem in problem_of.items():
-            traces[pk].family = families[problem]
+        _add_families(traces)
     return dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))
 
 
@@ -56,10 +49,25 @@ def _ratings_built_on(ids: Collection[int], recipe: Recipe) -> dict[int, dict[st
     return rated_by
 
 
-def _fields_of_problems(problem_ids: Collection[int]) -> dict[int, Json]:
+def _add_fields_of_problems(traces: dict[int, protocol.Trace]) -> None:
     """A problem that was imported alone, with its tests or tools, lends them to its traces."""
+    problem_of = _problems_of(traces)
     fields: dict[int, Json] = defaultdict(dict)
-    alone = Sighting.objects.filter(problem__in=problem_ids, trace=None).order_by("pk")
-    for problem, meta in alone.values_list("problem", "meta"):
+    alone = Sighting.objects.filter(problem__in=set(problem_of.values()), trace=None)
+    for problem, meta in alone.order_by("pk").values_list("problem", "meta"):
         fields[problem] |= meta
-    return fields
+    for pk, problem in problem_of.items():
+        traces[pk].meta = {**fields[problem], **traces[pk].meta}
+
+
+def _add_families(traces: dict[int, protocol.Trace]) -> None:
+    problem_of = _problems_of(traces)
+    rule = Project.including_deleted.get(traces=next(iter(traces))).split_rule
+    with Grader() as grader:
+        families = stored_families(set(problem_of.values()), grader.grade, rule)
+    for pk, problem in problem_of.items():
+        traces[pk].family = families[problem]
+
+
+def _problems_of(trace_ids: Collection[int]) -> dict[int, int]:
+    return dict(Trace.objects.filter(pk__in=trace_ids).values_list("pk", "problem"))

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from abc import ABC, abstractmethod
-from argparse import HelpFormatter
+from argparse import HelpFormatter, _ActionsContainer
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -119,6 +119,12 @@ def model_for_workers(model: str, server: str | None) -> str:
 def printable(text: str) -> str:
     """A file's own text reaches our messages, and must not drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def add_set_flag(parser: _ActionsContainer, about: str) -> None:
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=about
+    )
 
 
 def parse_setting(pair: str, from_files: Collection[str]) -> tuple[str, Any]:

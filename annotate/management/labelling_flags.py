@@ -6,7 +6,7 @@ from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
 from annotate.machine.recipes import Recipe, recipe_for
-from annotate.management.base import UsageError, parse_setting, text
+from annotate.management.base import UsageError, add_set_flag, parse_setting
 from annotate.management.model_flags import add_model_flags, model_from, named_spec, positive
 from annotate.models import Project
 from annotate.models.suggestions import REWARD_MODEL
@@ -24,7 +24,7 @@ def add_flags(parser: CommandParser, default_method: str | None = None) -> None:
     add("--method", choices=methods, default=default_method, required=not default_method)
     add_model_flags(parser)
     add("--rollouts", metavar="K", type=positive, help="rollouts from each prefix, or votes")
-    add("--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=settings)
+    add_set_flag(parser, settings)
     add("--limit", metavar="N", type=positive, help="do this many traces at most")
 
 

@@ -15,6 +15,7 @@ from annotate.corpus.actions import ACTIONS
 from annotate.corpus.browsing import PageQuery
 from annotate.corpus.filters import Filter
 from annotate.corpus.history import history_of, usernames_in
+from annotate.corpus.loading import load_traces
 from annotate.corpus.selecting import Selection
 from annotate.corpus.trees import tree_of
 from annotate.errors import InvalidError
@@ -79,7 +80,7 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
 def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
-    record = browsing.record_of(trace)
+    record, usernames = browsing.record_of(trace), usernames_in(trace)
     reported = resplitting.reported_steps(trace)
     resolved = Resolved(record.annotations, record.label, record.accepted, record.gold)
     status = browsing.status_of(
@@ -92,8 +93,8 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         "record": record,
         "is_audited": sample.under_audit(trace.pk).exists(),
         "status": STATUS_NAMES[status],
-        "table": table_of(record, usernames_in(trace)),
-        "checklists": checklists_of(record, usernames_in(trace)),
+        "table": table_of(record, usernames),
+        "checklists": checklists_of(record, usernames),
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],
         "in_use": archiving.other_splits_in_use(trace.pk).first(),
@@ -113,7 +114,7 @@ def tree_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespons
     context = {
         "access": access,
         "trace": trace,
-        "record": browsing.record_of(trace),
+        "record": load_traces([trace.pk])[trace.pk],
         "tree": tree,
         "rows": list(zip(tree.branches, closing, strict=True)),
     }

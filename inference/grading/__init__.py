@@ -2,6 +2,6 @@
 
 from inference.grading.grader import Grader
 from inference.grading.quick import quick_grade
-from inference.grading.verdicts import Verdict
+from inference.grading.verdicts import IS_RIGHT, Verdict
 
-__all__ = ["Grader", "Verdict", "quick_grade"]
+__all__ = ["IS_RIGHT", "Grader", "Verdict", "quick_grade"]

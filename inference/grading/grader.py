@@ -1,5 +1,6 @@
 """Grade within a time limit, by doing the algebra in another process."""
 
+import threading
 from functools import lru_cache
 from typing import Self
 
@@ -16,6 +17,7 @@ class Grader:
     def __init__(self, seconds: float = 3) -> None:
         self._symbolic = BoundedFunction("inference.grading.symbolic:grade_symbolically", seconds)
         self._ask_once = lru_cache(_REMEMBERED)(self._symbolic)
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -24,7 +26,11 @@ class Grader:
         self.close()
 
     def grade(self, answer: str | None, reference: str) -> Verdict:
-        return quick_grade(answer, reference) or self._ask_once(answer, reference) or "unknown"
+        if verdict := quick_grade(answer, reference):
+            return verdict
+        # Rollouts often give one answer together, and only the first should wait for the algebra.
+        with self._lock:
+            return self._ask_once(answer, reference) or "unknown"
 
     def close(self) -> None:
         self._symbolic.close()

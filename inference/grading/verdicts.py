@@ -5,6 +5,8 @@ from typing import Literal
 
 Verdict = Literal["right", "wrong", "unknown"]
 
+# Any other verdict is unknown.
+IS_RIGHT = {"right": True, "wrong": False}
 _WORST_FIRST: tuple[Verdict, ...] = ("wrong", "unknown", "right")
 
 

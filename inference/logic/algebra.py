@@ -139,9 +139,8 @@ class Algebra:
     def _false_manipulation(self, claim: Relation, related: list[Relation]) -> Verdict | None:
         """Dropping a solution is often right, so only a claim that keeps none is refuted."""
         before = self._previous
-        if not (before and cues.MANIPULATING.search(self._prose)) or cues.ROUNDED.search(
-            before.text
-        ):
+        is_announced = cues.MANIPULATING.search(self._prose)
+        if not (before and is_announced) or cues.ROUNDED.search(before.text):
             return None
         if before.is_identity or before.roots.free_symbols != claim.roots.free_symbols:
             return None

@@ -10,7 +10,7 @@ from typing import Any
 import z3
 from sympy import Expr, Poly, Symbol, cancel, fraction, gcd, latex, sqf_part, together
 
-_COMPARE = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "!=": operator.ne}
+_COMPARE = {"=": operator.eq, "<": operator.lt, ">": operator.gt}
 _COMPARE |= {"<=": operator.le, ">=": operator.ge}
 _MILLISECONDS = 500
 _SMALL = 12

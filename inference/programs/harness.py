@@ -82,8 +82,8 @@ def main() -> None:
                 exec(compile(tests, "tests", "exec"), space)
         added = {name: value for name, value in space.items() if own.get(name) is not value}
         found = list(_tests_in(added, task["entry_point"], space))
-    except (SyntaxError, ValueError) as error:
-        _report(task, {"unreadable": str(error)})
+    except (SyntaxError, ValueError):  # the tests are not Python
+        _report(task, {})
     for name, test in found:
         before = results.passed + results.failed
         with results.counting(name, only_failure=True):

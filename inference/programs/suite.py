@@ -26,8 +26,6 @@ class Results(Struct):
     failed: Count = 0
     first_failure: str = ""
     kind: str = ""
-    # Why the tests are not Python.
-    unreadable: str = ""
     # Why the run gave no results.
     stopped: str = ""
 

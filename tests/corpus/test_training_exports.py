@@ -1,4 +1,4 @@
-"""The exports that are shaped for one way of training. Expected values were worked out by hand."""
+"""The exports for one way of training each. Expected values were worked out apart from them."""
 
 import json
 from collections import defaultdict
@@ -151,7 +151,7 @@ def test_next_step_takes_sound_traces_only(researcher):
 def test_the_similarity_reward():
     chat = [{"role": "assistant", "content": "<think>Hm.</think> 15 x 4 = 50"}]
 
-    # Ten of eleven characters match: 2 × 10 / 22.
+    # Ten of eleven characters match: 2 * 10 / 22.
     assert similarity_reward(completions=[chat], next_step=["15 x 4 = 60"], prompts=[""]) == [
         10 / 11
     ]

@@ -32,7 +32,7 @@ def test_a_judge_answers_each_criterion_and_the_answers_are_weighed(
     ((found,),) = suggestions()
     assert found["ratings"] == [1, -1, 1]
     assert found["scores"] == pytest.approx([1, 0.3 / 1.3, 1])
-    # (2 × 1 + 1 × 1/3) / 3
+    # (2 * 1 + 1 * 1/3) / 3
     assert found["evidence"]["summary"] == "Meets 1 of 2, scoring 0.78. Not met: Is brief."
     assert len(model.asked) == 8
     assert researcher.export("checklist") == []

@@ -62,10 +62,10 @@ def test_expert_aligns_in_order_and_gives_similarity_but_no_rating(check, resear
     (found,) = check("expert", [SLIP | {"steps": steps[:2], "reference_solution": reference}])
     late = check("expert", [{"problem": "P", "steps": steps, "reference_solution": reference}])[1]
 
-    # Four of five tokens match: 2 × 4 / (5 + 5).
+    # Four of five tokens match: 2 * 4 / (5 + 5).
     assert (found["scores"], found["kind"], "ratings" in found) == ([0.8, 1], "similarity", False)
     assert found["evidence"]["notes"][0] == "The reference has: 15 * 4 = 60"
-    # To keep the order, step 2 takes its line with the one before: 2 × 5 / (5 + 9).
+    # To keep the order, step 2 takes its line with the one before: 2 * 5 / (5 + 9).
     assert late["scores"] == pytest.approx([0.8, 10 / 14, 8 / 9])
     assert "similarity 0.80" in annotator.page("label/").text
     assert researcher.export("stepwise", "machine_labels=expert") == []

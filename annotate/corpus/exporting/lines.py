@@ -46,7 +46,7 @@ def native_lines(material: Material) -> Iterator[bytes]:
         is_whole = replace(asked, split=None) == Filter(status="any")
         problems = material.corpus.problems_without_trace(asked.split) if is_whole else ()
         for trace in chain(material.traces(with_suggestions=True), problems):
-            material.count(trace.label.source if trace.label else None, is_named=True)
+            material.count(trace.label_source, is_named=True)
             yield {key: msgspec.Raw(_encode_sorted(v)) for key, v in traces.write(trace).items()}
 
     return json_lines(rows())
@@ -56,7 +56,7 @@ def csv_lines(material: Material) -> Iterator[bytes]:
     def rows() -> Iterator[Json]:
         for trace in material.traces():
             steps = step_rows.write(trace, material.writing)
-            material.count(trace.label.source if trace.label else None, len(steps), is_named=True)
+            material.count(trace.label_source, len(steps), is_named=True)
             yield from steps
 
     return step_rows.lines(rows())

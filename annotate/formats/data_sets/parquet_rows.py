@@ -8,8 +8,9 @@ from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches
 from annotate.formats.data_sets import stepwise
 from annotate.formats.protocol import Writing
-from annotate.formats.records import IS_RIGHT, Json, Label, TraceRecord
+from annotate.formats.records import Json, Label, TraceRecord
 from annotate.formats.zipping import Spout
+from inference.grading import IS_RIGHT
 
 _GROUP_ROWS, _GROUP_CHARACTERS = 1000, 2_000_000
 

@@ -7,8 +7,9 @@ from annotate.formats.decoding import convert
 from annotate.formats.flattening import count_flattening, flattened, with_source
 from annotate.formats.protocol import Context, Writing
 from annotate.formats.ratings import lasting_error
-from annotate.formats.records import IS_RIGHT, Json, SightingRecord, TraceRecord
+from annotate.formats.records import Json, SightingRecord, TraceRecord
 from annotate.formats.translating import FIRST_ERROR_ONLY, renamed, up_to_error, with_labels
+from inference.grading import IS_RIGHT
 
 ANNOTATOR = "ProcessBench"
 _GUESSED = (

@@ -9,9 +9,9 @@ from annotate.formats import traces
 from annotate.formats.decoding import convert
 from annotate.formats.flattening import judged_steps, with_source
 from annotate.formats.protocol import Context, Writing
-from annotate.formats.records import IS_RIGHT, Json, TraceRecord
+from annotate.formats.records import Json, TraceRecord
 from annotate.formats.translating import renamed, with_entries, with_labels
-from inference.grading import Verdict
+from inference.grading import IS_RIGHT, Verdict
 
 NAME = "stepwise"
 _UNLABELLED = (

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from annotate import labels
+from annotate.corpus.families import has_right_answer
 from annotate.formats.ratings import ratings_to_learn
-from annotate.formats.records import IS_RIGHT, Label, Step, TraceRecord, given_answer
+from annotate.formats.records import Label, Step, TraceRecord
 from annotate.labels.skills import Skills
 from inference.grading import Grader, quick_grade
 from inference.reward.protocol import Trace
@@ -20,11 +21,7 @@ def as_reward_trace(problem: str, steps: Sequence[Step]) -> Trace:
 
 def outcome_of(record: TraceRecord, grader: Grader | None = None) -> bool | None:
     """A worker may not have graded it yet, but most answers take no time, and no `grader`."""
-    verdict, reference = record.outcome, record.references.answer
-    if not verdict and reference:
-        grade = grader.grade if grader else quick_grade
-        verdict = grade(given_answer(record.steps or [], record.final_answer), reference)
-    return IS_RIGHT.get(verdict or "")
+    return has_right_answer(record, grader.grade if grader else quick_grade)
 
 
 def example_of(

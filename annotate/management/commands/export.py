@@ -55,11 +55,9 @@ class Command(SteplabelCommand):
             export = downloads.export(project, options["format"], how, _teacher(options))
             self.write(_sparing(output, export), options["format"], output)
             report = export.report
-        for line in (
-            report.details()
-            if report.rows
-            else [_nothing(options["format"], how), *report.details()]
-        ):
+        if not report.rows:
+            self.note(_nothing(options["format"], how))
+        for line in report.details():
             self.note(line)
         if output != "-":
             told = msgspec.to_builtins(report) | {"lines": report.rows, "output": output}

@@ -8,7 +8,7 @@ from annotate.formats.decoding import convert
 from annotate.formats.records import Split
 from annotate.machine.generating.job import Yield
 from annotate.machine.generating.plan import Generation, Problems
-from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
+from annotate.management.base import SteplabelCommand, UsageError, add_set_flag, parse_setting, text
 from annotate.management.foreground import report_on, run_here
 from annotate.management.model_flags import add_model_flags, model_from, named_spec, positive
 from annotate.models import ModelServer
@@ -25,7 +25,7 @@ class Command(SteplabelCommand):
         add("--samples", "-n", metavar="N", type=positive, help="for each problem; default: 4")
         add_model_flags(parser)
         names = ", ".join(Sampling.__struct_fields__)
-        add("--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=names)
+        add_set_flag(parser, names)
         add("--limit", metavar="N", type=positive, help="solve this many problems at most")
         add("--split", choices=get_args(Split), help="only this split's problems")
         add("--without-traces", action="store_true", help="only problems that have no trace yet")

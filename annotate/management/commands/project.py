@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
-from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
+from annotate.management.base import SteplabelCommand, UsageError, add_set_flag, parse_setting, text
 from annotate.models import Project
 from annotate.projects import deleting, settings
 from annotate.projects.summary import summary_of
@@ -15,13 +15,8 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("slug", metavar="SLUG", type=text)
-        parser.add_argument(
-            "--set",
-            metavar="KEY=VALUE",
-            type=text,
-            action="append",
-            default=[],
-            help="a setting, such as overlap=2, error_kinds=Logic,Units or guidelines=@FILE",
+        add_set_flag(
+            parser, "a setting, such as overlap=2, error_kinds=Logic,Units or guidelines=@FILE"
         )
         fate = parser.add_mutually_exclusive_group()
         fate.add_argument("--delete", metavar="NAME", type=text, help="give its name to delete it")

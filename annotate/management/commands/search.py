@@ -19,9 +19,9 @@ from annotate.management import reward_models
 from annotate.management.base import (
     SteplabelCommand,
     UsageError,
+    add_set_flag,
     parse_setting,
     progress_bar,
-    text,
 )
 from annotate.management.model_flags import add_model_flags, model_from, named_spec, positive
 from annotate.management.trace_files import TraceFiles
@@ -51,7 +51,7 @@ class Command(SteplabelCommand):
         add("--branches", metavar="N", type=positive, help="next steps for each; default: 4")
         add("--floor", metavar="X", type=float, help="draw a step again if it scores less")
         names = ", ".join(name for name in Settings.__struct_fields__ if name not in _WITH_FLAGS)
-        add("--set", metavar="KEY=VALUE", type=text, action="append", default=[], help=names)
+        add_set_flag(parser, names)
         add("--limit", metavar="N", type=positive, help="solve this many problems at most")
         add("--split", choices=get_args(Split), help="only this split of the project's problems")
         add("--without-best-of-n", action="store_true", help="search only, for half the tokens")

@@ -5,21 +5,14 @@ from django.core.management.base import CommandParser
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert
 from annotate.machine import site
-from annotate.management.base import SteplabelCommand, UsageError, parse_setting, text
+from annotate.management.base import SteplabelCommand, UsageError, add_set_flag, parse_setting
 
 
 class Command(SteplabelCommand):
     help = "Show or change the site's own settings."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--set",
-            metavar="KEY=VALUE",
-            type=text,
-            action="append",
-            default=[],
-            help="run_code=true lets the tests labeller run traces' code, in a sandbox",
-        )
+        add_set_flag(parser, "run_code=true lets the tests labeller run traces' code, in a sandbox")
 
     def run(self, **options: Any) -> None:
         if changes := dict(parse_setting(pair, ()) for pair in options["set"]):

@@ -2,6 +2,7 @@
 // methods named after the commands that it takes over. Any other command closes it first.
 
 import { piece, setAttribute } from "./dom.js";
+import { rowCursor } from "./rows.js";
 import { alternativesOf, textOfAlternative } from "./step.js";
 
 const LINES_A_PAGE = 10;
@@ -78,33 +79,22 @@ export function alternativesPanel(desk) {
   const step = sheet.work.cursor;
   const rows = alternativesOf(sheet.currentStep);
   const list = rows[0].parentElement;
-  let at = 0;
-
-  function moveTo(index) {
-    at = Math.max(0, Math.min(index, rows.length - 1));
-    rows.forEach((row, each) => {
-      setAttribute(row, "aria-current", each === at || null);
-    });
-    sheet.view.reveal(rows[at]);
-  }
+  const cursor = rowCursor(rows, (row) => sheet.view.reveal(row));
 
   function rate(rating) {
-    sheet.work.rateAlternative(step, textOfAlternative(rows[at]), rating);
+    sheet.work.rateAlternative(step, textOfAlternative(cursor.current()), rating);
     desk.edited();
-    moveTo(at + 1);
+    cursor.commands.down();
   }
 
   list.hidden = false;
-  moveTo(0);
+  cursor.moveTo(0);
   return {
     close() {
       list.hidden = true;
     },
     rate,
-    point: (row) => moveTo(rows.indexOf(row)),
-    digit: (digit) => moveTo(digit - 1),
-    up: () => moveTo(at - 1),
-    down: () => moveTo(at + 1),
+    ...cursor.commands,
     alternatives: () => desk.closePanel(),
     submit: () => desk.closePanel(),
   };

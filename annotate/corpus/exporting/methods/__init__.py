@@ -1,1 +1,1 @@
-"""Exports shaped for one way of training each. Every function here yields rows."""
+"""Exports shaped for one way of training each."""

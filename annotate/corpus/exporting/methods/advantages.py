@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.exporting.methods.reading import (
+    UNGRADED,
     by_sound_problem,
     context_in,
     on_sound_problem,
@@ -25,7 +26,6 @@ from training import credit
 # An attempt's advantage as a whole, and each step's.
 Credited = dict[Attempt, tuple[float, list[float]]]
 
-_UNGRADED = "traces left out, as their outcome is unknown"
 _NO_SPREAD = "attempts left out, as all at their problem would get an advantage of 0"
 _UNRATED = "traces left out, as no one has rated their calls (--machine-labels tools checks them)"
 _UNSCORED = "traces left out, as a step has no score"
@@ -38,19 +38,17 @@ def rows(material: Material) -> Iterator[Json]:
 
 
 def _within_problems(material: Material) -> Iterator[Json]:
-    method = material.options.credit
+    method, rule = material.options.credit, material.project.split_rule
     with Grader() as grader:
         for traces in by_sound_problem(material):
             if method == "toolpo":
                 traces = _with_rated_calls(traces, material)
             by_id = {str(each.trace_id): each for each in traces.values()}
             written = stored_rollouts(traces) if method == "tree-grpo" else {}
-            attempts = family_of(
-                traces, written, grader.grade, material.project.split_rule
-            ).attempts
+            attempts = family_of(traces, written, grader.grade, rule).attempts
             for ungraded in [each for each in attempts if each.is_right is None]:
                 del attempts[ungraded]
-                material.writing.lose(_UNGRADED)
+                material.writing.lose(UNGRADED)
             credited = _credit(Family(attempts), by_id, material) if attempts else {}
             if not any(any(by_step) for _, by_step in credited.values()):
                 material.writing.lose(_NO_SPREAD, len(credited))
@@ -131,10 +129,8 @@ def _source_of_scores(material: Material) -> str:
         raise InvalidError(
             "PURE needs a reward model's scores. Train one, or name a source of scores."
         )
-    if (
-        material.project.suggestion_runs.get(pk=run_named(material.project, name)).kind
-        == "similarity"
-    ):
+    run = material.project.suggestion_runs.get(pk=run_named(material.project, name))
+    if run.kind == "similarity":
         raise InvalidError(f"The scores of {name} are similarities, not chances of being correct.")
     return name
 

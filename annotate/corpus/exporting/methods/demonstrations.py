@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.reading import is_sound, prompt_of
-from annotate.formats.records import Json, LabelSource, TraceRecord, given_answer
+from annotate.corpus.exporting.methods.reading import is_sound, may_be_sound, prompt_of
+from annotate.formats.records import Json, TraceRecord, given_answer
 from inference.grading import Grader
 
 
@@ -15,7 +15,7 @@ def next_step(material: Material) -> Iterator[Json]:
         material.writing.lose("traces of one step left out", len(starts) == 1)
         for at in starts[1:]:
             row = {"prompt": prompt_of(trace.problem, steps[:at]), "next_step": steps[at].text}
-            yield material.row(row | {"depth": at}, source_of(trace))
+            yield material.row(row | {"depth": at}, trace.label_source)
 
 
 def reverse_curriculum(material: Material) -> Iterator[Json]:
@@ -33,18 +33,13 @@ def reverse_curriculum(material: Material) -> Iterator[Json]:
                 "steps_given": given,
                 "steps_left": len(starts) - given,
             }
-            yield material.row(row, source_of(trace))
-
-
-def source_of(trace: TraceRecord) -> LabelSource | None:
-    return trace.label.source if trace.label else None
+            yield material.row(row, trace.label_source)
 
 
 def _sound(material: Material) -> Iterator[tuple[TraceRecord, list[int]]]:
     """Each comes with the indexes of the steps that the model wrote."""
-    labelled = (trace for trace, _ in material.labelled())
     with Grader() as grader:
-        for trace in material.traces() if material.options.trust_outcomes else labelled:
+        for trace in may_be_sound(material):
             starts = [at for at, step in enumerate(trace.steps or ()) if step.takes_rating]
             if starts and is_sound(trace, material, grader):
                 yield trace, starts

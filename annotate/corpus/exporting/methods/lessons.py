@@ -8,11 +8,11 @@ from tempfile import TemporaryFile
 import msgspec
 
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.demonstrations import source_of
 from annotate.corpus.exporting.methods.reading import (
     correction_in,
     is_sound,
-    notes_on,
+    may_be_sound,
+    notes_by_step,
     ratings_of,
     texts_of,
 )
@@ -31,33 +31,32 @@ def rows(material: Material) -> Iterator[Json]:
         raise InvalidError(
             "A model takes too long for a download. Keep this as a snapshot, or use the command."
         )
-    return _rows(material)
+    return _with_distilled(material, material.teacher) if material.teacher else _grouped(material)
 
 
-def _rows(material: Material) -> Iterator[Json]:
+def _with_distilled(material: Material, teacher: Teacher) -> Iterator[Json]:
     shown: dict[str | None, list[str]] = defaultdict(list)
     for row in _grouped(material):
         examples = shown[row["error_kind"]]
         if len(examples) < _EXAMPLES * (1 if row["error_kind"] else _SKILLS):
             examples.append(_as_example(row))
         yield row
-    if material.teacher and shown:
-        yield from _distilled(material, material.teacher, shown)
+    if shown:
+        yield from _distilled(material, teacher, shown)
 
 
 def _grouped(material: Material) -> Iterator[Json]:
     """Mistakes wait on disk, so that memory does not grow with the project."""
     places: dict[str, array[int]] = defaultdict(lambda: array("q"))
-    labelled = (trace for trace, _ in material.labelled())
     with Grader() as grader, TemporaryFile() as spool:
-        for trace in material.traces() if material.options.trust_outcomes else labelled:
+        for trace in may_be_sound(material):
             if trace.steps and is_sound(trace, material, grader):
                 yield material.row(
-                    _lesson("demonstration", trace, texts_of(trace)), source_of(trace)
+                    _lesson("demonstration", trace, texts_of(trace)), trace.label_source
                 )
             for row in _mistakes(trace, material):
                 places[row["error_kind"]].append(spool.tell())
-                spool.write(msgspec.json.encode(material.row(row, source_of(trace))) + b"\n")
+                spool.write(msgspec.json.encode(material.row(row, trace.label_source)) + b"\n")
         for kind in sorted(places, key=lambda kind: (kind == _NO_KIND, -len(places[kind]), kind)):
             for place in places[kind]:
                 spool.seek(place)
@@ -66,9 +65,9 @@ def _grouped(material: Material) -> Iterator[Json]:
 
 def _mistakes(trace: TraceRecord, material: Material) -> Iterator[Json]:
     """After the first error, only a step that someone remarked on is a mistake of its own."""
-    texts, ratings = texts_of(trace), ratings_of(trace, material)
+    texts, ratings, noted = texts_of(trace), ratings_of(trace, material), notes_by_step(trace)
     for at, rating in enumerate(ratings):
-        notes = notes_on(trace, at + 1)
+        notes = noted[at + 1]
         others = [each for note in notes for each in note.alternatives if not each.flagged]
         sound = [texts[at]] * (rating == 1) + [each.text for each in others if each.rating == 1]
         written = correction_in(notes)

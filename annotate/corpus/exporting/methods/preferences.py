@@ -8,7 +8,7 @@ from annotate.corpus.exporting.material import Material
 from annotate.corpus.exporting.methods.reading import (
     by_sound_problem,
     context_in,
-    notes_on,
+    notes_by_step,
     prompt_of,
     ratings_of,
     steps_by_people,
@@ -95,9 +95,10 @@ def _places(root: Node, traces: Iterable[TraceRecord], material: Material) -> di
     for trace in traces:
         path, steps = list(root.path(texts_of(trace))), trace.steps or []
         ratings, written = ratings_of(trace, material), steps_by_people(trace)
+        noted = notes_by_step(trace)
         # Someone may have rated alternatives for a step after the last, and then given up.
         for at, node in enumerate(path):
-            place, notes = places.setdefault(node, Place(path[: at + 1])), notes_on(trace, at + 1)
+            place, notes = places.setdefault(node, Place(path[: at + 1])), noted[at + 1]
             if at < len(steps):
                 own = place.option(steps[at].text)
                 own.is_context |= not steps[at].takes_rating

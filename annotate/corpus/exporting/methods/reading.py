@@ -1,5 +1,6 @@
 """What these exports ask of a trace."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
@@ -11,6 +12,7 @@ from annotate.formats.ratings import ratings_to_learn
 from annotate.formats.records import AnnotationRecord, Json, Ratings, Step, StepNote, TraceRecord
 from inference.grading import Grader
 
+UNGRADED = "traces left out, as their outcome is unknown"
 _TAGS = {
     "system": "system",
     "user_turn": "user",
@@ -100,13 +102,23 @@ def counted_annotations(trace: TraceRecord) -> list[AnnotationRecord]:
     return [each for each in said if each.finish != "bad_problem"]
 
 
-def notes_on(trace: TraceRecord, number: int) -> list[StepNote]:
-    return [n for each in counted_annotations(trace) for n in each.notes if n.step == number]
+def notes_by_step(trace: TraceRecord) -> defaultdict[int, list[StepNote]]:
+    notes = defaultdict(list)
+    for annotation in counted_annotations(trace):
+        for note in annotation.notes:
+            notes[note.step].append(note)
+    return notes
 
 
 def correction_in(notes: Iterable[StepNote]) -> str | None:
     written = (other for note in notes for other in note.alternatives if other.source == "human")
     return next((other.text for other in written if not other.flagged and other.rating != -1), None)
+
+
+def may_be_sound(material: Material) -> Iterator[TraceRecord]:
+    if material.options.trust_outcomes:
+        return material.traces()
+    return (trace for trace, _ in material.labelled())
 
 
 def is_sound(trace: TraceRecord, material: Material, grader: Grader) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from annotate import labels
 from annotate.corpus.exporting.material import Material
-from annotate.corpus.exporting.methods.reading import on_sound_problem, whole_response
+from annotate.corpus.exporting.methods.reading import UNGRADED, on_sound_problem, whole_response
 from annotate.corpus.families import is_right
 from annotate.formats.records import Json, LabelSource, TraceRecord
 from inference.criteria import score_of
@@ -19,7 +19,7 @@ def outcomes(material: Material) -> Iterator[Json]:
             if not (has_response and on_sound_problem(trace, material)):
                 continue
             label = is_right(trace, grader.grade)
-            material.writing.lose("traces left out, as their outcome is unknown", label is None)
+            material.writing.lose(UNGRADED, label is None)
             if label is not None:
                 material.count(None)
                 yield whole_response(trace, material) | {"label": label}
