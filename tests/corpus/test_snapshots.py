@@ -47,6 +47,7 @@ def test_the_command_keeps_a_filtered_export_and_refuses_a_changed_file(
     assert "v1.0  stepwise" in steplabel("snapshot", *project).out
     assert (refused.status, "has been changed" in refused.err, output.exists()) == (1, True, False)
     assert steplabel("export", *project, "--snapshot", "v1.0", "--split", "test").status == 2
+    assert steplabel("export", *project, "--snapshot", "v1.0", "--model", "any").status == 2
 
 
 def test_a_name_is_checked_and_is_free_again_if_its_job_was_cancelled(researcher, work):

@@ -235,6 +235,19 @@ def test_a_bad_problem_is_left_out_and_counted(researcher, name):
     assert (report["rows"], list(report["losses"].values())) == (0, [2])
 
 
+def test_answers_to_a_checklist_go_when_someone_calls_the_problem_bad(researcher):
+    answered = {"annotator": "a", "ratings": [-1], "checks": [{"criterion": "A", "met": True}]}
+    faulted = {"annotator": "b", "ratings": [], "finish": "bad_problem"}
+    kept, gone = attempts("a 42", "b 1")
+    researcher.upload(
+        [kept | {"annotations": [answered]}, gone | {"annotations": [answered, faulted]}]
+    )
+
+    report = researcher.get("exports/checklist/report/").json()
+
+    assert (report["rows"], list(report["losses"].values())) == (1, [1])
+
+
 def test_an_alternative_that_is_rated_incorrect_is_a_lesson_too(researcher):
     note = {"step": 1, "alternatives": [{"text": "15 × 4 = 50", "rating": -1}]}
     researcher.upload([noted([1] * 4, note, record=SOUND)])

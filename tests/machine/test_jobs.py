@@ -314,6 +314,7 @@ def test_the_commands_queue_list_cancel_and_resume(steplabel, project, write, wo
         "import", write([SLIP]), "--project", project.slug, "--background", "--json"
     ).json["jobs"]
 
+    assert f"{project.slug}: Import" in steplabel("jobs").out
     assert "cancelled" in steplabel("jobs", "--cancel", job).out
     work()
     assert not project.traces.exists()

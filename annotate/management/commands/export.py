@@ -42,7 +42,7 @@ class Command(SteplabelCommand):
         output, how = options["output"], from_flags(options | {"server": None}, ExportOptions)
         if self.wants_json and output == "-":
             raise UsageError("--json needs --output, or the two would mix on stdout.")
-        if options["snapshot"] and how:
+        if options["snapshot"] and (how or options["server"] or options["model"]):
             raise UsageError("A snapshot never changes, so it takes no filters or options.")
         project = settings.find(options["project"])
         if options["snapshot"]:

@@ -7,7 +7,7 @@ from annotate.jobs import lifecycle
 from annotate.jobs.status import JobStatus, statuses_of
 from annotate.management.base import SteplabelCommand, printable, text
 from annotate.management.model_flags import positive
-from annotate.models import Job
+from annotate.models import Job, Project
 from annotate.projects import settings
 
 SHOWN = 20
@@ -33,12 +33,16 @@ class Command(SteplabelCommand):
                 lifecycle.cancel(job)
             else:
                 lifecycle.resume(job, options["token_budget"])
-        statuses = statuses_of(jobs.order_by("-pk")[:SHOWN])
-        self.result({"jobs": statuses}, "\n".join(map(line_of, statuses)) or "No jobs yet.")
+        latest = list(jobs.select_related("project").order_by("-pk")[:SHOWN])
+        statuses = statuses_of(latest)
+        projects = [None if options["project"] else each.project for each in latest]
+        lines = "\n".join(map(line_of, statuses, projects))
+        self.result({"jobs": statuses}, lines or "No jobs yet.")
 
 
-def line_of(job: JobStatus) -> str:
+def line_of(job: JobStatus, project: Project | None) -> str:
+    title = f"{project.slug}: {job.title}" if project else job.title
     progress = f"{job.done:,} of {job.total:,} {job.unit}s" if job.unit else ""
     tokens = f"{job.tokens:,} tokens" if job.tokens else ""
-    facts = ", ".join(filter(None, [job.title, progress, tokens]))
+    facts = ", ".join(filter(None, [title, progress, tokens]))
     return printable(f"{job.id:>5}  {job.state:<10}{facts}. {job.cause}".rstrip())

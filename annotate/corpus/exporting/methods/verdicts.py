@@ -27,7 +27,10 @@ def outcomes(material: Material) -> Iterator[Json]:
 
 def checklists(material: Material) -> Iterator[Json]:
     for trace in material.traces():
-        for name, source, checks in _answers(trace, material.options.machine_labels):
+        answers = _answers(trace, material.options.machine_labels)
+        if not (answers and on_sound_problem(trace, material)):
+            continue
+        for name, source, checks in answers:
             material.count(source, is_named=True)
             yield whole_response(trace, material) | {
                 "score": score_of(checks),
