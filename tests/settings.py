@@ -22,3 +22,5 @@ WHITENOISE_AUTOREFRESH = True  # or each test client would list every static fil
 if not os.environ["DATABASE_URL"]:
     # In a file, so that threads lock one another out as they do in use.
     DATABASES["default"]["TEST"] = {"NAME": str(HOME / "test.sqlite3")}
+    # Tests of crashes start processes of their own, which have the product's settings.
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"

@@ -19,6 +19,7 @@ from django.conf import settings
 from msgspec import Meta, Struct, field
 
 from annotate.errors import InvalidError, UserError
+from inference.certificates import trusted_certificates
 from steplabel.settings.sso import Provider, is_protected
 
 T = TypeVar("T")
@@ -186,7 +187,9 @@ async def _fetch(method: str, url: str, **options: Any) -> tuple[int, bytes]:
     body = b""
     async with (
         asyncio.timeout(TIMEOUT_SECONDS),
-        httpx.AsyncClient(headers={"Accept": "application/json"}, timeout=None) as client,
+        httpx.AsyncClient(
+            headers={"Accept": "application/json"}, timeout=None, verify=trusted_certificates()
+        ) as client,
         client.stream(method, url, **options) as reply,
     ):
         async for chunk in reply.aiter_bytes():

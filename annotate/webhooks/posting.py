@@ -2,9 +2,7 @@
 
 import asyncio
 import socket
-import ssl
 from contextlib import suppress
-from functools import cache
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -13,6 +11,7 @@ import httpx
 from annotate.errors import InvalidError
 from annotate.models import Delivery
 from annotate.webhooks import addresses, signing
+from inference.certificates import trusted_certificates
 
 TIMEOUT_SECONDS = 15.0
 _CONNECT_SECONDS = 5.0
@@ -59,7 +58,7 @@ async def _status_of(url: httpx.URL, ips: list[str], headers: dict[str, str], bo
         request = httpx.Request(
             "POST", url.copy_with(host=ip), headers=headers, content=body, extensions=extensions
         )
-        async with httpx.AsyncHTTPTransport(verify=_certificates()) as transport:
+        async with httpx.AsyncHTTPTransport(verify=trusted_certificates()) as transport:
             reply = await transport.handle_async_request(request)
             await reply.aclose()  # unread, so its size does not matter
         return reply.status_code
@@ -69,8 +68,3 @@ async def _status_of(url: httpx.URL, ips: list[str], headers: dict[str, str], bo
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return await status_at(ip)
         return await status_at(ips[-1])
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()

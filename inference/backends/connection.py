@@ -17,6 +17,7 @@ from typing import Any
 import httpx
 
 from inference.backends.protocol import ModelSpec, RequestError
+from inference.certificates import trusted_certificates
 from inference.errors import ModelError, UnavailableError
 from inference.keys import key_in
 
@@ -130,7 +131,7 @@ async def connected(spec: ModelSpec) -> AsyncIterator[Connection]:
         httpx.AsyncClient,
         headers={"Authorization": f"Bearer {key}"} if key else {},
         timeout=httpx.Timeout(_seconds_for_a_reply(), connect=10),
-        verify=httpx.create_ssl_context(),
+        verify=trusted_certificates(),
         trust_env=httpx.URL(spec.url).host not in _LOOPBACK,
     )
     async with aclosing(Connection(new_client, spec, key)) as connection:

@@ -10,6 +10,7 @@ from weakref import finalize
 
 import httpx
 
+from inference.certificates import trusted_certificates
 from inference.errors import ModelError, UnavailableError
 from inference.keys import key_in
 from inference.reward.loading import Source
@@ -35,7 +36,7 @@ class Server:
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=_TIMEOUT,
-            verify=httpx.create_ssl_context(),
+            verify=trusted_certificates(),
             trust_env=address.host not in _LOOPBACK,
         )
         finalize(self, self._client.close)
