@@ -1,6 +1,6 @@
-"""Transactions and bulk writes that behave alike on SQLite and PostgreSQL."""
+"""Transactions, read snapshots and bulk writes that behave alike on SQLite and PostgreSQL."""
 
-import sys
+import fcntl
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -37,6 +37,31 @@ def writing() -> Iterator[None]:
             # First in line, so that other commit hooks can write, or wait on a broker.
             transaction.on_commit(locks.close)
             yield
+
+
+@contextmanager
+def read_snapshot() -> Iterator[None]:
+    """Make every query in the block see the database as it stood at the first one.
+
+    No writer waits for it, and a write inside it fails. Inside a transaction it changes nothing.
+    A generator that yields from inside the block goes through `streaming.read_ahead`.
+    """
+    if connection.in_atomic_block:
+        yield
+    elif connection.vendor == "postgresql":
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            yield
+    else:
+        _set_pragmas({"query_only": 1})
+        # The usual mode takes the write lock.
+        usual, connection.transaction_mode = connection.transaction_mode, "DEFERRED"  # type: ignore[attr-defined]
+        try:
+            with transaction.atomic():
+                yield
+        finally:
+            connection.transaction_mode = usual  # type: ignore[attr-defined]
+            _set_pragmas({"query_only": 0})
 
 
 @contextmanager
@@ -129,8 +154,5 @@ def _lock_across_machines() -> Iterator[None]:
 @contextmanager
 def _file_lock(path: Path) -> Iterator[None]:
     with path.open("a") as file:
-        if sys.platform != "win32":
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX)
         yield

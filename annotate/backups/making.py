@@ -2,18 +2,19 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import IO
 
 import msgspec
-from django.db import connection, models, transaction
+from django.db import models
 from django.utils import timezone
 
 from annotate import schema, storage
 from annotate.backups import archive, inventory
 from annotate.backups.archive import Manifest, Table
+from annotate.db import read_snapshot
 
 _ROWS_AT_ONCE = 200
 
@@ -21,7 +22,7 @@ _ROWS_AT_ONCE = 200
 def write(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
     """The rows are of one moment. Files follow them, for a file is whole before a row names it."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
-        with _one_moment():
+        with read_snapshot():
             migration = schema.current()
             manifest = Manifest(archive.FORMAT, version("steplabel"), migration, timezone.now())
             for name, model in schema.models_at(migration).items():
@@ -39,22 +40,6 @@ def write(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
         manifest.lacking = [name for name in needed if name not in manifest.sha256]
         packed.writestr(archive.MANIFEST, msgspec.json.encode(manifest))
     return manifest
-
-
-@contextmanager
-def _one_moment() -> Iterator[None]:
-    """Neither database makes a writer wait for this."""
-    if connection.vendor == "postgresql":
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            yield
-        return
-    with connection.cursor() as cursor:
-        cursor.execute("BEGIN DEFERRED")  # Django's own would take the write lock
-        try:
-            yield
-        finally:
-            cursor.execute("ROLLBACK")
 
 
 def _lines(model: type[models.Model], table: Table) -> Iterator[bytes]:

@@ -1,15 +1,17 @@
-"""Read a project back as plain records, a page at a time, as it stood when reading began."""
+"""Read a project back as plain records, a page at a time."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import msgspec
-from django.db.models import Max, QuerySet
+from django.db.models import QuerySet
 
 from annotate import labels
+from annotate.db import read_snapshot
 from annotate.formats.records import (
     AnnotationRecord,
     References,
@@ -20,7 +22,7 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.labelling import sample
-from annotate.labels import Resolver
+from annotate.labels import Resolver, skills
 from annotate.labels.stored import ANNOTATION_COLUMNS, accepted_by_trace, as_record, gold_by_trace
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
 from inference.labellers.evidence import Evidence, Transcript
@@ -56,13 +58,21 @@ _SUGGESTION_COLUMNS: tuple[str, ...] = (
 )
 
 
+@contextmanager
+def project_snapshot(project: Project) -> Iterator[Project]:
+    """Open a read snapshot, and yield the project with the settings and skills of that moment."""
+    skills.up_to_date(project)  # stored, so that the next reader need not fit them again
+    with read_snapshot():
+        project = Project.including_deleted.get(pk=project.pk)
+        skills.refit(project)
+        yield project
+
+
 class Corpus:
     def __init__(self, project: Project, *, blind_only: bool = False) -> None:
         self.project = project
         self.blind_only = blind_only
         self.resolver = Resolver(project)
-        # People go on labelling during a long export. Whatever comes after this is left out.
-        self.last_annotation = Annotation.objects.aggregate(last=Max("pk"))["last"] or 0
 
     def some_traces(
         self, ids: Collection[int], *, with_suggestions: bool = False
@@ -81,7 +91,7 @@ class Corpus:
 
         Each trace comes with its gold key and its ruling, but with no other annotation.
         """
-        stored = self.project.annotations.filter(pk__lte=self.last_annotation)
+        stored = self.project.annotations.filter(superseded_at=None)
         for page in _pages(stored, *ANNOTATION_COLUMNS):
             traces = load_traces(among({row["trace_id"] for row in page}))
             for pk, key in gold_by_trace(traces).items():
@@ -89,12 +99,11 @@ class Corpus:
             rulings = Annotation.objects.filter(
                 trace__in=traces, purpose="ruling", superseded_at=None
             )
-            rulings = rulings.filter(pk__lte=self.last_annotation).order_by("pk")
-            for row, ruling in self._as_records(list(rulings.values(*ANNOTATION_COLUMNS))):
-                traces[row["trace_id"]].annotations = [ruling]
-            for row, annotation in self._as_records(page):
-                is_chosen = row["trace_id"] in traces and (annotation.blind or not self.blind_only)
-                if annotation.superseded_at is None and is_chosen:
+            for row in rulings.order_by("pk").values(*ANNOTATION_COLUMNS):
+                traces[row["trace_id"]].annotations = [as_record(row)]
+            for row in page:
+                if row["trace_id"] in traces and (row["blind"] or not self.blind_only):
+                    annotation = as_record(row)
                     annotation.timestamp = annotation.timestamp or row["stored_at"]
                     yield traces[row["trace_id"]], annotation
 
@@ -115,9 +124,8 @@ class Corpus:
 
     def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
         stored = Annotation.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
-        rows = [r for r in stored.values(*ANNOTATION_COLUMNS) if r["pk"] <= self.last_annotation]
-        for row, annotation in self._as_records(rows):
-            trace = traces[row["trace_id"]]
+        for row in stored.values(*ANNOTATION_COLUMNS):
+            trace, annotation = traces[row["trace_id"]], as_record(row)
             (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
         accepted = {} if self.blind_only else accepted_by_trace(traces)
         gold = gold_by_trace(traces)
@@ -133,18 +141,6 @@ class Corpus:
     def _doubted_audits(self) -> set[tuple[str, datetime]]:
         return {(each.source, each.frozen_at) for each in sample.in_doubt(self.project)}
 
-    def _as_records(self, rows: list[Any]) -> Iterator[tuple[Any, AnnotationRecord]]:
-        """An annotation that was revised only after reading began still stands."""
-        revised = {row["assignment_id"] for row in rows if row["superseded_at"]} - {None}
-        in_time = Annotation.objects.filter(assignment__in=revised, pk__lte=self.last_annotation)
-        latest = in_time.values("assignment").annotate(last=Max("pk"))
-        standing = set(latest.values_list("last", flat=True)) if revised else set()
-        for row in rows:
-            annotation = as_record(row)
-            if row["pk"] in standing and not annotation.set_aside:
-                annotation.superseded_at = None
-            yield row, annotation
-
 
 def _keep_blind(trace: TraceRecord) -> None:
     """What a ruling overruled does not come back because the ruling was not blind."""
@@ -158,7 +154,6 @@ def _keep_blind(trace: TraceRecord) -> None:
 
 
 def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]:
-    """Page by id, so that no transaction or cursor stays open while a slow client reads."""
     last = 0
     while page := list(rows.filter(pk__gt=last).order_by("pk").values(*columns)[:PAGE]):
         yield page

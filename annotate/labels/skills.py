@@ -66,20 +66,27 @@ def stored(project: Project) -> Skills | None:
 
 
 def up_to_date(project: Project) -> Skills | None:
-    """Fit again if the labels have moved. Call it outside a transaction: it can take seconds."""
+    """Refit and store. Call it outside a transaction: it can take seconds."""
+    if project.resolution == Project.Resolution.DAWID_SKENE:
+        project.refresh_from_db(fields=["raw_skills", "label_changes"])
+        before = project.raw_skills
+        refit(project)
+        if project.raw_skills is not before:
+            with writing():
+                Project.objects.filter(pk=project.pk).update(raw_skills=project.raw_skills)
+    return stored(project)
+
+
+def refit(project: Project) -> None:
+    """Fit again, in memory only, if the labels have moved."""
     if project.resolution != Project.Resolution.DAWID_SKENE:
-        return None
-    project.refresh_from_db(fields=["raw_skills", "label_changes"])
+        return
     newest = project.annotations.order_by("-pk").values_list("pk", flat=True).first()
     now, skills = (newest or 0, project.label_changes), stored(project)
     if skills is None or skills.fitted_at != now:
         if skills := fitted(project):
             skills.fitted_at = now
-        if skills or project.raw_skills:
-            project.raw_skills = msgspec.to_builtins(skills)
-            with writing():
-                Project.objects.filter(pk=project.pk).update(raw_skills=project.raw_skills)
-    return skills
+        project.raw_skills = msgspec.to_builtins(skills)
 
 
 def fitted(project: Project) -> Skills | None:

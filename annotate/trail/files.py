@@ -1,6 +1,6 @@
 """The trail as a file to take away."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Annotated, Literal
 
@@ -10,8 +10,10 @@ from django.utils.http import content_disposition_header
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from annotate.db import read_snapshot
 from annotate.formats.tables.spreadsheets import BYTE_ORDER_MARK, csv_line
 from annotate.models import Project
+from annotate.streaming import read_ahead
 from annotate.trail.filters import EventFilter
 from annotate.trail.reading import Entry, batches_of
 from annotate.trail.recording import record, recorded_when_read
@@ -41,7 +43,12 @@ def chunks_of(project: Project | None, query: DownloadQuery) -> Iterator[bytes]:
     note = partial(
         record, project, "exports", "trail_exported", summary, format=query.format, options=filters
     )
-    return recorded_when_read(write(batches_of(project, query)), note)
+    return recorded_when_read(read_ahead(_in_snapshot(write(batches_of(project, query)))), note)
+
+
+def _in_snapshot(chunks: Iterator[bytes]) -> Generator[bytes]:
+    with read_snapshot():
+        yield from chunks
 
 
 def _as_json_lines(batches: Iterable[list[Entry]]) -> Iterator[bytes]:

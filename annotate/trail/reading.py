@@ -60,7 +60,7 @@ def page_of(project: Project, query: EventQuery) -> EventPage:
 
 
 def batches_of(project: Project | None, conditions: EventFilter) -> Iterator[list[Entry]]:
-    """With no project, the site's own events. Those that are added meanwhile are left out."""
+    """With no project, the site's own events."""
     return (batch for batch, _ in _walk(project, conditions, _BATCH) if batch)
 
 

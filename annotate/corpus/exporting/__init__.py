@@ -1,6 +1,6 @@
 """Export a project as a stream of bytes, in any format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +15,12 @@ from annotate.corpus.exporting.methods import (
     preferences,
     verdicts,
 )
+from annotate.corpus.loading import project_snapshot
 from annotate.errors import NotFoundError
 from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
 from annotate.formats.records import Json
 from annotate.models import Project
+from annotate.streaming import read_ahead
 from inference.distilling import Teacher
 
 __all__ = ["EXPORTERS", "Export", "ExportOptions", "ExportReport"]
@@ -126,7 +128,10 @@ EXPORTERS = {
 
 
 class Export:
-    """Wrong choices fail here, not mid-stream. The `report` is whole once `chunks` has run out."""
+    """The project as it stands when `chunks` is first read. `report` is whole when that runs out.
+
+    Wrong choices fail here, not mid-stream.
+    """
 
     def __init__(
         self,
@@ -139,12 +144,23 @@ class Export:
             known = ", ".join(EXPORTERS)
             raise NotFoundError(f"“{format_name}” is not an export format. Choose from {known}.")
         self.exporter = EXPORTERS[format_name]
-        material = Material(project, options, teacher, holds_everything=format_name == "traces")
-        self.chunks, self.report = self.exporter.chunks(material), material.report
+        self._project = project
+        self._material_of = partial(
+            Material, options=options, teacher=teacher, holds_everything=format_name == "traces"
+        )
+        self.exporter.chunks(self._material_of(project))  # checks the choices, and reads no more
+        self.report = ExportReport()
+        self.chunks: Iterator[bytes] = read_ahead(self._read())
         stem = "-".join(filter(None, [project.slug, format_name, options.split]))
         self.file_name = stem + self.exporter.suffix
 
     def count(self) -> ExportReport:
-        for _ in self.chunks:
+        for _ in self._read():
             pass
         return self.report
+
+    def _read(self) -> Generator[bytes]:
+        with project_snapshot(self._project) as project:
+            material = self._material_of(project)
+            self.report = material.report
+            yield from self.exporter.chunks(material)

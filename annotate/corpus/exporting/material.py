@@ -18,7 +18,6 @@ from annotate.formats.protocol import Writing
 from annotate.formats.records import Json, Label, LabelSource, Split, TraceRecord
 from annotate.jobs.lifecycle import in_batches
 from annotate.labelling import sample
-from annotate.labels import skills
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion, Trace
 from annotate.projects.progress import archived, standing_of
@@ -103,7 +102,6 @@ class Material:
             options = replace(options, status="any")
         self.project, self.options, self.teacher = project, options, teacher
         self.selection = Selection(project, options)
-        skills.up_to_date(project)
         self.corpus = Corpus(project, blind_only=options.blind_only)
         accepted = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
         self.has_machine_labels = bool(source) or (accepted.exists() and not options.blind_only)

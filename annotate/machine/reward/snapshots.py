@@ -11,15 +11,15 @@ from typing import IO
 
 import msgspec
 from django.core.files import File
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Max, OuterRef, Q
 from msgspec import Struct
 
 from annotate import storage
-from annotate.corpus.loading import PAGE, Corpus, load_traces
+from annotate.corpus.loading import PAGE, Corpus, load_traces, project_snapshot
 from annotate.jobs.lifecycle import in_batches
 from annotate.labels import skills
 from annotate.machine.reward.examples import as_reward_trace, example_of, outcome_of
-from annotate.models import PoolEntry, Project, Suggestion
+from annotate.models import Annotation, PoolEntry, Project, Suggestion
 from annotate.projects.progress import archived
 from inference.grading import Grader
 from training.examples import Data, Example, Split
@@ -72,7 +72,13 @@ class Snapshot:
 
 
 def take(project: Project, settings: Settings) -> Snapshot:
-    weights = skills.up_to_date(project)
+    with project_snapshot(project) as project:
+        newest = Annotation.objects.aggregate(last=Max("pk"))["last"]
+        return Snapshot(_examples(project, settings), newest or 0)
+
+
+def _examples(project: Project, settings: Settings) -> dict[str, Example]:
+    weights = skills.stored(project)
     corpus, source = Corpus(project), settings.machine_labels
     unrated = Q(Exists(PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)))
     if settings.beta:
@@ -92,7 +98,7 @@ def take(project: Project, settings: Settings) -> Snapshot:
                 examples[str(record.trace_id)] = (
                     example if settings.beta else replace(example, outcome=None)
                 )
-    return Snapshot(examples, corpus.last_annotation)
+    return examples
 
 
 def read(project: Project, source: Path | IO[bytes], grader: Grader | None = None) -> Data:

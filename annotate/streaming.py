@@ -1,0 +1,81 @@
+"""Stream a download from the database without letting a slow client hold a transaction open."""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from tempfile import TemporaryFile
+from typing import IO
+
+from django.db import connection
+
+_CHUNK_BYTES = 1 << 18
+
+
+def read_ahead(chunks: Generator[bytes]) -> Generator[bytes]:
+    """Run `chunks` to its end in a thread, and keep on disk what the reader has not taken yet.
+
+    An open read snapshot stops SQLite's log from being reset and PostgreSQL from vacuuming, so it
+    must not last as long as a paused download. The thread has a connection of its own, so the
+    reader may write meanwhile. Closing this generator stops the thread at its next chunk.
+    """
+    with TemporaryFile() as file, closing(_Backlog(file)) as backlog:
+
+        def produce() -> None:
+            try:
+                backlog.fill(chunks)
+            finally:
+                connection.close()
+
+        if connection.in_atomic_block:
+            backlog.fill(chunks)  # no other connection can see this transaction's writes
+        else:
+            threading.Thread(target=produce, name="read-ahead", daemon=True).start()
+        yield from backlog.drain()
+
+
+class _Backlog:
+    """A queue of bytes in a file, which is reused whenever the reader catches up."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._changed = threading.Condition()
+        self._start = self._end = 0
+        self._is_complete = self._is_closed = False
+        self._error: BaseException | None = None
+
+    def fill(self, chunks: Generator[bytes]) -> None:
+        try:
+            with closing(chunks):
+                for chunk in chunks:
+                    with self._changed:
+                        if self._is_closed:
+                            return
+                        self._file.seek(self._end)
+                        self._end += self._file.write(chunk)
+                        self._changed.notify()
+        except BaseException as error:
+            self._error = error
+        finally:
+            with self._changed:
+                self._is_complete = True
+                self._changed.notify()
+
+    def drain(self) -> Iterator[bytes]:
+        while chunk := self._take():
+            yield chunk
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+
+    def _take(self) -> bytes:
+        with self._changed:
+            self._changed.wait_for(lambda: self._start < self._end or self._is_complete)
+            self._file.seek(self._start)
+            chunk = self._file.read(min(self._end - self._start, _CHUNK_BYTES))
+            self._start += len(chunk)
+            if self._start == self._end:
+                self._start = self._end = 0
+            return chunk
