@@ -13,6 +13,7 @@ from annotate.models.people import (
 )
 from annotate.models.projects import Guidelines, Project
 from annotate.models.quality import Gold, ReviewCase
+from annotate.models.receipts import FormReceipt
 from annotate.models.servers import ModelServer
 from annotate.models.site import SiteSettings
 from annotate.models.snapshots import Snapshot
@@ -33,6 +34,7 @@ __all__ = [
     "Delivery",
     "Event",
     "Forecast",
+    "FormReceipt",
     "Gold",
     "Guidelines",
     "Identity",

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from django.contrib.sessions.models import Session
 from django.core.files.storage import Storage
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
@@ -14,11 +15,11 @@ from annotate import schema, storage
 from annotate.corpus import uploads
 from annotate.db import writing
 from annotate.machine.reward import cache
-from annotate.models import ModelVersion
+from annotate.models import FormReceipt, ModelVersion
 from inference.reward.manifest import FILE_NAME
 
 _KEPT_HALF_WRITTEN, _KEPT_UNNAMED = timedelta(days=1), timedelta(days=30)
-_SESSIONS_AT_ONCE = 500
+_ROWS_AT_ONCE = 500
 
 _HALF_WRITTEN = re.compile(r".*\.[0-9a-f]{8}\.partial|\.probe-[0-9a-f]{32}")
 _OF_A_JOB = re.compile(r"(?P<folder>uploads|rejected)/[0-9a-f]{32}(\.\w+)?")
@@ -34,7 +35,9 @@ class Removed(Struct):
 
 def tidy() -> Removed:
     """Safe while people work, and in any number of processes."""
-    sessions = _remove_expired_sessions()
+    now = timezone.now()
+    sessions = _remove_rows(Session.objects.filter(expire_date__lt=now))
+    _remove_rows(FormReceipt.objects.filter(received_at__lt=now - FormReceipt.KEPT))
     cache.prune()
     files = sum(_remove_if_old(storage.files(), *each) for each in _unneeded_files())
     files += sum(_remove_if_old(storage.models(), *each) for each in _unneeded_of_models())
@@ -85,9 +88,9 @@ def _remove_if_old(store: Storage, name: str, kept: timedelta, founded: datetime
     return False
 
 
-def _remove_expired_sessions() -> int:
-    expired, count = Session.objects.filter(expire_date__lt=timezone.now()), 0
-    while keys := list(expired.values_list("pk", flat=True)[:_SESSIONS_AT_ONCE]):
+def _remove_rows(expired: QuerySet[Model]) -> int:
+    count = 0
+    while keys := list(expired.values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
         with writing():
             count += expired.filter(pk__in=keys).delete()[0]
     return count

@@ -1,3 +1,4 @@
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
@@ -88,7 +89,7 @@ urlpatterns = [
     path("api/docs/", site.api_docs, name="api_docs"),
     path("login/", signing_in.SignIn.as_view(), name="login"),
     path("login/<int:user_id>/<slug:token>/", signing_in.sign_in_link, name="sign_in_link"),
-    path("logout/", LogoutView.as_view(), name="logout"),
+    path("logout/", login_not_required(LogoutView.as_view()), name="logout"),
     path("reset/<int:user_id>/<slug:token>/", signing_in.password_reset, name="password_reset"),
     path("join/<slug:secret>/", signing_in.join, name="join"),
     path("sso/start/", sign_on.start, name="sso_start"),

@@ -124,7 +124,11 @@ save.addEventListener("click", async () => {
   try {
     const reply = await fetch(save.dataset.url, {
       method: "POST",
-      headers: { "Content-Type": "application/json", "X-CSRFToken": readCookie("csrftoken") },
+      headers: {
+        "Content-Type": "application/json",
+        "X-CSRFToken": readCookie("csrftoken"),
+        "X-Form-Token": save.dataset.formToken,
+      },
       body: JSON.stringify({ steps: pieces.map(({ text }) => text) }),
     });
     const { trace_id: id, detail } = await reply.json();

@@ -18,6 +18,11 @@ addEventListener("click", (event) => {
 
   const button = event.target.closest("button");
   if (!button) return;
+  // The second click of a double click can land on the next page, on some other button.
+  if (event.detail > 1 && button.type === "submit" && button.form?.matches("[method=post]")) {
+    event.preventDefault();
+    return;
+  }
   if ("switchTheme" in button.dataset) switchTheme();
   if (button.dataset.confirm && !confirm(button.dataset.confirm)) event.preventDefault();
   if (button.dataset.copy) copy(document.getElementById(button.dataset.copy), button);
@@ -51,6 +56,14 @@ addEventListener("change", ({ target }) => {
 
 addEventListener("submit", ({ submitter }) => {
   if (submitter?.dataset.busy) submitter.textContent = submitter.dataset.busy;
+});
+
+// After Back, the browser may show a kept page. To send its form then is a new request.
+addEventListener("pageshow", ({ persisted }) => {
+  for (const token of persisted ? document.getElementsByName("form_token") : []) {
+    const shown = { type: "hidden", name: "shown_at", value: Date.now() };
+    token.after(Object.assign(document.createElement("input"), shown));
+  }
 });
 
 async function copy(field, button) {

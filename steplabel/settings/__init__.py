@@ -100,6 +100,8 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "annotate.web.sizes.SizeLimit",  # before all that reads a body, such as the CSRF check
     "annotate.web.content_types.reading_utf8",
+    # It sees a form before the CSRF check does, and a reply after the session's cookie is set.
+    "annotate.web.idempotency.IdempotentForms",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -126,6 +128,7 @@ TEMPLATES = [
             ],
             "builtins": [
                 "annotate.web.filters",
+                "annotate.web.form_tokens",
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
             ],

@@ -33,7 +33,7 @@ TABLE = [
     ("api_docs", "GET", ANYONE, None),
     ("login", "GET", ANYONE, None),
     ("login", "POST", ANYONE, {}),
-    ("logout", "POST", SIGNED_IN, {}),
+    ("logout", "POST", ANYONE, {}),
     ("sign_in_link", "GET", ANYONE, None),
     ("password_reset", "GET", ANYONE, None),
     ("password_reset", "POST", ANYONE, {}),
