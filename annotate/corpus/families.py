@@ -6,11 +6,11 @@ from functools import partial
 
 import msgspec
 
-from annotate.corpus.loading import PAGE, load_traces
+from annotate.corpus.loading import load_traces
+from annotate.corpus.paging import pages_of
 from annotate.errors import InvalidError
-from annotate.formats.records import TraceRecord, given_answer
+from annotate.formats.records import References, TraceRecord, given_answer
 from annotate.formats.splitting import SplitRule, split_response
-from annotate.jobs.lifecycle import in_batches
 from annotate.models import Suggestion, Trace
 from inference.family import Attempt, Attempts, Family
 from inference.grading import IS_RIGHT, Verdict
@@ -40,6 +40,14 @@ def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
     return next((bool(value) for value in said if value in (0, 1)), None)
 
 
+def without_large_fields(trace: TraceRecord) -> TraceRecord:
+    """All of a problem's traces are held at once, so drop what comparing them does not read."""
+    trace.history, trace.suggestions, trace.references = [], [], References(trace.references.answer)
+    for each in trace.seen:
+        each.meta = {name: each.meta[name] for name in _OWN_VERDICTS if name in each.meta}
+    return trace
+
+
 def family_of(
     traces: Mapping[int, TraceRecord], written: Written, grade: Grade, rule: SplitRule
 ) -> Family:
@@ -67,7 +75,7 @@ def _cut(rule: SplitRule, text: str) -> list[str]:
 def stored_rollouts(trace_ids: Collection[int]) -> Written:
     """A run that abstained has paid for its rollouts all the same."""
     found = defaultdict(list)
-    for ids in in_batches(list(trace_ids), PAGE):
+    for ids in pages_of(list(trace_ids), with_suggestions=True):
         stored = Suggestion.objects.filter(trace__in=ids, run__method__in=_WITH_ROLLOUTS)
         rows = stored.filter(transcripts__isnull=False).order_by("trace", "run")
         for trace_id, transcripts in rows.values_list("trace", "transcripts"):
@@ -82,8 +90,8 @@ def stored_families(
     members = Trace.objects.filter(problem__in=problem_ids, is_archived=False)
     problem_of = dict(members.order_by("pk").values_list("pk", "problem"))
     by_problem: dict[int, dict[int, TraceRecord]] = {pk: {} for pk in problem_ids}
-    for ids in in_batches(list(problem_of), PAGE):
+    for ids in pages_of(list(problem_of)):
         for pk, trace in load_traces(ids).items():
-            by_problem[problem_of[pk]][pk] = trace
+            by_problem[problem_of[pk]][pk] = without_large_fields(trace)
     written = stored_rollouts(problem_of) if with_rollouts else {}
     return {pk: family_of(traces, written, grade, rule) for pk, traces in by_problem.items()}

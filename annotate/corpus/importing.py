@@ -17,7 +17,7 @@ from annotate.corpus.storing_labels import store_annotations, store_suggestions
 from annotate.corpus.storing_quality import NO_KEY, key_from_labels, store_accepted, store_gold
 from annotate.db import in_bulk, refresh_statistics, writing
 from annotate.errors import InvalidError
-from annotate.formats.batching import bounded_batches
+from annotate.formats.batching import bounded_batches, encoded_size
 from annotate.formats.reading import read_file
 from annotate.formats.records import Rejection, TraceRecord
 from annotate.formats.rejects import RejectedRows
@@ -117,11 +117,7 @@ def count_new(
 
 def batches(traces: Iterable[TraceRecord], most: int | None = None) -> Iterator[list[TraceRecord]]:
     records = min(most or BATCH_RECORDS, BATCH_RECORDS)
-    return bounded_batches(traces, _length, records, BATCH_CHARACTERS)
-
-
-def _length(trace: TraceRecord) -> int:
-    return len(trace.problem) + sum(len(step.text) for step in trace.steps or ())
+    return bounded_batches(traces, encoded_size, records, BATCH_CHARACTERS)
 
 
 def traces_in(

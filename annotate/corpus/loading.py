@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from django.db.models import QuerySet
 
 from annotate import labels
+from annotate.corpus.paging import ANNOTATION_TEXTS, bounded_by_traces, row_pages
 from annotate.db import read_snapshot
 from annotate.formats.records import (
     AnnotationRecord,
@@ -26,8 +26,6 @@ from annotate.labels import Resolver, skills
 from annotate.labels.stored import ANNOTATION_COLUMNS, accepted_by_trace, as_record, gold_by_trace
 from annotate.models import Annotation, Project, Sighting, Suggestion, Trace
 from inference.labellers.evidence import Evidence, Transcript
-
-PAGE = 200
 
 _TRACE_COLUMNS: tuple[str, ...] = (
     "pk",
@@ -92,7 +90,7 @@ class Corpus:
         Each trace comes with its gold key and its ruling, but with no other annotation.
         """
         stored = self.project.annotations.filter(superseded_at=None)
-        for page in _pages(stored, *ANNOTATION_COLUMNS):
+        for page in bounded_by_traces(row_pages(stored, ANNOTATION_COLUMNS, ANNOTATION_TEXTS)):
             traces = load_traces(among({row["trace_id"] for row in page}))
             for pk, key in gold_by_trace(traces).items():
                 traces[pk].gold = key
@@ -112,7 +110,8 @@ class Corpus:
         stored = Sighting.objects.filter(problem__project=self.project, trace=None)
         fields = ("text", "answer", "reference_solution", "split")
         columns = ("pk", "record_id", "meta", "count", *(f"problem__{name}" for name in fields))
-        for page in _pages(stored.filter(problem__split=split) if split else stored, *columns):
+        stored = stored.filter(problem__split=split) if split else stored
+        for page in row_pages(stored, columns, [c for c in columns if c not in ("pk", "count")]):
             for row in page:
                 yield TraceRecord(
                     problem=row["problem__text"],
@@ -151,13 +150,6 @@ def _keep_blind(trace: TraceRecord) -> None:
         for each in trace.annotations
         if each.blind and (not ruling or ruling.blind or not labels.is_overruled(each, ruling))
     ]
-
-
-def _pages(rows: QuerySet[Any], *columns: str) -> Iterator[list[dict[str, Any]]]:
-    last = 0
-    while page := list(rows.filter(pk__gt=last).order_by("pk").values(*columns)[:PAGE]):
-        yield page
-        last = page[-1]["pk"]
 
 
 def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:

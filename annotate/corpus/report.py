@@ -35,6 +35,10 @@ class ImportReport(Struct):
     warnings: dict[str, int] = {}
     dry_run: bool = False
 
+    @property
+    def records_stored(self) -> int:
+        return self.added + self.duplicates + self.problems_without_trace
+
     def reject(self, rejection: Rejection) -> None:
         self.rejected_count += 1
         if len(self.rejected) < MAX_LISTED:
@@ -44,7 +48,8 @@ class ImportReport(Struct):
         self.warnings[message] = self.warnings.get(message, 0) + 1
 
     def restore(self, saved: "ImportReport") -> None:
-        for name in self.__struct_fields__:
+        """Go on from a job's last report. Rejections are found again, as the file is reread."""
+        for name in set(self.__struct_fields__) - {"rejected", "rejected_count"}:
             setattr(self, name, getattr(saved, name))
 
     def include(self, other: "ImportReport", file: str) -> None:

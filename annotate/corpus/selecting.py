@@ -17,10 +17,9 @@ from django.db.models.functions import Cast
 from annotate import labels
 from annotate.corpus import matching
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import PAGE
+from annotate.corpus.paging import pages_of
 from annotate.errors import InvalidError
 from annotate.formats.records import LabelSource
-from annotate.jobs.lifecycle import in_batches
 from annotate.labelling import sample
 from annotate.models import PoolEntry, Project, ReviewCase, Sighting, Suggestion, Trace
 from annotate.projects.progress import standing_of
@@ -60,9 +59,9 @@ class Selection:
                 return
             after = last
 
-    def pages(self) -> Iterator[list[int]]:
+    def pages(self, *, with_suggestions: bool = False) -> Iterator[list[int]]:
         for found in self.windows():
-            yield from map(list, in_batches(found.ids, PAGE))
+            yield from pages_of(found.ids, with_suggestions=with_suggestions)
 
     def ids(self) -> Iterator[int]:
         return chain.from_iterable(found.ids for found in self.windows())
@@ -91,7 +90,7 @@ class Selection:
         )
         for is_asked, check in checks:
             if is_asked:
-                passed = set(chain.from_iterable(map(check, in_batches(ids, PAGE))))
+                passed = set(chain.from_iterable(map(check, pages_of(ids))))
                 ids = [pk for pk in ids if pk in passed]
         return ids
 

@@ -1,8 +1,11 @@
 """Remember the ids and fields under which a trace was seen, and how often."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
+from django.db import connection
 from django.db.models.functions import Greatest
 
 from annotate.corpus import identity
@@ -11,14 +14,14 @@ from annotate.db import insert
 from annotate.models import Import, Sighting
 
 _MAX_COUNT = 2**31 - 1
+_KEYS_AT_ONCE = 1000
 
 
 def store_sightings(run: Import, batch: list[Stored]) -> None:
     rows = _counted(run, batch)
-    old_problems = {each.problem_id for each in batch if not each.problem_is_new}
-    earlier = Sighting.objects.filter(problem_id__in=old_problems).values_list(
-        "pk", "problem_id", "digest", "last_import_id", "count_in_last_import"
-    )
+    new = {each.trace_id for each in batch if each.trace_is_new}
+    keys = [key for key, row in rows.items() if row["trace_id"] not in new]
+    earlier = _stored(keys)
     by_times = defaultdict(list)
     for pk, problem_id, digest, last_import_id, count_so_far in earlier:
         if row := rows.pop((problem_id, digest), None):
@@ -29,6 +32,21 @@ def store_sightings(run: Import, batch: list[Stored]) -> None:
             count=Greatest("count", times), last_import=run, count_in_last_import=times
         )
     insert(Sighting, list(rows.values()))
+
+
+def _stored(keys: list[tuple[int, str]]) -> Iterator[tuple[int, int, str, int, int]]:
+    """Look up each pair in the index. The ORM cannot, and a problem may have many thousands."""
+    with connection.cursor() as cursor:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            cursor.execute(
+                f"WITH wanted (problem, digest) AS (VALUES {', '.join(['(%s, %s)'] * len(some))}) "
+                "SELECT s.id, s.problem_id, s.digest, s.last_import_id, s.count_in_last_import "
+                f"FROM wanted CROSS JOIN {Sighting._meta.db_table} s "
+                "WHERE s.problem_id = wanted.problem AND s.digest = wanted.digest",
+                list(chain.from_iterable(some)),
+            )
+            yield from cursor.fetchall()
 
 
 def _counted(run: Import, batch: list[Stored]) -> dict[tuple[int, str], dict[str, Any]]:

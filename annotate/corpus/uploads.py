@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple, cast
 
@@ -25,7 +26,7 @@ from annotate.models import Batch, Import, Job, Project, User
 from annotate.storage import StorageError
 
 KIND = "import"
-# No one waits for a job as for a command, so its batches are short. A retry counts them.
+# No one waits for a job as for a command, so its batches are short.
 _BATCH_RECORDS = 200
 KEPT_UNIMPORTED = timedelta(days=1)
 KEPT_REJECTED = _KEPT_UNFINISHED = timedelta(days=30)
@@ -47,7 +48,6 @@ class _Upload(Struct):
     path: str
     import_id: int
     options: ImportOptions
-    batches_stored: int = 0
 
 
 def stage(stream: IO[bytes], name: str) -> Staged:
@@ -91,18 +91,17 @@ def work(shift: Shift, whole: Batch) -> None:
     importer = Importer(Import.objects.get(pk=upload.import_id))
     with Staged(upload.path, "").opened() as file, TemporaryFile() as rejected:
         rejects = RejectedRows(rejected)
-        read = batches(traces_in(file, upload.options, importer.report, rejects), _BATCH_RECORDS)
-        for _ in range(upload.batches_stored):
-            next(read)
-        if upload.batches_stored:
-            importer.report.restore(msgspec.convert(shift.job.result, ImportReport))
-        for records in read:
+        traces = traces_in(file, upload.options, importer.report, rejects)
+        if shift.job.result:
+            saved = msgspec.convert(shift.job.result, ImportReport)
+            for _ in islice(traces, saved.records_stored):
+                pass
+            importer.report.restore(saved)
+        for records in batches(traces, _BATCH_RECORDS):
             with shift.committing() as job:
                 importer.store(records)
-                upload.batches_stored += 1
                 job.done = job.total if file.closed else file.tell()  # reading ends by closing it
                 job.result = msgspec.to_builtins(importer.report)
-                Job.objects.filter(pk=job.pk).update(arguments=msgspec.to_builtins(upload))
                 if job.state != Job.State.ACTIVE:
                     importer.announce()
                     return

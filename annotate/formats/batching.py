@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+import msgspec
+
 T = TypeVar("T")
+
+
+def encoded_size(record: object) -> int:
+    """Measure a record whole, so that no field can be large unnoticed."""
+    return len(msgspec.json.encode(record))
 
 
 def bounded_batches(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.db.models import Q
 from msgspec import Struct, to_builtins
 
+from annotate.corpus.paging import pages_of
 from annotate.jobs import lifecycle
 from annotate.jobs.shift import Shift
 from annotate.models import Batch, Job, Project, Trace
@@ -49,7 +50,8 @@ def work(shift: Shift, first: Batch) -> None:
         while batch:
             graded = defaultdict(list)
             traces = Trace.objects.filter(pk__in=batch.items, outcome="")
-            for trace in traces.select_related("problem", "text").defer("problem__text"):
+            texts = traces.select_related("problem", "text").defer("problem__text")
+            for trace in (t for page in pages_of(batch.items) for t in texts.filter(pk__in=page)):
                 if reference := trace.references.answer:
                     graded[grader.grade(trace.text.given_answer, reference)].append(trace.pk)
             with shift.committing() as job:

@@ -153,5 +153,5 @@ def test_an_export_takes_the_same_few_queries_for_many_traces(
 ):
     researcher.upload([rated([1, -1], record=record) for record in numbered(150)])
 
-    with django_assert_max_num_queries(17):
+    with django_assert_max_num_queries(18):
         assert len(researcher.export("traces")) == 150

@@ -9,8 +9,8 @@ import pytest
 from django.db import DatabaseError, connection
 
 from annotate import db
-from annotate.corpus import loading, selecting
-from annotate.corpus.exporting import encoding, material
+from annotate.corpus import loading, paging
+from annotate.corpus.exporting import encoding
 from annotate.machine.reward import snapshots as training_snapshots
 from annotate.models import Project
 from tests.support.records import numbered, rated
@@ -22,8 +22,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
-    for module in (loading, selecting, material, training_snapshots):
-        monkeypatch.setattr(module, "PAGE", 1)
+    monkeypatch.setattr(paging, "PAGE", 1)
     monkeypatch.setattr(encoding, "_CHUNK_BYTES", 1)
 
 

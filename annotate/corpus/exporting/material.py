@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Annotated, Literal
 
 from django.db.models import Exists, OuterRef, Q
@@ -10,13 +11,14 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from annotate import labels
+from annotate.corpus.families import without_large_fields
 from annotate.corpus.filters import Filter
-from annotate.corpus.loading import PAGE, Corpus
+from annotate.corpus.loading import Corpus
+from annotate.corpus.paging import pages_of
 from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Json, Label, LabelSource, Split, TraceRecord
-from annotate.jobs.lifecycle import in_batches
 from annotate.labelling import sample
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion, Trace
@@ -137,21 +139,25 @@ class Material:
         return self._traces(self.selection, with_suggestions)
 
     def by_problem(self) -> Iterator[dict[int, TraceRecord]]:
-        """Yield each problem's chosen traces together."""
+        """Yield each problem's chosen traces together, with their text, labels and outcomes."""
+        for _, group in groupby(self._in_order_of_problems(), lambda each: each[1].problem):
+            yield {pk: without_large_fields(trace) for pk, trace in group}
+
+    def _in_order_of_problems(self) -> Iterator[tuple[int, TraceRecord]]:
         problems, last = self.project.problems.order_by("pk").values_list("pk", flat=True), 0
-        while page := list(problems.filter(pk__gt=last)[:_PROBLEMS_A_PAGE]):
-            problem_of = dict(Trace.objects.filter(problem__in=page).values_list("pk", "problem"))
-            groups: dict[int, dict[int, TraceRecord]] = {pk: {} for pk in page}
-            for ids in in_batches(sorted(problem_of), PAGE):
-                for pk, trace in self._loaded(self.selection.among(ids)):
-                    groups[problem_of[pk]][pk] = trace
-            yield from filter(None, groups.values())
-            last = page[-1]
+        while some := list(problems.filter(pk__gt=last)[:_PROBLEMS_A_PAGE]):
+            traces = Trace.objects.filter(problem__in=some).order_by("problem", "pk")
+            ids = list(traces.values_list("pk", flat=True))
+            for page in pages_of(ids, with_suggestions=bool(self._run_id)):
+                loaded = dict(self._loaded(self.selection.among(page)))
+                yield from ((pk, loaded[pk]) for pk in page if pk in loaded)
+            last = some[-1]
 
     def _traces(
         self, selection: Selection, with_suggestions: bool = False
     ) -> Iterator[TraceRecord]:
-        for ids in selection.pages():
+        is_suggested = with_suggestions or bool(self._run_id)
+        for ids in selection.pages(with_suggestions=is_suggested):
             yield from (trace for _, trace in self._loaded(ids, with_suggestions))
 
     def _loaded(

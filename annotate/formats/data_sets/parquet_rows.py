@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.batching import bounded_batches
+from annotate.formats.batching import bounded_batches, encoded_size
 from annotate.formats.data_sets import stepwise
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Json, Label, TraceRecord
@@ -46,7 +46,7 @@ def chunks(rows: Iterable[Json]) -> Iterator[bytes]:
 
     schema, spout = _schema(), Spout()
     with parquet.ParquetWriter(spout, schema, compression="zstd") as writer:
-        for group in bounded_batches(rows, _length, _GROUP_ROWS, _GROUP_CHARACTERS):
+        for group in bounded_batches(rows, encoded_size, _GROUP_ROWS, _GROUP_CHARACTERS):
             writer.write_table(pyarrow.Table.from_pylist(group, schema))
             yield spout.take()
     yield spout.take()
@@ -73,7 +73,3 @@ def _schema() -> Any:
             "id": text,
         }
     )
-
-
-def _length(row: Json) -> int:
-    return len(row["prompt"]) + sum(map(len, row["steps"]))

@@ -13,7 +13,8 @@ from django.conf import settings
 from django.db.models import Count, QuerySet
 
 from annotate import storage
-from annotate.corpus.loading import PAGE, load_traces
+from annotate.corpus.loading import load_traces
+from annotate.corpus.paging import PAGE
 from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.jobs import lifecycle

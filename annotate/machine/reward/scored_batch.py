@@ -1,17 +1,20 @@
 """A version's scores for some traces, and the places in the queue that follow from them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from django.db.models import Count, Exists, OuterRef, Q
 
 from annotate.corpus.loading import load_traces
+from annotate.corpus.paging import pages_of
 from annotate.db import insert
+from annotate.formats.records import TraceRecord
 from annotate.labelling import ranking
 from annotate.machine.reward.examples import as_reward_trace, outcome_of
 from annotate.models import Assignment, Forecast, ModelVersion, Suggestion, Trace
 from inference.labellers.evidence import Evidence
-from inference.reward.protocol import Scorer
+from inference.reward import protocol
+from inference.reward.protocol import Scorer, Scores
 from training.selection import Candidate, appraise
 
 Row = dict[str, object]
@@ -21,21 +24,28 @@ class ScoredBatch:
     """Making it does the slow work, so that `store` is a short transaction."""
 
     def __init__(self, version: ModelVersion, scorer: Scorer, ids: Collection[int]) -> None:
-        self._version, self._records = version, load_traces(ids)
-        self._traces = {
-            pk: as_reward_trace(each.problem, each.steps or ())
-            for pk, each in self._records.items()
-        }
-        self._scores = dict(zip(self._traces, scorer.score([*self._traces.values()]), strict=True))
+        self._version, self.too_long = version, 0
+        self._candidates: dict[int, Candidate] = {}
+        self._rateable: dict[int, Sequence[int]] = {}
+        self._suggestions: dict[int, Row] = {}
+        for page in pages_of(sorted(ids)):
+            self._score(scorer, load_traces(page))
         self._forecasts = list(self._appraised())
-        self.too_long = sum(self._scores[pk].is_cut(each) for pk, each in self._traces.items())
+
+    def _score(self, scorer: Scorer, records: dict[int, TraceRecord]) -> None:
+        traces = [as_reward_trace(each.problem, each.steps or ()) for each in records.values()]
+        for pk, trace, scores in zip(records, traces, scorer.score(traces), strict=True):
+            self._candidates[pk] = Candidate(scores, len(trace.rateable), outcome_of(records[pk]))
+            self._rateable[pk] = trace.rateable
+            self._suggestions[pk] = self._suggestion(pk, trace, scores)
+            self.too_long += scores.is_cut(trace)
 
     def store(self) -> None:
         """The caller holds the project."""
-        version, ids = self._version, list(self._traces)
+        version, ids = self._version, list(self._candidates)
         stored = Suggestion.objects.filter(trace__in=ids)
         known = set(stored.filter(run=version.run_id).values_list("trace", flat=True))
-        insert(Suggestion, [self._suggestion(pk) for pk in ids if pk not in known])
+        insert(Suggestion, [self._suggestions[pk] for pk in ids if pk not in known])
         # Scores that no one can have seen go, or the table would grow by the pool at each version.
         handed_out = Exists(Assignment.objects.filter(trace=OuterRef("trace")))
         earlier = stored.filter(run__version__isnull=False).exclude(run=version.run_id)
@@ -47,7 +57,8 @@ class ScoredBatch:
 
     def _appraised(self) -> Iterator[Row]:
         waiting = defaultdict(list)
-        wanted = Trace.objects.filter(Q(wanted__gt=0) | Q(gold__isnull=False), pk__in=self._traces)
+        scored = Trace.objects.filter(pk__in=self._candidates)
+        wanted = scored.filter(Q(wanted__gt=0) | Q(gold__isnull=False))
         for pk, problem in wanted.order_by("pk").values_list("pk", "problem"):
             waiting[problem].append(pk)
         finished = Trace.objects.filter(
@@ -55,20 +66,15 @@ class ScoredBatch:
         )
         labelled = dict(finished.values_list("problem").annotate(Count("pk")))
         for problem, ids in waiting.items():
-            siblings = [self._candidate(pk) for pk in ids]
+            siblings = [self._candidates[pk] for pk in ids]
             worths = appraise(siblings, labelled.get(problem, 0), self._version.threshold)
             for pk, worth in zip(ids, worths, strict=True):
                 at = worth.uncertain_step
-                step = None if at is None else self._traces[pk].rateable[at] + 1
+                step = None if at is None else self._rateable[pk][at] + 1
                 row: Row = {"trace_id": pk, "version_id": self._version.pk, "uncertain_step": step}
                 yield row | worth.priority
 
-    def _candidate(self, pk: int) -> Candidate:
-        steps = len(self._traces[pk].rateable)
-        return Candidate(self._scores[pk], steps, outcome_of(self._records[pk]))
-
-    def _suggestion(self, pk: int) -> Row:
-        trace, scores = self._traces[pk], self._scores[pk]
+    def _suggestion(self, pk: int, trace: protocol.Trace, scores: Scores) -> Row:
         summary = "Each step's figure is its chance of being sound."
         if self._version.check_result == ModelVersion.Check.UNCHECKED:
             summary += " This model is not yet checked."

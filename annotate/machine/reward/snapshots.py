@@ -15,8 +15,8 @@ from django.db.models import Exists, Max, OuterRef, Q
 from msgspec import Struct
 
 from annotate import storage
-from annotate.corpus.loading import PAGE, Corpus, load_traces, project_snapshot
-from annotate.jobs.lifecycle import in_batches
+from annotate.corpus.loading import Corpus, load_traces, project_snapshot
+from annotate.corpus.paging import PAGE, pages_of
 from annotate.labels import skills
 from annotate.machine.reward.examples import as_reward_trace, example_of, outcome_of
 from annotate.models import Annotation, PoolEntry, Project, Suggestion
@@ -90,7 +90,7 @@ def _examples(project: Project, settings: Settings) -> dict[str, Example]:
     ids.difference_update(archived(project).values_list("pk", flat=True))
     ids.difference_update(project.gold.values_list("pk", flat=True))
     examples = {}
-    for page in in_batches(sorted(ids), PAGE):
+    for page in pages_of(sorted(ids), with_suggestions=bool(source)):
         for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
             example = example_of(record, source, weights)
             if settings.has_use_for(example):
@@ -106,14 +106,18 @@ def read(project: Project, source: Path | IO[bytes], grader: Grader | None = Non
     with gzip.open(source) as file:
         lines = msgspec.json.Decoder(_Line).decode_lines(file.read())
     examples = []
-    for start in range(0, len(lines), PAGE):
-        page = lines[start : start + PAGE]
-        ids = project.traces.filter(digest__in=[each.trace_id for each in page])
-        loaded = load_traces(list(ids.values_list("pk", flat=True)))
-        records = {each.trace_id: each for each in loaded.values()}
-        for line in page:
-            record, made = records[line.trace_id], (line.is_machine, line.by_rollouts)
-            trace = as_reward_trace(record.problem, record.steps or ())
-            outcome = outcome_of(record, grader) if grader else line.outcome
+    for some in (lines[start : start + PAGE] for start in range(0, len(lines), PAGE)):
+        ids = project.traces.filter(digest__in=[each.trace_id for each in some])
+        traces = {
+            record.trace_id: (
+                as_reward_trace(record.problem, record.steps or ()),
+                outcome_of(record, grader) if grader else None,
+            )
+            for page in pages_of(list(ids.values_list("pk", flat=True)))
+            for record in load_traces(page).values()
+        }
+        for line in some:
+            (trace, graded), made = traces[line.trace_id], (line.is_machine, line.by_rollouts)
+            outcome = graded if grader else line.outcome
             examples.append(Example(trace, line.ratings, line.split, outcome, *made))
     return Data.of(examples)

@@ -1,11 +1,11 @@
 import sys
-from itertools import islice
 from typing import Any
 
 import msgspec
 from django.core.management.base import CommandParser
 
 from annotate.errors import InvalidError
+from annotate.formats.batching import bounded_batches, encoded_size
 from annotate.machine.reward.examples import as_reward_trace
 from annotate.management import reward_models
 from annotate.management.base import SteplabelCommand
@@ -13,7 +13,7 @@ from annotate.management.trace_files import TraceFiles, add_reading_flags
 from annotate.scoring.shapes import Scored
 from annotate.words import counted
 
-_BATCH = 256
+_BATCH, _BATCH_CHARACTERS = 256, 2_000_000
 
 
 class Command(SteplabelCommand):
@@ -31,7 +31,7 @@ class Command(SteplabelCommand):
         files = TraceFiles(self, [options["file"]], options, version.project if version else None)
         model = reward_models.load_chosen(version, options)
         readings, items, count, too_long = files.readings(), [], 0, 0
-        while batch := list(islice(readings, _BATCH)):
+        for batch in bounded_batches(readings, encoded_size, _BATCH, _BATCH_CHARACTERS):
             traces = [as_reward_trace(each.trace.problem, each.trace.steps or ()) for each in batch]
             for reading, trace, scores in zip(
                 batch, traces, model.scorer.score(traces), strict=True
