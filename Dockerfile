@@ -6,7 +6,7 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY . .
 RUN python -m venv --without-pip /opt/steplabel
-RUN pip --python /opt/steplabel/bin/python install --constraint constraints.txt '.[logic,redis,s3,sso,tables]'
+RUN pip --python /opt/steplabel/bin/python install --constraint constraints.txt '.[redis,s3,sso]'
 
 FROM build AS build-ml
 RUN pip --python /opt/steplabel/bin/python install --constraint constraints.txt '.[ml]'

@@ -10,12 +10,16 @@ from django.core.management import ManagementUtility, get_commands, load_command
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("Error: Steplabel does not run on Windows itself. Run it in WSL or in Docker.")
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(version("steplabel"))
         return
     # Not setdefault: a shell that is set up for another Django project must not redirect us.
     os.environ["DJANGO_SETTINGS_MODULE"] = "steplabel.settings"
+    # A spawned process would look for modules in the working folder, among the user's own scripts.
+    os.environ["PYTHONSAFEPATH"] = "1"
     try:
         django.setup()
     except ImproperlyConfigured as error:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -85,7 +84,7 @@ def finished_in(folder: Path) -> Manifest | None:
 
 def default_preset() -> str:
     # Importing torch takes longer than `quick` does, so look for a driver first.
-    may_have_gpu = sys.platform == "win32" or any(Path("/dev", name).exists() for name in _DRIVERS)
+    may_have_gpu = any(Path("/dev", name).exists() for name in _DRIVERS)
     has_gpu = may_have_gpu and find_spec("torch") and import_module("torch").cuda.is_available()
     return "lora" if has_gpu else "quick"
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import sys
 import threading
 
 import django
@@ -21,9 +20,8 @@ def settle_in(parent: int) -> None:
     # Ctrl+C reaches the whole group. The parent ends this process, and tidies up after it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    end_with(parent, getattr(signal, "SIGKILL", signal.SIGTERM))
-    if sys.platform != "win32":
-        os.nice(_NICENESS)
+    end_with(parent, signal.SIGKILL)
+    os.nice(_NICENESS)
     django.setup()
 
 

@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -31,8 +30,6 @@ TICK_SECONDS = 0.5
 Duty = Callable[[int], None]
 
 logger = logging.getLogger(__name__)
-# A fork shares the memory of Django and Celery, but is safe only on Linux.
-_processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
 def run(queues: Sequence[str], *, schedules: bool, scores_on: socket.socket | None = None) -> None:
@@ -85,7 +82,10 @@ def _let_finish(workers: Collection[BaseProcess], stops: list[int]) -> None:
 
 def _start(duty: Duty) -> BaseProcess:
     connections.close_all()  # a connection must not cross the fork
-    worker = _processes.Process(target=duty, args=(os.getpid(),))  # type: ignore[attr-defined]
+    # Granian's rule too. Under a fork server, a worker could not tell that this process had died.
+    forks = multiprocessing.get_start_method() == "fork"
+    context = multiprocessing.get_context("fork" if forks else "spawn")
+    worker = context.Process(target=duty, args=(os.getpid(),))  # type: ignore[attr-defined]
     worker.start()
     return worker  # type: ignore[no-any-return]
 

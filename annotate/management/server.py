@@ -1,8 +1,9 @@
-"""Run the site in Granian."""
+"""Run the site in Granian. Imports no models, for a spawned process has no Django yet."""
 
 import gc
 import multiprocessing
 import os
+import resource
 import socket
 import threading
 import time
@@ -21,9 +22,8 @@ from granian.log import LogLevels
 
 from annotate.errors import InvalidError
 from annotate.management.lane import with_lane
-from annotate.scoring.asking import WAITING_CALLERS
 
-THREADS = 8 + WAITING_CALLERS
+_OPEN_FILES = 10_240  # the most that macOS grants
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _LOG_THROUGH_OURS = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 
@@ -46,9 +46,10 @@ def reachable(host: str) -> str:
     return _LOOPBACK_OF.get(host, host)
 
 
-def run(ip: str, port: int, processes: int, announce: Callable[[], None]) -> None:
+def run(ip: str, port: int, processes: int, threads: int, announce: Callable[[], None]) -> None:
     """Serve until stopped, and call `announce` once the port answers."""
     connections.close_all()  # a connection must not cross the fork
+    _raise_file_limit()
     server = Granian(
         "steplabel",
         address=ip,
@@ -57,7 +58,7 @@ def run(ip: str, port: int, processes: int, announce: Callable[[], None]) -> Non
         websockets=False,
         workers=processes,
         respawn_failed_workers=True,
-        blocking_threads=THREADS,
+        blocking_threads=threads,
         blocking_threads_idle_timeout=600,
         backpressure=1024,
         log_level=LogLevels.error,
@@ -67,6 +68,14 @@ def run(ip: str, port: int, processes: int, announce: Callable[[], None]) -> Non
     threading.Thread(target=_when_listening, args=(ip, port, announce), daemon=True).start()
     with _shared_counters():
         server.serve(target_loader=_load, wrap_loader=False)
+
+
+def _raise_file_limit() -> None:
+    """macOS starts at 256 open files, which a few dozen browsers use up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 @contextmanager

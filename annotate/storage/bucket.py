@@ -44,8 +44,7 @@ class Bucket(S3Storage):  # type: ignore[misc]
             **options,
         )
         self._options = options
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_connections)
+        os.register_at_fork(after_in_child=self._forget_connections)
 
     @property
     def connection(self) -> Any:

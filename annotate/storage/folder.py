@@ -64,6 +64,5 @@ class Folder(FileSystemStorage):
 
 def flush(path: Path) -> None:
     """A row is about to name this file, and rows outlive a power cut."""
-    if os.name == "posix":
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

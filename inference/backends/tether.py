@@ -18,7 +18,8 @@ def main(command: list[str]) -> int:
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def send(sign: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
+        # macOS refuses to signal a group whose processes have all ended.
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, sign)
 
     def end_when_let_go() -> None:

@@ -7,6 +7,7 @@ by no more than that limit.
 import faulthandler
 import json
 import os
+import resource
 import sys
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
@@ -34,10 +35,7 @@ def serve(name: str, seconds: float) -> None:
 
 
 def _limit_memory() -> None:
-    # Windows has no such limit, and macOS may refuse it.
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
+    with suppress(ValueError, OSError):  # macOS refuses it
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
 
 

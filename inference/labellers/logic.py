@@ -1,10 +1,7 @@
 """Prove or refute algebra and propositional steps, with SymPy and Z3."""
 
-from importlib.util import find_spec
-
 from msgspec import Struct
 
-from inference.errors import ModelError
 from inference.labellers.evidence import Evidence
 from inference.labellers.protocol import Finding, Labeller, Tools, Trace
 from inference.logic import CHECK
@@ -30,11 +27,6 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     )
 
 
-def check_machine() -> None:
-    if find_spec("z3") is None:
-        raise ModelError("The logic check needs Z3 where it runs: pip install '.[logic]'")
-
-
 LABELLER = Labeller(
     "Logic check",
     "Proves or refutes rewrites of algebra and steps of propositional logic, with a "
@@ -42,6 +34,5 @@ LABELLER = Labeller(
     "correctness",
     Settings,
     label,
-    check_machine=check_machine,
     is_exact=True,
 )

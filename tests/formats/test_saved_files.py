@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from annotate.errors import InvalidError
-from annotate.formats.containers import converted
 from annotate.formats.folders import files_in, split_of
 from annotate.formats.tables.literals import written_in
 from tests.support.saved import (
@@ -208,13 +207,6 @@ def test_every_kind_of_parquet_value_becomes_plain_json():
         "far": 2**62,
         "map": {"k": 1},
     }
-
-
-def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
-    monkeypatch.setattr(converted, "find_spec", lambda name: None)
-
-    with pytest.raises(InvalidError, match=r"pip install '\.\[tables\]'"):
-        read(b"PAR1")
 
 
 def test_a_fault_in_a_zip_names_its_file_and_spares_the_others():

@@ -1,17 +1,12 @@
 import json
-from importlib.util import find_spec
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.needs import missing
-
 
 @pytest.fixture(scope="module")
 def check():
-    if not find_spec("z3"):
-        missing("The logic extra")
     from inference.logic.checking import check
 
     return check

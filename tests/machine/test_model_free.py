@@ -1,13 +1,11 @@
 """The labellers that need only the traces: self-consistency, expert, tools and logic."""
 
 import json
-from importlib.util import find_spec
 
 import pytest
 
-from inference.labellers import logic, running
+from inference.labellers import running
 from tests.support.model_server import ModelServer
-from tests.support.needs import missing
 from tests.support.records import SLIP, agent_run, rated, suggested
 
 pytestmark = pytest.mark.once
@@ -133,8 +131,6 @@ def test_a_schema_that_takes_for_ever_stops_only_its_own_trace(check, monkeypatc
 
 
 def test_a_refutation_is_shown_with_its_counter_example_and_outranks_a_model(check, annotator):
-    if not find_spec("z3"):
-        missing("The logic extra")
     steps = ["Subtract 3 from both sides: $2x = 8$.", "Divide both sides by 2: $x = 3$.", "Done."]
     record = suggested([1, 1, 1], record={"problem": "Solve $2x + 3 = 11$.", "steps": steps})
 
@@ -143,14 +139,6 @@ def test_a_refutation_is_shown_with_its_counter_example_and_outranks_a_model(che
     assert found["ratings"] == [1, -1, None]
     assert "for $x = 4$" in found["evidence"]["notes"][1]
     assert annotator.ask().json()["hints"]["prefilled"] == [1, -1, 1]
-
-
-def test_without_z3_the_job_says_what_to_install(researcher, steplabel, monkeypatch, trace):
-    monkeypatch.setattr(logic, "find_spec", lambda name: None)
-
-    result = steplabel("prelabel", "--project", "maths", "--method", "logic")
-
-    assert (result.status, "pip install '.[logic]'" in result.err) == (1, True)
 
 
 def test_evaluate_compares_a_trace_with_the_files_unlabelled_ones(steplabel, write):

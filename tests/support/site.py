@@ -32,6 +32,8 @@ class Site:
             "STEPLABEL_HOME": str(home / "data"),
             "DATABASE_URL": database_url,
         }
+        if self.program[0] == sys.executable:
+            self.env["PYTHONPATH"] = str(Path(__file__).parents[2])  # the code that is under test
         self.process = None
         self.others = []
 

@@ -17,7 +17,6 @@ _NO_COMPLETIONS = "rows with empty `completions`, as their first step is unrated
 
 
 def zipped_folder(material: Material) -> Iterator[bytes]:
-    parquet_rows.require_pyarrow()
     if next(material.labelled(), None) is None:
         label = "a blind label" if material.options.blind_only else "a label"
         raise InvalidError(f"None of these traces has {label}, and an empty folder would not load.")

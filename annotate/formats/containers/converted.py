@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -26,7 +25,6 @@ from annotate.formats.containers.streams import Source
 from inference.storable import storable_text
 
 _CONVERTER = Path(__file__).with_name("converter.py")
-_LIBRARIES = {"Parquet": "pyarrow", "Excel": "python_calamine"}
 # Thread pools and allocators' arenas would count against the limit on memory.
 _LEAN = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _EXCEL_CELL = 32_767
@@ -97,8 +95,6 @@ def _rows(pieces: Iterator[Piece]) -> Iterator[Row]:
 def _converted(
     kind: str, file: IO[bytes], memory: int, allowance: limits.Allowance, argument: int
 ) -> Generator[Piece, None, None]:
-    if find_spec(_LIBRARIES[kind]) is None:
-        raise InvalidError(f"Reading {kind} needs an extra: pip install '.[tables]'")
     command = [sys.executable, "-P", str(_CONVERTER), kind, str(memory), str(argument)]
     with subprocess.Popen(
         command,

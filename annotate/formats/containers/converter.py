@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -87,13 +88,10 @@ def _plain(value: Any) -> Any:
 
 
 def _limit_memory(size: int) -> None:
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # It fails where a lower limit is in force already.
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # It fails on macOS, and where a lower limit is in force already.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
 def main(kind: str, memory: str, argument: str) -> None:

@@ -1,10 +1,8 @@
 """The rows of a Hugging Face folder: stepwise supervision, beside the whole trace and label."""
 
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from typing import Any
 
-from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches, encoded_size
 from annotate.formats.data_sets import stepwise
 from annotate.formats.protocol import Writing
@@ -13,11 +11,6 @@ from annotate.formats.zipping import Spout
 from inference.grading import IS_RIGHT
 
 _GROUP_ROWS, _GROUP_CHARACTERS = 1000, 2_000_000
-
-
-def require_pyarrow() -> None:
-    if find_spec("pyarrow") is None:
-        raise InvalidError("Writing Parquet needs an extra: pip install '.[tables]'")
 
 
 def write(trace: TraceRecord, label: Label, writing: Writing) -> Json:

@@ -22,6 +22,9 @@ from annotate.management.base import (
 )
 from annotate.management.parentage import supervised_worker
 from annotate.people import accounts, links
+from annotate.scoring.asking import WAITING_CALLERS
+
+_THREADS = 8 + WAITING_CALLERS
 
 
 class Command(SteplabelCommand):
@@ -52,7 +55,7 @@ class Command(SteplabelCommand):
         announce = self.banner()
         self.announce(f"Data is in {settings.HOME}.")
         with nullcontext() if options["without_worker"] else supervised_worker():
-            server.run(ip, port, options["processes"], announce)
+            server.run(ip, port, options["processes"], _THREADS, announce)
 
     def banner(self) -> Callable[[], None]:
         address, admin = site_address(), accounts.admin_without_password()
