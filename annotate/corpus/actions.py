@@ -39,7 +39,7 @@ def act(project: Project, name: ActionName, conditions: Filter) -> int:
                 _record(project, name, conditions, found.ids, changed)
         count += changed
     progress.forget(project)
-    if name == "restore":
+    if name != "queue_first":
         ranking.announce_traces(project)
     return count
 

@@ -1,6 +1,7 @@
 """How problems, traces and imported annotations are known by their content."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -20,6 +21,12 @@ def trace_digest(trace: TraceRecord) -> str | None:
     if trace.steps is None:
         return None
     return _digest([trace.problem, [(step.kind, step.text) for step in trace.steps]])
+
+
+def text_hash(of_problem: str, steps: Iterable[str]) -> int:
+    """Hash a problem's digest and a text without its white space, where the cuts may fall."""
+    text = "".join("".join(steps).split())
+    return int.from_bytes(bytes.fromhex(_digest([of_problem, text]))[:8], signed=True)
 
 
 def sighting_digest(of_trace: str | None, sighting: SightingRecord) -> str:

@@ -9,6 +9,7 @@ from django.db import transaction
 
 from annotate import trail
 from annotate.corpus import identity
+from annotate.corpus.archiving import keep_one_split_in_use
 from annotate.corpus.choices import ImportOptions
 from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
@@ -45,6 +46,7 @@ class Importer:
         store_suggestions(project, stored, self.report)
         store_gold(project, stored, self.report)
         store_accepted(project, stored)
+        keep_one_split_in_use(project, stored, self.report)
 
     def finish(self) -> None:
         self.run.report = msgspec.to_builtins(self.report)

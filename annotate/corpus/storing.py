@@ -1,6 +1,7 @@
 """Store a batch of problems and traces, each once."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -19,7 +20,6 @@ _OTHER_REFERENCES = (
     "The trace is already stored with another reference answer or solution, which stays in use. "
     "This record's is kept in its meta."
 )
-_ARCHIVED = "The trace is already stored, and archived. It stays so, with any labels that came now."
 _REFERENCE_FIELDS = References.__struct_fields__
 
 
@@ -35,6 +35,10 @@ class Stored:
     problem_is_new: bool = False
     trace_is_new: bool = False
     contradicts_problem: bool = False
+
+    @cached_property
+    def text_hash(self) -> int:
+        return identity.text_hash(self.problem_digest, (s.text for s in self.record.steps or ()))
 
 
 def store_traces(
@@ -113,6 +117,7 @@ def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
         "project_id": project.pk,
         "problem_id": each.problem_id,
         "digest": each.trace_digest,
+        "text_hash": each.text_hash,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, position),
         "wanted": slots.overlap_of(project, str(each.trace_digest)) if is_wanted else 0,
@@ -139,8 +144,6 @@ def _merge_repeats(repeated: list[Stored], report: ImportReport) -> None:
     )
     for each in repeated:
         record, trace = each.record, traces[each.trace_id]
-        if trace.is_archived and not record.is_archived:
-            report.warn(_ARCHIVED)
         if _contradict(record.references, trace.references):
             _keep_references_in_meta(record, report)
             for annotation in (*record.annotations, *record.history):

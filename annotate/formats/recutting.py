@@ -33,6 +33,36 @@ def recut(steps: list[Step], separators: list[str] | None, texts: Sequence[str])
     return result
 
 
+def are_two_splits(one: Splitting, other: Splitting) -> bool:
+    """Say whether two traces that differ only in white space are one text, cut in two ways.
+
+    Steps that came as a list have no separators, so any white space may have stood between them.
+    """
+    (cuts, spaces), (other_cuts, other_spaces) = _layout(one.steps), _layout(other.steps)
+    if cuts == other_cuts:
+        return False
+    if one.separators and other.separators:
+        return _whole(one) == _whole(other)
+    at_cuts = {0, *cuts, *other_cuts}
+    return all(at in at_cuts for at, _ in spaces ^ other_spaces)
+
+
+def _layout(steps: list[Step]) -> tuple[list[int], set[tuple[int, str]]]:
+    """Return where steps end and where white space stands, counted in other characters."""
+    cuts, spaces, at = [], set(), 0
+    for step in steps:
+        for space, word in re.findall(r"(\s*)(\S+)", step.text.strip()):
+            spaces |= {(at, space)} if space else set()
+            at += len(word)
+        cuts.append(at)
+    return cuts, spaces
+
+
+def _whole(splitting: Splitting) -> str:
+    texts = [*(step.text for step in splitting.steps), ""]
+    return "".join(map("".join, zip(splitting.separators, texts, strict=True))).strip()
+
+
 def _ink(text: str) -> str:
     return "".join(_INK.findall(text))
 

@@ -48,6 +48,8 @@ class Suggestion(models.Model):
     ratings = JsonField(null=True)
     scores = JsonField(null=True)
     raw_evidence = JsonField(null=True)
+    # Set where it compares a problem's traces: it is outdated once theirs is another.
+    siblings_checksum = models.BigIntegerField(null=True)
     # Far larger than the rest, so it is last in the row, and deferred unless it is wanted.
     transcripts = JsonField(null=True)
 

@@ -31,6 +31,8 @@ class Trace(models.Model):
     problem = models.ForeignKey(Problem, models.CASCADE, related_name="traces")
     # Of the problem and the steps. It is also the opaque id that annotators see.
     digest = models.CharField(max_length=32)
+    # The same for all the ways of splitting one text into steps.
+    text_hash = models.BigIntegerField(null=True)
     rateable_steps = models.PositiveIntegerField()
     # The queue serves the lowest rank first.
     rank = models.FloatField()
@@ -61,6 +63,7 @@ class Trace(models.Model):
             models.Index(
                 fields=["project"], condition=models.Q(is_archived=True), name="trace_archived"
             ),
+            models.Index(fields=["text_hash"], name="trace_text_hash"),
         ]
 
     @property
