@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from inference.grading import IS_RIGHT, quick_grade
+from inference.grading.grouping import group_answers
 from inference.labellers.evidence import Transcript
+from inference.results import numbers_in
 
 
 class Attempt(NamedTuple):
@@ -45,6 +50,13 @@ class Node:
     def rate(self) -> float | None:
         return self.right / self.trials if self.trials else None
 
+    def count(self, attempt: Attempt, times: int) -> None:
+        self.right += times * (attempt.is_right is True)
+        self.wrong += times * (attempt.is_right is False)
+        if attempt.is_right is False and attempt.given <= self.depth:
+            # A trace that a file repeats may be one attempt that several people labelled.
+            self.fair_failures += 1 if attempt.trace_id else times
+
     def path(self, steps: Iterable[str]) -> Iterator["Node"]:
         """Yield this node and one for each step, adding those that are new."""
         yield (node := self)
@@ -55,6 +67,8 @@ class Node:
 
 
 class Family:
+    """All of a problem's traces share one, so what it works out is worked out once."""
+
     def __init__(
         self, attempts: Attempts | None = None, cut: Callable[[str], list[str]] = str.splitlines
     ) -> None:
@@ -65,25 +79,35 @@ class Family:
         """Add each run's rollouts from a trace's steps. Runs may hold the very same samples."""
         attempts = self.attempts.copy()
         for steps, transcripts in written:
-            found = Attempts()
-            for each in transcripts:
-                if each.steps is not None and each.steps <= len(steps) and each.verdict in IS_RIGHT:
-                    path = (*steps[: each.steps], *self._cut(each.text))
-                    found[Attempt(path, IS_RIGHT[each.verdict], given=each.steps)] += 1
-            for attempt, times in found.items():
+            for attempt, times in self._rollouts(steps, transcripts).items():
                 attempts[attempt] = max(times, attempts[attempt])
         return Family(attempts, self._cut)
+
+    def grown_path(self, steps: Sequence[str], transcripts: Iterable[Transcript]) -> list[Node]:
+        """Return the root and a trace's nodes as they would be with its rollouts added."""
+        path, keys = list(map(copy, self.tree.path(steps))), list(map(merge_key, steps))
+        for attempt, times in self._rollouts(steps, transcripts).items():
+            if (more := times - self.attempts[attempt]) > 0:
+                pairs = zip(keys, map(merge_key, attempt.steps), strict=False)
+                shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+                for node in path[: shared + 1]:
+                    node.count(attempt, more)
+        return path
+
+    def _rollouts(self, steps: Sequence[str], transcripts: Iterable[Transcript]) -> Attempts:
+        found = Attempts()
+        for each in transcripts:
+            if each.steps is not None and each.steps <= len(steps) and each.verdict in IS_RIGHT:
+                path = (*steps[: each.steps], *self._cut(each.text))
+                found[Attempt(path, IS_RIGHT[each.verdict], given=each.steps)] += 1
+        return found
 
     @cached_property
     def tree(self) -> Node:
         root = Node()
         for attempt, times in self.attempts.items():
             for node in root.path(attempt.steps):
-                node.right += times * (attempt.is_right is True)
-                node.wrong += times * (attempt.is_right is False)
-                if attempt.is_right is False and attempt.given <= node.depth:
-                    # A trace that a file repeats may be one attempt that several people labelled.
-                    node.fair_failures += 1 if attempt.trace_id else times
+                node.count(attempt, times)
             node.ends.append(attempt)
         return root
 
@@ -92,19 +116,39 @@ class Family:
         return any(attempt.is_right is not None for attempt in self.attempts)
 
     @cached_property
-    def trusted(self) -> Attempts:
-        """The attempts from scratch that are right, or if none is graded give the top answer."""
+    def trusted(self) -> Counter[tuple[str, ...]]:
+        """The steps of attempts from scratch that are right, or else give the top answer."""
         fresh = {each: times for each, times in self.attempts.items() if not each.given}
         if self.is_graded:
-            return Attempts({each: times for each, times in fresh.items() if each.is_right})
-        by_answer: dict[str, Attempts] = {}
-        for attempt, times in fresh.items():
-            if answer := attempt.answer:
-                same = (known for known in by_answer if quick_grade(answer, known) == "right")
-                by_answer.setdefault(next(same, answer), Attempts())[attempt] = times
-        nobody = [Attempts(), Attempts()]
-        first, second, *_ = sorted([*by_answer.values(), *nobody], key=lambda g: -g.total())
-        return first if first.total() > max(1, second.total()) else Attempts()
+            return _by_steps((each, times) for each, times in fresh.items() if each.is_right)
+        answered = [(each, each.answer, times) for each, times in fresh.items() if each.answer]
+        groups = group_answers(((answer, times) for _, answer, times in answered), quick_grade)
+        votes = Counter[str]()
+        for _, answer, times in answered:
+            votes[groups[answer]] += times
+        (top, most), (_, second), *_ = [*votes.most_common(2), ("", 0), ("", 0)]
+        if most <= max(1, second):
+            return Counter()
+        return _by_steps((each, n) for each, answer, n in answered if groups[answer] == top)
+
+    @cached_property
+    def trusted_count(self) -> int:
+        return self.trusted.total()
+
+    @cached_property
+    def mentions(self) -> Counter[Fraction]:
+        """How many trusted attempts mention each number."""
+        counts = Counter[Fraction]()
+        for steps, times in self.trusted.items():
+            counts.update(dict.fromkeys(numbers_in("\n".join(steps)), times))
+        return counts
+
+
+def _by_steps(attempts: Iterable[tuple[Attempt, int]]) -> Counter[tuple[str, ...]]:
+    counts = Counter[tuple[str, ...]]()
+    for attempt, times in attempts:
+        counts[attempt.steps] += times
+    return counts
 
 
 def merge_key(step: str) -> str:

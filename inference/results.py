@@ -2,7 +2,6 @@
 
 import re
 from fractions import Fraction
-from functools import lru_cache
 
 _DIGITS = r"\d{1,3}(?:(?:,|\{,\})\d{3}){1,9}(?!\d)|\d{1,30}"
 _NUMBER = re.compile(
@@ -17,7 +16,6 @@ _GOES_ON = re.compile(
 )
 
 
-@lru_cache(maxsize=4096)
 def numbers_in(text: str) -> frozenset[Fraction]:
     """Signs are ignored, for a minus is as often a subtraction."""
     return frozenset(map(_value, _NUMBER.finditer(text)))

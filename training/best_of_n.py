@@ -87,7 +87,6 @@ def _chances(samples: Sequence[Sample], n: int, random: np.random.Generator) -> 
     is_right = np.array([each.is_right for each in samples])
     rewards = np.array([each.reward for each in samples])
     answers = np.array([-1 if each.answer is None else each.answer for each in samples])
-    agree = (answers[:, None] == answers) & (answers >= 0)
 
     def of_highest(merit: Floats) -> float:
         merit = np.where(drawn, merit, -np.inf)
@@ -98,7 +97,8 @@ def _chances(samples: Sequence[Sample], n: int, random: np.random.Generator) -> 
         return of_highest(np.where(answers >= 0, merit, merit - merit.max() - 1))
 
     def of_vote(weights: Floats) -> float:
-        return of_highest(np.where(answers >= 0, (drawn * weights) @ agree, -1))
+        totals = np.array([np.bincount(answers + 1, each) for each in drawn * weights])
+        return of_highest(np.where(answers >= 0, totals[:, answers + 1], -1))
 
     chances = {
         "first": float(is_right[0]),

@@ -1,13 +1,15 @@
-"""What follows an import by itself: grading, scoring, and the project's automatic runs."""
+"""What follows an import by itself: grading, scoring, comparing again, and automatic runs."""
 
 from django.db.models import F
 from msgspec.structs import replace
 
 from annotate.db import writing
 from annotate.machine import outcomes, prelabelling
+from annotate.machine.outdated import outdated_traces
 from annotate.machine.planning import Plan, Scope
 from annotate.machine.recipes import Recipe
 from annotate.models import AutomaticRun, Job, Project
+from inference.labellers.table import LABELLERS
 
 
 def follow_imports() -> None:
@@ -18,14 +20,19 @@ def follow_imports() -> None:
 
 
 def _grade_and_mark_runs_due(project: Project) -> None:
-    # This search is slow, so it is outside the transaction. Another import meanwhile voids it.
+    # These searches are slow, so they are outside the transaction. Another import voids them.
     ungraded = outcomes.ungraded(project, outcomes.last_queued(project))
+    comparing = [name for name, each in LABELLERS.items() if each.reads == "family"]
+    runs = project.suggestion_runs.filter(method__in=comparing)
+    outdated = {run: ids for run in runs if (ids := outdated_traces(run))}
     unchanged = Project.objects.filter(pk=project.pk, imports_to_follow=project.imports_to_follow)
     with writing():
         if unchanged.update(imports_to_follow=0, calls_for_scoring=F("calls_for_scoring") + 1):
             AutomaticRun.objects.filter(run__project=project).update(is_due=True)
             if ungraded:
                 outcomes.start(project, ungraded)
+            for run, ids in outdated.items():
+                Plan(project, Recipe(run.method, run.settings or {}), Scope()).start_again(run, ids)
 
 
 def _start_due_runs() -> None:

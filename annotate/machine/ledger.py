@@ -6,7 +6,7 @@ many requests in flight does not wait for a disk write each.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
@@ -72,13 +72,15 @@ class Ledger(Generic[Outcome]):
         return await asyncio.get_running_loop().run_in_executor(self._thread, call)
 
     async def claimed(
-        self, first: Batch, load: Callable[[Batch], dict[int, T]]
+        self, first: Batch, load: Callable[[Batch], Iterator[dict[int, T]]]
     ) -> AsyncIterator[tuple[Item, T]]:
-        """Yield what `load` makes of each batch, claiming the next before the last has drained."""
+        """Yield the pages that `load` makes of a batch, claiming the next before it has drained."""
         batch: Batch | None = first
         while batch:
-            for pk, loaded in (await self.query(load, batch)).items():
-                yield Item(batch, pk), loaded
+            pages = load(batch)
+            while (page := await self.query(next, pages, None)) is not None:
+                for pk, loaded in page.items():
+                    yield Item(batch, pk), loaded
             batch = await self.query(self._shift.claim)
 
     async def load(self, key: str) -> dict[int, Sample]:

@@ -1,13 +1,16 @@
 """Read stored traces in the shape that labellers take."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from annotate.corpus.families import stored_families
 from annotate.corpus.loading import load_traces
+from annotate.corpus.paging import pages_of
 from annotate.formats.records import Json, Ratings, TraceRecord, given_answer
+from annotate.machine.outdated import siblings_checksums
 from annotate.machine.recipes import Recipe
 from annotate.models import Project, Sighting, Suggestion, Trace
+from inference.family import Family
 from inference.grading import Grader
 from inference.labellers import protocol
 
@@ -27,16 +30,45 @@ def as_labeller_trace(record: TraceRecord) -> protocol.Trace:
     )
 
 
-def load(ids: Collection[int], recipe: Recipe) -> dict[int, protocol.Trace]:
-    """Traces come sorted by their text, so that those which share a prefix go out together."""
-    traces = {pk: as_labeller_trace(record) for pk, record in load_traces(ids).items()}
-    for pk, rated_by in _ratings_built_on(ids, recipe).items():
-        traces[pk].rated_by = rated_by
-    if recipe.labeller.reads == "meta":
-        _add_fields_of_problems(traces)
-    elif recipe.labeller.reads == "family" and traces:
-        _add_families(traces)
-    return dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))
+class TraceLoader:
+    """A problem's traces may run over many batches, so the last page's families are kept."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._families: dict[tuple[int, int], Family] = {}
+        # For each trace that is loaded with its family, that family's `siblings_checksums`.
+        self.checksums: dict[int, int] = {}
+
+    def pages(self, ids: Sequence[int]) -> Iterator[dict[int, protocol.Trace]]:
+        """Traces come sorted by their text, so that those which share a prefix go out together."""
+        problem_of, reads = _problems_of(ids), self._recipe.labeller.reads
+        checksums = siblings_checksums(set(problem_of.values())) if reads == "family" else {}
+        for page in pages_of(ids):
+            traces = {pk: as_labeller_trace(record) for pk, record in load_traces(page).items()}
+            for pk, rated_by in _ratings_built_on(page, self._recipe).items():
+                traces[pk].rated_by = rated_by
+            if reads == "meta":
+                _add_fields_of_problems(traces)
+            else:
+                for trace in traces.values():
+                    trace.meta = {}
+            if reads == "family" and traces:
+                keys = {pk: (problem_of[pk], checksums.get(problem_of[pk], 0)) for pk in traces}
+                self._add_families(traces, keys)
+            yield dict(sorted(traces.items(), key=lambda each: (each[1].problem, each[1].steps)))
+
+    def _add_families(
+        self, traces: dict[int, protocol.Trace], keys: dict[int, tuple[int, int]]
+    ) -> None:
+        families = {key: self._families[key] for key in self._families.keys() & keys.values()}
+        self._families = families
+        if missing := dict(set(keys.values()) - families.keys()):
+            rule = Project.including_deleted.get(traces=next(iter(traces))).split_rule
+            with Grader() as grader:
+                loaded = stored_families(missing, grader.grade, rule)
+            families |= {(problem, missing[problem]): each for problem, each in loaded.items()}
+        for pk, key in keys.items():
+            traces[pk].family, self.checksums[pk] = families[key], key[1]
 
 
 def _ratings_built_on(ids: Collection[int], recipe: Recipe) -> dict[int, dict[str, Ratings]]:
@@ -58,15 +90,6 @@ def _add_fields_of_problems(traces: dict[int, protocol.Trace]) -> None:
         fields[problem] |= meta
     for pk, problem in problem_of.items():
         traces[pk].meta = {**fields[problem], **traces[pk].meta}
-
-
-def _add_families(traces: dict[int, protocol.Trace]) -> None:
-    problem_of = _problems_of(traces)
-    rule = Project.including_deleted.get(traces=next(iter(traces))).split_rule
-    with Grader() as grader:
-        families = stored_families(set(problem_of.values()), grader.grade, rule)
-    for pk, problem in problem_of.items():
-        traces[pk].family = families[problem]
 
 
 def _problems_of(trace_ids: Collection[int]) -> dict[int, int]:

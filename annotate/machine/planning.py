@@ -16,7 +16,9 @@ from annotate.corpus.selecting import Selection
 from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
-from annotate.machine import loading, prelabelling, recipes
+from annotate.machine import prelabelling, recipes
+from annotate.machine.loading import TraceLoader
+from annotate.machine.outdated import outdated_traces
 from annotate.machine.recipes import Recipe
 from annotate.machine.siblings import Siblings
 from annotate.machine.tally import Tally
@@ -87,10 +89,17 @@ class Plan:
     @cached_property
     def trace_ids(self) -> Sequence[int]:
         traces = self.project.traces.filter(pk__gt=self.after_trace_id)
+        if self.after_trace_id and self.recipe.labeller.reads == "family" and not self.recipe.spec:
+            # An earlier trace may have had too few siblings until now.
+            traces = self.project.traces.filter(problem__in=traces.values("problem"))
+        besides = self._already_queued()
         if self.run:
             done = Suggestion.objects.filter(trace=OuterRef("pk"), run=self.run)
-            traces = traces.exclude(Exists(done))
-        return by_problem(self.project, traces, self.scope, self._already_queued()).ids
+            if outdated := set(outdated_traces(self.run)):
+                besides |= set(self.run.suggestions.values_list("trace", flat=True)) - outdated
+            else:
+                traces = traces.exclude(Exists(done))
+        return by_problem(self.project, traces, self.scope, besides).ids
 
     def estimate(self) -> CostEstimate:
         ids, cost_of = self.trace_ids, self.recipe.labeller.cost
@@ -101,9 +110,10 @@ class Plan:
         )
         if not (ids and cost_of and self.recipe.spec):
             return CostEstimate(name, len(ids), 0, 0, 0)
-        measured = loading.load(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1], self.recipe)
+        pages = TraceLoader(self.recipe).pages(ids[:: len(ids) // _MEASURED_FOR_ESTIMATE + 1])
+        measured = (trace for page in pages for trace in page.values())
         settings = self.recipe.typed_settings
-        costs = [msgspec.structs.astuple(cost_of(trace, settings)) for trace in measured.values()]
+        costs = [msgspec.structs.astuple(cost_of(trace, settings)) for trace in measured]
         totals = (sum(column) * len(ids) // len(costs) for column in zip(*costs, strict=True))
         return CostEstimate(name, len(ids), *totals)
 
@@ -119,6 +129,14 @@ class Plan:
             lifecycle.add(job, lifecycle.in_batches(ids, _SLOW_BATCH if is_slow else _QUICK_BATCH))
             record_start(job, run.name, self.scope)
         return job
+
+    def start_again(self, run: SuggestionRun, ids: Sequence[int]) -> None:
+        """Replace the run's outdated suggestions for these traces."""
+        self.run = run
+        queued = self._already_queued()
+        if ids := [pk for pk in ids if pk not in queued]:
+            job = self._job(prelabelling.KIND, f"{run.title}, again", ids, run)
+            lifecycle.add(job, lifecycle.in_batches(ids, _QUICK_BATCH))
 
     def make_automatic(self) -> None:
         """Have the scheduler start this recipe on the traces that arrive from now on."""

@@ -1,15 +1,19 @@
 """The pre-label job: take batch after batch through a labeller, with the model opened once."""
 
+from collections.abc import Collection, Iterator
 from functools import partial
 
 import msgspec
 from msgspec import Struct
 
+from annotate import models
 from annotate.db import insert
 from annotate.jobs.shift import Shift, until_over
 from annotate.labelling import ranking
-from annotate.machine import loading, site
+from annotate.machine import site
 from annotate.machine.ledger import Ledger, set_turn
+from annotate.machine.loading import TraceLoader
+from annotate.machine.outdated import outdated_traces
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
 from annotate.models import Batch, Job, Suggestion, SuggestionRun
@@ -39,56 +43,72 @@ def work(shift: Shift, first: Batch) -> None:
 async def _label(
     shift: Shift, first: Batch, recipe: Recipe, spec: ModelSpec | None, run: SuggestionRun | None
 ) -> None:
-    ledger = Ledger(shift, partial(_store, run))
-    traces = ledger.claimed(first, lambda batch: _undone(shift, batch, recipe, run))
+    loader = TraceLoader(recipe)
+    ledger = Ledger(shift, partial(_store, run, loader))
+    traces = ledger.claimed(first, lambda batch: _undone(shift, batch, recipe, run, loader))
     async with ledger.opened(), tools_for(spec, ledger, ledger.budget) as tools:
         await label_all(recipe.labeller, recipe.typed_settings, tools, traces, ledger.deliver)
 
 
 def _undone(
-    shift: Shift, batch: Batch, recipe: Recipe, run: SuggestionRun | None
-) -> dict[int, Trace]:
+    shift: Shift, batch: Batch, recipe: Recipe, run: SuggestionRun | None, loader: TraceLoader
+) -> Iterator[dict[int, Trace]]:
     """Load the batch's traces, and cross off those that another job has done meanwhile."""
     if recipe.labeller.runs_code:
         site.require_running_code()  # an admin may have turned it off since the job was queued
-    stored = run.suggestions.filter(trace__in=batch.items) if run else None
-    done = set(stored.values_list("trace", flat=True)) if stored is not None else set()
-    traces = loading.load(set(batch.items) - done, recipe)
-    if gone := set(batch.items) - set(traces):
+    items = list(batch.items)
+    waiting = set(models.Trace.objects.filter(pk__in=items).values_list("pk", flat=True))
+    if run:
+        waiting -= _suggested(run, items) - set(outdated_traces(run, items))
+    if gone := set(items) - waiting:
         with shift.committing() as job:
             job.done += len(gone)
             shift.finish(batch, gone)
-    return traces
+    yield from loader.pages([pk for pk in items if pk in waiting])
 
 
-def _store(run: SuggestionRun | None, job: Job, outcomes: dict[int, Outcome]) -> None:
+def _suggested(run: SuggestionRun, ids: Collection[int]) -> set[int]:
+    return set(run.suggestions.filter(trace__in=ids).values_list("trace", flat=True))
+
+
+def _store(
+    run: SuggestionRun | None, loader: TraceLoader, job: Job, outcomes: dict[int, Outcome]
+) -> None:
+    checksums = {pk: loader.checksums.pop(pk, None) for pk in outcomes}
     tally = msgspec.convert(job.result, Tally)
     for outcome in outcomes.values():
         tally.count(outcome)
     findings = {pk: each for pk, each in outcomes.items() if isinstance(each, Finding)}
     if run:
-        _store_findings(run, findings)
+        _store_findings(run, findings, checksums)
     else:
         tally.findings |= {str(trace_id): each for trace_id, each in findings.items()}
     job.result = msgspec.to_builtins(tally)
 
 
-def _store_findings(run: SuggestionRun, findings: dict[int, Finding]) -> None:
+def _store_findings(
+    run: SuggestionRun, findings: dict[int, Finding], checksums: dict[int, int | None]
+) -> None:
     # Two jobs can work for one run. They, and imports, take turns here.
     run.project.lock()
-    stored = set(run.suggestions.filter(trace__in=findings).values_list("trace", flat=True))
+    stored = _suggested(run, findings)
+    outdated = run.suggestions.filter(trace__in=outdated_traces(run, stored) if stored else [])
+    # A tree is compared again with no model, and keeps the rollouts that were paid for.
+    rollouts = dict(outdated.values_list("trace", "transcripts"))
+    outdated.delete()
     rows = [
         {
-            "trace_id": trace_id,
+            "trace_id": pk,
             "run_id": run.pk,
             "abstention": finding.abstention,
             "ratings": finding.ratings,
             "scores": finding.scores,
             "raw_evidence": finding.evidence,
-            "transcripts": finding.transcripts or None,
+            "siblings_checksum": checksums[pk],
+            "transcripts": finding.transcripts or rollouts.get(pk),
         }
-        for trace_id, finding in findings.items()
-        if trace_id not in stored and finding.abstention not in PASSING_ABSTENTIONS
+        for pk, finding in findings.items()
+        if pk in rollouts or (pk not in stored and finding.abstention not in PASSING_ABSTENTIONS)
     ]
     insert(Suggestion, rows)
     disputed = [pk for pk, finding in findings.items() if finding.abstention == DISPUTED]

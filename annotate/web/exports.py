@@ -55,7 +55,7 @@ class ExportForm(forms.Form):
         label="Count an unlabelled trace with a right answer as sound", required=False
     )
     min_trials = forms.IntegerField(
-        label="Attempts that a branch of the tree needs", initial=1, required=False
+        label="Attempts that a branch of the tree needs", initial=4, required=False
     )
     credit = forms.ChoiceField(label="Credit by", choices=_CREDITS.items(), required=False)
     stages = forms.IntegerField(initial=5, required=False)

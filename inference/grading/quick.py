@@ -11,7 +11,7 @@ from inference.grading.verdicts import Verdict, right_if
 from inference.grading.words import grade_words, read_option
 
 # This runs with no time limit, so the patterns must never meet a long text.
-_LONGEST_ANSWER = 500
+LONGEST_ANSWER = 500
 # These would pass for divisions and subtractions, making 4:30 equal to 2:15.
 _TIME_OR_DATE = re.compile(r"\d{1,2}:[0-5]\d|\d{4}-\d\d-\d\d|\d{1,2}/\d{1,2}/\d{4}")
 
@@ -22,7 +22,7 @@ def quick_grade(answer: str | None, reference: str) -> Verdict | None:
     if answer is None:
         return "unknown"
     answer, reference = (final_answer(text) or text.strip() for text in (answer, reference))
-    if max(len(answer), len(reference)) > _LONGEST_ANSWER:
+    if max(len(answer), len(reference)) > LONGEST_ANSWER:
         return "right" if answer == reference else "unknown"
     return grade_tidy(tidy(answer), tidy(reference))
 

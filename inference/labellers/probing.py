@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from inference.backends.protocol import Request, Sample, guessed_tokens
 from inference.final_answer import final_answer
 from inference.grading import Grader, Verdict, quick_grade
+from inference.grading.grouping import group_answers
 from inference.labellers.evidence import Probe, Transcript
 from inference.labellers.protocol import Cost, Tools, Trace
 
@@ -44,13 +45,9 @@ class Prober:
     async def majority_answer(self) -> tuple[str, int] | None:
         """Return the answer that most rollouts from the bare problem give, and their number."""
         given = [answer for each in await self._samples(0) if (answer := self._answer(each, 0))]
-        votes: Counter[str] = Counter()
-        for answer in given:
-            for earlier in votes:
-                if await graded(self._tools.grader, answer, earlier) == "right":
-                    answer = earlier
-                    break
-            votes[answer] += 1
+        cast = [(answer, 1) for answer in given]
+        groups = await asyncio.to_thread(group_answers, cast, self._tools.grader.grade)
+        votes = Counter(groups[answer] for answer in given)
         leaders = [(a, count) for a, count in votes.items() if count > max(1, len(given) / 2)]
         return leaders[0] if leaders else None
 

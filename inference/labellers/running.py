@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from inference.backends import table as backends
 from inference.backends.protocol import ModelSpec, RequestError
@@ -58,4 +58,9 @@ async def label_all(
         deliver,
         "trace",
         _AT_ONCE_IN_SANDBOXES if labeller.runs_code else None,
+        _size_of,
     )
+
+
+def _size_of(trace: Trace) -> int:
+    return len(json.encode([trace.problem, trace.steps, trace.reference_solution, trace.meta]))

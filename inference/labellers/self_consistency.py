@@ -15,20 +15,18 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
-    trusted, own = trace.family.trusted, tuple(trace.steps)
-    witnesses = [
-        (numbers_in("\n".join(attempt.steps)), times)
-        for attempt, times in trusted.items()
-        if attempt.steps != own
-    ]
-    total = sum(times for _, times in witnesses)
+    family = trace.family
+    is_trusted = tuple(trace.steps) in family.trusted
+    # A sample is no witness to itself, but another sample that came out the same is.
+    own = numbers_in("\n".join(trace.steps)) if is_trusted else frozenset()
+    total = family.trusted_count - is_trusted
     if total < _FEWEST_WITNESSES:
         return Finding(abstention="too_few")
-    which = "the right answer" if trace.family.is_graded else "the most common answer"
+    which = "the right answer" if family.is_graded else "the most common answer"
     given, scores, notes = numbers_in(trace.problem), {}, {}
     for number in trace.positions:
         counts = [
-            (sum(times for numbers, times in witnesses if value in numbers), written)
+            (family.mentions[value] - (value in own), written)
             for value, written in results_in(trace.steps[number - 1]).items()
             if value not in given
         ]
@@ -39,7 +37,7 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
     if not scores:
         return Finding(abstention="no_results")
     return Finding(
-        ratings=trace.by_step(_ratings(scores, is_trusted=len(witnesses) < len(trusted))),
+        ratings=trace.by_step(_ratings(scores, is_trusted=is_trusted)),
         scores=trace.by_step(scores),
         evidence=Evidence("Compares numeric results only.", trace.by_step(notes)),
     )

@@ -1,8 +1,9 @@
 """Compare the branches of a problem's tree. With a model, first grow it from random steps."""
 
 import asyncio
+from functools import lru_cache
 from itertools import pairwise
-from math import prod
+from math import comb
 from random import Random
 from typing import Annotated
 
@@ -34,15 +35,15 @@ async def label(trace: Trace, settings: Settings, tools: Tools) -> Finding:
             for length in _starts(trace, settings):
                 group.create_task(prober.probe(length, reference))
         finding.transcripts = sorted(prober.transcripts, key=lambda each: each.steps or 0)
-        family = family.grown([(trace.steps, finding.transcripts)])
-    if not (reference or family.is_graded):
+    path = family.grown_path(trace.steps, finding.transcripts)
+    if not (reference or path[0].trials):
         finding.abstention = "no_reference"
-    elif sum(each.is_right is not None for each in family.attempts) < 2:
+    elif path[0].trials < 2:
         finding.abstention = "unfinished" if finding.transcripts else "too_few"
-    elif not family.tree.right:
+    elif not path[0].right:
         finding.abstention = "too_weak" if finding.transcripts else "too_few"
     else:
-        _compare(trace, list(family.tree.path(trace.steps)), settings, finding)
+        _compare(trace, path, settings, finding)
     return finding
 
 
@@ -77,8 +78,12 @@ def _compare(trace: Trace, path: list[Node], settings: Settings, finding: Findin
 
 def _luck(dead: Node, fork: Node) -> float:
     """Fisher's exact test: the chance that all of the fork's successes would miss this branch."""
-    others = fork.trials - dead.trials
-    return prod((others - fork.right + n) / (others + n) for n in range(1, dead.fair_failures + 1))
+    return _all_miss(fork.right, fork.trials - dead.trials, dead.fair_failures)
+
+
+@lru_cache(maxsize=4096)  # every trace through a branch asks the same
+def _all_miss(successes: int, others: int, failures: int) -> float:
+    return comb(others - successes + failures, failures) / comb(others + failures, failures)
 
 
 def _against_siblings(node: Node, parent: Node) -> str:

@@ -41,12 +41,23 @@ def test_step_dpo_pairs_corrections_and_rated_alternatives(researcher):
 
 def test_step_dpo_pairs_tree_siblings_unless_a_rating_says_otherwise(researcher):
     researcher.upload(attempts("a b 42", "a c 1", "a c 2", "d 42"))
-    assert pairs(researcher) == {("b", "c", "tree"), ("d", "a", "tree")}
+    assert pairs(researcher, "min_trials=1") == {("b", "c", "tree"), ("d", "a", "tree")}
     assert pairs(researcher, "min_trials=2") == set()
 
     researcher.upload([rated([1, -1], record=attempts("a b 42")[0])])
 
-    assert pairs(researcher) == set()
+    assert pairs(researcher, "min_trials=1") == set()
+
+
+def test_step_dpo_blames_a_step_for_an_outcome_only_if_it_is_last_or_often_tried(researcher):
+    researcher.upload(attempts("lucky 42", "unlucky 1", problem="Once"))
+    researcher.upload(attempts(*["good 42"] * 4, *["bad 1"] * 4, problem="Often"))
+    researcher.upload(attempts("same 42", "same 1", problem="Last"))
+
+    assert pairs(researcher) == {
+        ("good", "bad", "tree"),
+        ("So it is \\boxed{42}.", "So it is \\boxed{1}.", "tree"),
+    }
 
 
 @pytest.mark.once

@@ -195,3 +195,23 @@ def test_public_files_of_samples(steplabel, project, add_model, real_data):
     accuracy, rows = rerank(path)["accuracy"], from_lines(path.read_text())
     for ours, theirs in (("oracle", "any_correct"), ("majority", "majority_correct")):
         assert accuracy[ours] == pytest.approx(fmean(row[theirs] for row in rows), abs=0.015)
+
+
+def test_a_problem_whose_samples_are_all_the_same_counts(steplabel, researcher, add_model):
+    researcher.upload([attempt(0.9, "1/2", problem="Easy")] * 4)
+    researcher.upload([attempt(0.9, answer, problem="Hard") for answer in range(4)])
+    add_model()
+
+    report = steplabel("rerank", "--project", "maths", "--json").json
+
+    assert (report["problems"], report["traces"]) == (2, 8)
+    assert set(report["accuracy"].values()) == {0.5}
+
+
+def test_a_much_repeated_sample_does_not_crowd_out_the_others(steplabel, researcher, add_model):
+    researcher.upload([attempt(0.9, 1)] * 70 + [attempt(0.1, "1/2")] * 330)
+    add_model()
+
+    accuracy = steplabel("rerank", "--project", "maths", "--json").json["accuracy"]
+
+    assert (accuracy["first"], accuracy["majority"]) == (0, 1)

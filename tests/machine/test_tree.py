@@ -115,3 +115,51 @@ def test_the_page_runs_it_with_no_model_or_shows_the_cost_of_one(researcher, ser
 
     assert with_model.context["estimate"].requests == 4
     assert {name: s["suggested"] for name, s in researcher.sources().items()} == {"tree": 2}
+
+
+@pytest.mark.parametrize("method", ["tree", "self-consistency"])
+def test_a_comparison_is_made_again_when_siblings_arrive(
+    check, researcher, annotator, suggestions, work, method
+):
+    before = check(method, attempts("x=1 42", "x=2 7", "x=1 b 42", "x=1 c 42"))
+    annotator.next()
+
+    researcher.upload(attempts("x=2 42", "x=2 b 42", "x=2 c 42"))
+    work()
+
+    shown, redone, *_ = suggestions()
+    assert shown == [before[0]]
+    assert (before[1]["scores"][0], redone[0]["scores"][0]) == (
+        0,
+        0.75 if method == "tree" else 0.5,
+    )
+
+
+@pytest.mark.once
+def test_a_grown_tree_is_compared_again_with_its_rollouts_and_no_model(
+    researcher, prelabel, suggestions, model, work
+):
+    researcher.upload([planted(2)])
+    prelabel("tree", "--set", "nodes=3")
+    ((before,),) = suggestions()
+
+    researcher.upload(attempts("a 42"))
+    work()
+
+    ((after,), _) = suggestions()
+    assert (after["transcripts"], len(model.asked)) == (before["transcripts"], 3)
+    assert after["evidence"]["summary"].startswith("9 of 13 attempts")
+
+
+def test_a_run_compares_again_what_an_archived_sibling_has_outdated(check, researcher):
+    assert check("tree", attempts("a 42", "a 1", "a 2"))[0]["scores"][0] == pytest.approx(1 / 3)
+    researcher.post("traces/actions/", action="archive", where={"search": "boxed{1}"})
+
+    assert check("tree", attempts("a 42"))[0]["scores"][0] == 0.5
+
+
+@pytest.mark.parametrize("method", ["tree", "self-consistency"])
+def test_samples_that_came_out_the_same_bear_each_other_out(check, method):
+    (found,) = check(method, attempts(*["x=6 42"] * 3))
+
+    assert found["scores"][0] == 1

@@ -59,8 +59,8 @@ class ExportOptions(Filter, kw_only=True):
     ] = False
     min_trials: Annotated[
         int,
-        Meta(ge=1, le=10**6, description="in step-dpo, attempts that a branch needs; default: 1"),
-    ] = 1
+        Meta(ge=1, le=10**6, description="in step-dpo, attempts that a branch needs; default: 4"),
+    ] = 4
     credit: Annotated[Credit, Meta(description="in advantages; default: tree-grpo")] = "tree-grpo"
     scores: Annotated[
         _Name, Meta(description="the source of pure's scores; default: the reward model in use")

@@ -1,5 +1,6 @@
 """The job that samples solutions. Each is paid for once, so a retry or a rerun costs nothing."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -102,7 +103,7 @@ async def _generate(
         )
 
 
-def _posed(batch: Batch) -> dict[int, _Posed]:
+def _posed(batch: Batch) -> Iterator[dict[int, _Posed]]:
     """A trace's own fields may describe that trace, so only a bare problem's are handed down."""
     alone = Sighting.objects.filter(problem__in=batch.items, trace=None).order_by("-pk")
     meta = {
@@ -111,7 +112,7 @@ def _posed(batch: Batch) -> dict[int, _Posed]:
         for each in alone
     }
     problems = Problem.objects.filter(pk__in=batch.items).order_by("pk")
-    return {each.pk: _Posed(each, meta.get(each.pk, {})) for each in problems}
+    yield {each.pk: _Posed(each, meta.get(each.pk, {})) for each in problems}
 
 
 async def _solve(posed: _Posed, task: Task, tools: Tools) -> _Solved:

@@ -1,6 +1,6 @@
 """The job that makes a version's best-of-N report, from its project's unseen problems."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 from django.conf import settings
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet, Sum
 
 from annotate import storage
 from annotate.corpus.loading import load_traces
-from annotate.corpus.paging import PAGE
+from annotate.corpus.paging import PAGE, pages_of, row_pages
 from annotate.db import writing
 from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
@@ -22,7 +22,7 @@ from annotate.jobs.shift import Shift
 from annotate.machine.reward import folders, fooling, reranking, snapshots
 from annotate.machine.reward.reranking import Candidate, Reranking, Rewards
 from annotate.machine.reward.watching import Outcome, Watch
-from annotate.models import Batch, Job, ModelVersion, Problem, Project, Trace, User
+from annotate.models import Batch, Job, ModelVersion, Problem, Project, Sighting, Trace, User
 from annotate.people.access import require_admin
 from annotate.words import counted
 from inference.grading import Grader
@@ -115,9 +115,7 @@ def _measured(version: ModelVersion, grader: Grader, watch: Watch) -> Reranking:
         outcome = _by_outcome_model(version, data, problems, watch)
     except TrainingError as error:
         notes.append(f"There is no outcome model to compare with. {error}")
-    return Reranking(
-        how, reranking.compared(problems, process, outcome, grader, MOST_SAMPLES), notes
-    )
+    return Reranking(how, reranking.compared(problems, process, outcome, grader), notes)
 
 
 def _knowing(version: ModelVersion, data: Data) -> Callable[[str], bool]:
@@ -133,8 +131,8 @@ def _graded(project: Project) -> QuerySet[Trace]:
 
 
 def _with_several(project: Project) -> QuerySet[Problem]:
-    counts = _graded(project).values("problem").annotate(traces=Count("pk"))
-    return project.problems.filter(pk__in=counts.filter(traces__gt=1).values("problem"))
+    counts = _graded(project).values("problem").annotate(samples=Sum("sightings__count"))
+    return project.problems.filter(pk__in=counts.filter(samples__gt=1).values("problem"))
 
 
 def _unseen(project: Project, knows: Callable[[str], bool]) -> list[list[Candidate]]:
@@ -151,16 +149,23 @@ def _unseen(project: Project, knows: Callable[[str], bool]) -> list[list[Candida
 
 
 def _candidates(project: Project, problem_ids: Collection[int]) -> list[list[Candidate]]:
-    siblings = defaultdict(list)
-    traces = _graded(project).filter(problem__in=problem_ids).order_by("pk")
-    for pk, problem in traces.values_list("pk", "problem"):
-        siblings[problem].append(pk)
-    records = load_traces([pk for ids in siblings.values() for pk in ids[:MOST_SAMPLES]])
-    for record in records.values():
-        record.seen = [each for each in record.seen if not fooling.is_picked(each)]
-    sampled = ([records[pk] for pk in ids[:MOST_SAMPLES]] for ids in siblings.values())
-    problems = ([Candidate(r, r.outcome == "right") for r in each if r.seen] for each in sampled)
-    return [each for each in problems if len(each) > 1]
+    copies: dict[int, Counter[int]] = defaultdict(Counter)
+    seen = Sighting.objects.filter(trace__in=_graded(project).filter(problem__in=problem_ids))
+    for page in row_pages(seen, ("problem", "trace", "meta", "count"), ("meta",)):
+        for row in (each for each in page if fooling.PICKED_BY not in each["meta"]):
+            copies[row["problem"]][row["trace"]] += row["count"]
+    return [_drawn(each) for each in copies.values() if each.total() > 1]
+
+
+def _drawn(copies: Counter[int]) -> list[Candidate]:
+    ids = sorted(copies)
+    kept = reranking.drawn_copies([copies[pk] for pk in ids], MOST_SAMPLES, str(ids[0]))
+    times = {ids[at]: count for at, count in kept.items()}
+    return [
+        Candidate.of(record, record.outcome == "right", times[pk])
+        for page in pages_of(list(times))
+        for pk, record in load_traces(page).items()
+    ]
 
 
 def _by_outcome_model(

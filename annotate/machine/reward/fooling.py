@@ -14,7 +14,7 @@ from annotate.corpus.importing import Importer, new_import
 from annotate.db import writing
 from annotate.formats import traces
 from annotate.formats.protocol import Context
-from annotate.formats.records import SightingRecord, TraceRecord
+from annotate.formats.records import TraceRecord
 from annotate.models import Project, User
 
 # The field of `meta` that names the model.
@@ -41,10 +41,6 @@ class Queued(Struct):
 
     added: int
     held_out: int
-
-
-def is_picked(sighting: SightingRecord) -> bool:
-    return PICKED_BY in sighting.meta
 
 
 def send_back(project: Project, sent: SentBack, user: User) -> Queued:

@@ -1,6 +1,8 @@
 """Grade and score several traces a problem, and compare the ways of choosing among them."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,8 +11,10 @@ from annotate.formats.records import TraceRecord, given_answer
 from annotate.machine.reward.examples import as_reward_trace
 from annotate.words import counted
 from inference.grading import Grader
+from inference.grading.grouping import group_answers
 from inference.reward.aggregating import Aggregation, lowest_reward, reward_of
 from inference.reward.loading import RewardModel
+from inference.reward.protocol import Trace
 from training.best_of_n import Curves, Sample, curves_of
 from training.examples import Example
 from training.fitting import Watcher
@@ -18,13 +22,28 @@ from training.run import score_all
 
 
 class Candidate(NamedTuple):
-    record: TraceRecord
+    trace: Trace
+    answer: str | None
     is_right: bool
+    # A solution that was sampled three times has three votes.
+    copies: int
 
-    @property
-    def copies(self) -> int:
-        """A solution that was sampled three times has three votes."""
-        return sum(each.count for each in self.record.seen) or 1
+    @classmethod
+    def of(cls, record: TraceRecord, is_right: bool, copies: int) -> "Candidate":
+        steps = record.steps or []
+        answer = given_answer(steps, record.final_answer)
+        return cls(as_reward_trace(record.problem, steps), answer, is_right, copies)
+
+
+def drawn_copies(copies: Sequence[int], most: int, seed: str) -> Counter[int]:
+    """Return how many copies of each index are kept: the first sample, and a fair draw of the rest.
+
+    Taking the first ones would leave out the traces that follow a much repeated one.
+    """
+    if sum(copies) <= most:
+        return Counter(dict(enumerate(copies)))
+    others = [copies[0] - 1, *copies[1:]]
+    return Counter(sorted([0, *Random(seed).sample(range(len(copies)), most - 1, counts=others)]))
 
 
 class Rewards(NamedTuple):
@@ -51,7 +70,7 @@ def rewards_by(
     model: RewardModel, problems: Sequence[Sequence[Candidate]], watch: Watcher
 ) -> Rewards:
     """A trace that the model cannot read to its end comes last."""
-    traces = [as_reward_trace(c.record.problem, c.record.steps or ()) for p in problems for c in p]
+    traces = [c.trace for p in problems for c in p]
     scores = score_all(model.scorer, [Example(each, ()) for each in traces], watch, "Scoring")
     rewards = [reward_of(*each, model.aggregation) for each in zip(traces, scores, strict=True)]
     lowest = lowest_reward(model.aggregation)
@@ -63,7 +82,6 @@ def compared(
     process: Rewards,
     outcome: Rewards | None,
     grader: Grader,
-    most_samples: int,
 ) -> Curves:
     rewards = zip(
         process.values, outcome.values if outcome else [None] * len(process.values), strict=True
@@ -72,21 +90,13 @@ def compared(
     for candidates in problems:
         samples = []
         for each, answer in zip(candidates, _answers(candidates, grader), strict=True):
-            sample = Sample(answer, each.is_right, *next(rewards))
-            samples += [sample] * min(each.copies, most_samples)
-        sampled.append(samples[:most_samples])
+            samples += [Sample(answer, each.is_right, *next(rewards))] * each.copies
+        sampled.append(samples)
     return curves_of(sampled)
 
 
-def _answers(candidates: Sequence[Candidate], grader: Grader) -> Iterator[int | None]:
+def _answers(candidates: Sequence[Candidate], grader: Grader) -> list[int | None]:
     """Number the answers, so that equivalent ones vote together. No reference has a say in that."""
-    distinct: list[str] = []
-    for record, _ in candidates:
-        if (answer := given_answer(record.steps or [], record.final_answer)) is None:
-            yield None
-            continue
-        is_same = (answer == each or grader.grade(answer, each) == "right" for each in distinct)
-        number = next((at for at, same in enumerate(is_same) if same), len(distinct))
-        if number == len(distinct):
-            distinct.append(answer)
-        yield number
+    groups = group_answers(((c.answer, c.copies) for c in candidates if c.answer), grader.grade)
+    numbers = {leader: at for at, leader in enumerate(dict.fromkeys(groups.values()))}
+    return [numbers[groups[each.answer]] if each.answer else None for each in candidates]

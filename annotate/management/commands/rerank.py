@@ -61,12 +61,13 @@ class Command(SteplabelCommand):
         seen += [TrainedOn(Path(rival_name))] if rival_name else []
         with Grader() as grader, reward_models.watched() as watch:
             given = self.problems_in(files, grader, options["outcome_field"])
-            problems = [p for p in given if not any(s.knows(p[0].record.problem) for s in seen)]
+            problems = [p for p in given if not any(s.knows(p[0].trace.problem) for s in seen)]
             if not problems:
                 raise InvalidError("The model was trained on every problem in the file.")
+            problems = list(map(_drawn, problems))
             process = reranking.rewards_by(model, problems, watch)
             outcome = reranking.rewards_by(rival, problems, watch) if rival else None
-            curves = reranking.compared(problems, process, outcome, grader, _MOST_SAMPLES)
+            curves = reranking.compared(problems, process, outcome, grader)
         notes, solvable = process.notes, sum(any(c.is_right for c in each) for each in given)
         if trained_on := len(given) - len(problems):
             notes.append(
@@ -87,7 +88,9 @@ class Command(SteplabelCommand):
             if (is_right := _is_right(record, grader, outcome_field)) is None:
                 ungraded += 1
             else:
-                siblings[problem_digest(record.problem)].append(Candidate(record, is_right))
+                copies = sum(each.count for each in record.seen)
+                candidate = Candidate.of(record, is_right, copies)
+                siblings[problem_digest(record.problem)].append(candidate)
         if not siblings:
             lack = f"a field “{outcome_field}” that is true or false" if outcome_field else ""
             raise InvalidError(f"No trace in the file has {lack or 'a reference answer'}.")
@@ -105,6 +108,12 @@ class Command(SteplabelCommand):
         accuracy = {name: each.value for name, each in curves.accuracy.items()}
         data = {"accuracy": accuracy, "aggregation": report.aggregation} | facts
         self.result(data | msgspec.to_builtins(curves), _table_of(curves, report.aggregation))
+
+
+def _drawn(candidates: list[Candidate]) -> list[Candidate]:
+    copies = [each.copies for each in candidates]
+    kept = reranking.drawn_copies(copies, _MOST_SAMPLES, candidates[0].trace.problem)
+    return [candidates[at]._replace(copies=count) for at, count in kept.items()]
 
 
 def _is_right(record: TraceRecord, grader: Grader, outcome_field: str | None) -> bool | None:

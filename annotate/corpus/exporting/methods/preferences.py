@@ -1,8 +1,10 @@
 """`step-dpo` and `kto`: the steps that have been tried after each prefix, and how good they are."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, permutations
+from itertools import islice
+from typing import NamedTuple
 
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.exporting.methods.reading import (
@@ -22,6 +24,7 @@ from inference.grading import Grader
 _MOST_PAIRS = 64
 # One branch is preferred if it reaches the answer this much more often.
 _RATE_GAP = 0.5
+_TOO_FEW_TRIALS = "pairs left out, as a branch has too few attempts to blame its first step"
 _WEAKEST_FIRST: tuple[LabelSource, ...] = ("machine", "assisted", "human")
 
 
@@ -62,8 +65,9 @@ def step_dpo(material: Material) -> Iterator[Json]:
             if not material.options.blind_only:
                 _add_branches(root, places)
             for place in places.values():
-                pairs = _pairs(place, material.options.min_trials)
-                for chosen, rejected, origin in islice(pairs, _MOST_PAIRS):
+                options = [each for each in place.options.values() if _is_usable(each)]
+                pairs, total = _pairs(options, material.options.min_trials)
+                for chosen, rejected, origin in pairs:
                     row = {
                         "prompt": place.prompt(problem, context),
                         "chosen": chosen.text,
@@ -74,7 +78,8 @@ def step_dpo(material: Material) -> Iterator[Json]:
                     yield material.row(
                         row, None if origin == "tree" else _source_of(chosen, rejected)
                     )
-                surplus = sum(1 for _ in pairs)
+                surplus = total - len(pairs)
+                material.writing.lose(_TOO_FEW_TRIALS, _pairs(options, 1)[1] - total)
                 material.writing.lose(f"pairs beyond {_MOST_PAIRS} for one prefix", surplus)
 
 
@@ -131,20 +136,48 @@ def _add_branches(root: Node, places: dict[Node, Place]) -> None:
             waiting.append([*path, child])
 
 
-def _pairs(place: Place, min_trials: int) -> Iterator[tuple[Option, Option, str]]:
+class Standing(NamedTuple):
+    """All that decides whether one option is preferred to another. Few of these differ."""
+
+    ratings: frozenset[int]
+    rate: float | None
+
+
+def _pairs(options: list[Option], min_trials: int) -> tuple[list[tuple[Option, Option, str]], int]:
+    """Return the first pairs, and the number of all, which is found without listing them."""
+    standings = [Standing(frozenset(each.ratings), _rate_of(each, min_trials)) for each in options]
+    counts = Counter(standings)
+    beaten = {own: {other for other in counts if _beats(own, other)} for own in counts}
+    total = sum(counts[own] * counts[other] for own in counts for other in beaten[own])
+    pairs = (
+        (better, worse, _origin(better, worse))
+        for better, own in zip(options, standings, strict=True)
+        if beaten[own]
+        for worse, other in zip(options, standings, strict=True)
+        if other in beaten[own]
+    )
+    return list(islice(pairs, _MOST_PAIRS)), total
+
+
+def _beats(better: Standing, worse: Standing) -> bool:
     """Ratings decide where both steps have them. Outcomes may not go against even one."""
-    for better, worse in permutations(filter(_is_usable, place.options.values()), 2):
-        if better.ratings and worse.ratings:
-            if min(better.ratings) > max(worse.ratings):
-                yield better, worse, "correction" if better.is_correction else "ratings"
-        elif better.ratings <= {1} and worse.ratings <= {-1}:
-            high, low = _rate_of(better, min_trials), _rate_of(worse, min_trials)
-            if high is not None and low is not None and high - low >= _RATE_GAP:
-                yield better, worse, "tree"
+    if better.ratings and worse.ratings:
+        return min(better.ratings) > max(worse.ratings)
+    if better.rate is None or worse.rate is None:
+        return False
+    return better.ratings <= {1} and worse.ratings <= {-1} and better.rate - worse.rate >= _RATE_GAP
+
+
+def _origin(better: Option, worse: Option) -> str:
+    if not (better.ratings and worse.ratings):
+        return "tree"
+    return "correction" if better.is_correction else "ratings"
 
 
 def _rate_of(option: Option, min_trials: int) -> float | None:
-    return option.node.rate if option.node and option.node.trials >= min_trials else None
+    """A last step's outcome is its own. Any other's may be due to what came after it."""
+    node = option.node
+    return node.rate if node and (node.trials >= min_trials or not node.children) else None
 
 
 def _is_usable(option: Option) -> bool:
