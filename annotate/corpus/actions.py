@@ -24,8 +24,10 @@ ACTIONS: dict[ActionName, str] = {
 _EVENTS = {"queue_first": "queued_first", "archive": "archived", "restore": "restored"}
 
 
-def act(project: Project, name: ActionName, conditions: Filter) -> int:
-    """Return how many traces it applied to."""
+def act(
+    project: Project, name: ActionName, conditions: Filter, newest_id: int | None = None
+) -> int:
+    """Return how many traces it applied to. Any that arrived after `newest_id` is left alone."""
     apply = _queue_first if name == "queue_first" else archiving.archive
     if name == "restore":
         conditions = replace(conditions, status=conditions.status or "archived")
@@ -33,10 +35,11 @@ def act(project: Project, name: ActionName, conditions: Filter) -> int:
         apply = partial(archiving.restore, may_replace=len(conditions.trace) == 1)
     count = 0
     for found in Selection(project, conditions).windows():
+        ids = [each for each in found.ids if newest_id is None or each <= newest_id]
         with writing():
             project.lock()
-            if changed := apply(project, found.ids):
-                _record(project, name, conditions, found.ids, changed)
+            if changed := apply(project, ids):
+                _record(project, name, conditions, ids, changed)
         count += changed
     progress.forget(project)
     if name != "queue_first":

@@ -5,12 +5,23 @@ from typing import NamedTuple
 import msgspec
 
 from annotate.corpus.loading import Corpus
+from annotate.db import writing
 from annotate.formats.records import Rating
-from annotate.machine.prelabelling import TRIAL, Task
+from annotate.machine.planning import Plan, Scope
+from annotate.machine.prelabelling import TRIAL
 from annotate.machine.recipes import Recipe
 from annotate.machine.tally import Tally
-from annotate.models import Job, Project
+from annotate.models import Job, Project, User
 from inference.labellers.protocol import ABSTENTIONS, Finding
+
+
+class TrialChoices(msgspec.Struct):
+    """A trial's job keeps these among its arguments, to fill in the form again afterwards."""
+
+    recipe: Recipe
+    scope: Scope = msgspec.field(default_factory=Scope)
+    # The project's judge prompt then, which tells whether the trial's was an edit.
+    project_prompt: str = ""
 
 
 class TriedStep(NamedTuple):
@@ -27,10 +38,19 @@ class TriedTrace(NamedTuple):
     abstention: str
 
 
-def recipe_tried(project: Project, job_id: str) -> Recipe | None:
+def start(plan: Plan, user: User) -> Job:
+    choices = TrialChoices(plan.recipe, plan.scope, plan.project.judge_prompt)
+    with writing():
+        job = plan.start_trial(user)
+        job.arguments |= msgspec.to_builtins(choices)
+        job.save(update_fields=["arguments"])
+    return job
+
+
+def choices_tried(project: Project, job_id: str) -> TrialChoices | None:
     is_id = job_id.isascii() and job_id.isdigit() and len(job_id) < 19
     job = project.jobs.filter(kind=TRIAL, pk=job_id).first() if is_id else None
-    return msgspec.convert(job.arguments, Task).recipe if job else None
+    return msgspec.convert(job.arguments, TrialChoices) if job else None
 
 
 def tried_traces(job: Job) -> list[TriedTrace]:

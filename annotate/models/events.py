@@ -5,7 +5,7 @@ from annotate.models.fields import JsonField
 
 
 class Event(models.Model):
-    """One entry of the audit trail. Rows are added, and never changed."""
+    """One entry of the audit trail. Rows are added, and changed only to forget a person's name."""
 
     # Null for what concerns the whole site.
     project = models.ForeignKey(

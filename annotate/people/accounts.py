@@ -2,16 +2,18 @@
 
 import secrets
 from collections.abc import Iterable
+from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 
 from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.labelling import queue
-from annotate.models import Project, User
-from annotate.people import identities, invitations, links, members, throttle
+from annotate.models import Event, Project, Snapshot, User
+from annotate.people import identities, invitations, links, members, throttle, tokens
 
 
 def named(username: str) -> User:
@@ -19,6 +21,13 @@ def named(username: str) -> User:
         return User.objects.get_by_natural_key(User.normalize_username(username))
     except User.DoesNotExist:
         raise NotFoundError(f"There is no user called “{username}”.") from None
+
+
+def lock(user: User) -> None:
+    """Reload the account, and hold it with the admins, who are always locked in this order."""
+    held = User.objects.select_for_update(no_key=True).filter(Q(is_admin=True) | Q(pk=user.pk))
+    list(held.order_by("pk"))
+    user.refresh_from_db()
 
 
 def create(username: str) -> User:
@@ -59,16 +68,21 @@ def set_password(user: User, password: str) -> None:
     throttle.forget(user.username)
 
 
-def reset_password(user: User) -> str:
-    """End the old password and every session, and return the path for choosing a new one.
+def replace_password(user: User, password: str) -> None:
+    """Set a password without asking for the old one. If that ends an old one, it is a reset."""
+    is_reset = user.has_usable_password() and not user.check_password(password)
+    with writing():
+        set_password(user, password)
+        if is_reset:
+            _revoke_credentials(user)
 
-    The link to single sign-on ends too, because whoever had the password could have made it.
-    """
+
+def reset_password(user: User) -> str:
+    """End the old password, and return the path for choosing a new one."""
     user.set_unusable_password()
     with writing():
         user.save(update_fields=["password"])
-        _record(user, "password_reset", "Reset the password of {person}.", _projects_of(user))
-        identities.forget(user)
+        _revoke_credentials(user)
     return links.password_reset.path_for(user)
 
 
@@ -79,10 +93,15 @@ def set_admin(user: User, *, is_admin: bool) -> None:
             invitations.withdraw_all(user.invitations.all())
         # A site admin is a researcher in every project.
         if is_admin and not user.is_admin:
-            _record(user, "admin_granted", "Made {person} a site admin.", Project.objects.all())
+            _record(
+                user,
+                "admin_granted",
+                "Made {person} a site admin.",
+                Project.including_deleted.all(),
+            )
         elif user.is_admin and not is_admin:
             summary = "Took site admin rights from {person}."
-            _record(user, "admin_revoked", summary, Project.objects.all())
+            _record(user, "admin_revoked", summary, Project.including_deleted.all())
         user.is_admin = is_admin
         user.save(update_fields=["is_admin"])
 
@@ -115,15 +134,44 @@ def restore(user: User) -> None:
 def anonymise(user: User) -> None:
     """Close the account and forget its name. The pseudonym in exports stays the same."""
     with writing():
-        user.username = f"anonymous-{user.pseudonym.hex[:12]}"
+        name, user.username = user.username, f"anonymous-{user.pseudonym.hex[:12]}"
+        _rename_in_filters(name, user.username)
         user.last_login = None
         summary = "Anonymised an account, which is now {person}."
         _record(user, "account_anonymised", summary, _projects_of(user))
         remove(user)
 
 
+def _rename_in_filters(old: str, new: str) -> None:
+    """Events and snapshots keep the filters that they were made with, where names are text."""
+
+    def renamed(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: renamed(each, name) for name, each in value.items()}
+        is_name = key in ("annotator", "person", "search") and isinstance(value, str)
+        return new if is_name and value.strip().casefold() == old.casefold() else value
+
+    filtered = Event.objects.filter(details__has_any_keys=["options", "where", "scope"])
+    for rows, field in ((filtered, "details"), (Snapshot.objects.all(), "options")):
+        stored = rows.values_list("pk", field).iterator()
+        for pk, value in [each for each in stored if renamed(each[1]) != each[1]]:
+            rows.filter(pk=pk).update(**{field: renamed(value)})
+
+
+def _revoke_credentials(user: User) -> None:
+    """End every way in that someone with the old password could have made.
+
+    Sessions and one-time links end by themselves, since they are signed with the password's hash.
+    """
+    _record(user, "password_reset", "Reset the password of {person}.", _projects_of(user))
+    identities.forget(user)
+    tokens.revoke_all(user)
+    invitations.withdraw_all(user.invitations.all())
+
+
 def _projects_of(user: User) -> list[Project]:
-    return list(Project.objects.filter(memberships__user=user).order_by("pk"))
+    """Deleted ones too, for they can be brought back."""
+    return list(Project.including_deleted.filter(memberships__user=user).order_by("pk"))
 
 
 def _record(user: User, action: str, summary: str, projects: Iterable[Project] = ()) -> None:

@@ -52,9 +52,19 @@ def _pending_one(**lookup: object) -> Invitation:
     return invitation
 
 
+def adds_nothing_for(invitation: Invitation, user: User) -> bool:
+    held = invitation.project.memberships.filter(user=user.pk).first()
+    return user.is_admin or bool(held and Role(held.role).covers(Role(invitation.role)))
+
+
 def accept(invitation: Invitation, user: User) -> None:
-    """Add `user`, who may not be saved yet, to the project. A higher role is kept."""
+    """Add `user`, who may not be saved yet, to the project.
+
+    If they have its role or a higher one already, it stays unused, for whoever it was meant for.
+    """
     with writing():
+        if adds_nothing_for(invitation, user):
+            return
         if not pending().filter(pk=invitation.pk).delete()[0]:
             raise NotFoundError(_GONE)
         if user.pk is None:

@@ -2,9 +2,35 @@
 
 from annotate import trail
 from annotate.db import writing
+from annotate.errors import ConflictError, ForbiddenError
 from annotate.labelling import queue
 from annotate.models import Project, Role, User
 from annotate.people import invitations
+
+
+def check_may_change(actor: User, user: User) -> None:
+    """No one changes their own role, and a researcher has no say over a site admin's."""
+    if user == actor:
+        raise ConflictError("Ask another researcher or an admin to change your own role.")
+    if user.is_admin and not actor.is_admin:
+        raise ForbiddenError(
+            f"{user.username} is a site admin, and so a researcher in every project. "
+            "Only another admin can change their role."
+        )
+
+
+def check_not_member(project: Project, user: User) -> None:
+    if membership := project.memberships.filter(user=user).first():
+        raise ConflictError(f"{user.username} is already a member, as {membership.role}.")
+
+
+def add(project: Project, user: User, role: Role) -> None:
+    with writing():
+        # Locked, or an account that is being closed could keep this role.
+        if not User.objects.select_for_update(no_key=True).get(pk=user.pk).is_active:
+            raise ConflictError("That account has been removed.")
+        check_not_member(project, user)
+        set_role(project, user, role)
 
 
 def set_role(project: Project, user: User, role: Role) -> None:

@@ -32,6 +32,11 @@ def revoke(user: User, token_id: int) -> None:
         trail.record(None, "roles", "token_revoked", summary, about=user)
 
 
+def revoke_all(user: User) -> None:
+    for token_id in user.tokens.values_list("pk", flat=True):
+        revoke(user, token_id)
+
+
 def owner_of(token: str) -> User | None:
     if (stored := next(iter(_with_digest(digest(token))), None)) is None:
         return None

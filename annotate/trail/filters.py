@@ -48,15 +48,16 @@ class EventFilter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
         if self.until:
             is_day = len(self.until) <= _DAY_LENGTH
             whole = timedelta(days=1) if is_day else timedelta(microseconds=1)
-            period &= Q(at__lt=_moment("until", self.until) + whole)
+            period &= Q(at__lt=_moment("until", self.until, later_by=whole))
         return period
 
 
-def _moment(name: str, text: str) -> datetime:
-    """With no zone of its own, it is in the reader's."""
+def _moment(name: str, text: str, later_by: timedelta = timedelta()) -> datetime:
+    """With no zone of its own, it is in the reader's, where a day can have 23 or 25 hours."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         if 1900 < moment.year < 9000:
+            moment += later_by
             return (moment if moment.tzinfo else timezone.make_aware(moment)).astimezone(UTC)
     raise ValueError(f"{name}: Expected a day such as 2024-03-31, or 2024-03-31T14:05")
 

@@ -21,7 +21,10 @@ def password(request: SignedInRequest) -> HttpResponse:
     if form.is_valid():
         accounts.set_password(user, form.cleaned_data["new_password1"])
         update_session_auth_hash(request, user)
-        messages.success(request, "Your password is set. Other browsers are signed out.")
+        messages.success(
+            request,
+            "Your password is set. Other browsers are signed out. Your API tokens still work.",
+        )
         return redirect("home")
     return render(request, "account/password.html", {"form": form, "sso": settings.SSO})
 

@@ -24,7 +24,7 @@ from django.utils.crypto import salted_hmac
 
 from annotate.db import writing
 from annotate.models import FormReceipt, User
-from annotate.web import form_tokens
+from annotate.web import editing, form_tokens
 from annotate.web.errors import error_page
 from annotate.web.form_tokens import FormToken, person_of
 from annotate.web.middleware import Handler
@@ -213,7 +213,7 @@ def _not_sent(
         return error_page(request, status, cause)
     sent = [(name, value) for name, values in _fields_of(request).items() for value in values]
     fields = [(name, value) for name, value in sent if "password" not in name]
-    hidden = (_CSRF_FIELD, form_tokens.FIELD, "based_on")
+    hidden = (_CSRF_FIELD, form_tokens.FIELD, editing.BASED_ON)
     context = {
         "cause": cause,
         "owner": owner,

@@ -2,14 +2,15 @@
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
-from annotate.errors import ConflictError, InvalidError, NotFoundError
-from annotate.models import Role, User
+from annotate.errors import InvalidError, NotFoundError, UserError
+from annotate.models import Membership, Role
 from annotate.people import invitations, members
 from annotate.people.access import Access, access_for
+from annotate.web import editing
 from annotate.web.forms import AddMemberForm, InviteForm, RoleForm
 from annotate.web.request import SignedInRequest, link_to
 
@@ -46,34 +47,54 @@ def add(request: SignedInRequest, slug: str) -> HttpResponse:
     form = AddMemberForm(request.POST)
     if not form.is_valid():
         return _page(request, access, add_form=form)
-    return _set_role(request, access, form.cleaned_data["username"], form.cleaned_data["role"])
+    user, role = form.cleaned_data["username"], Role(form.cleaned_data["role"])
+    try:
+        members.check_not_member(access.project, user)
+        members.check_may_change(request.user, user)
+        members.add(access.project, user, role)
+    except UserError as error:
+        form.add_error("username", str(error))
+        return _page(request, access, add_form=form)
+    messages.success(request, f"{user.username} is added as {role}.")
+    return redirect("people", slug)
 
 
 @require_POST
 def change(request: SignedInRequest, slug: str, user_id: int) -> HttpResponse:
-    access = access_for(request.user, slug, Role.RESEARCHER)
-    user = get_object_or_404(User, pk=user_id, memberships__project=access.project)
-    if "remove" in request.POST:
-        _refuse_own(access, user)
-        members.remove(access.project, user)
-        messages.success(request, f"{user.username} has left the project. Their labels stay.")
-        return redirect("people", slug)
-    form = RoleForm(request.POST)
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    with editing.locking(request, project):
+        membership = project.memberships.select_related("user").filter(user=user_id).first()
+        if membership is None:
+            raise NotFoundError("That person is not in this project, or has just been removed.")
+        members.check_may_change(request.user, membership.user)
+        if "remove" in request.POST:
+            _remove(request, membership)
+        else:
+            _set_role(request, membership)
+    return redirect("people", slug)
+
+
+def _remove(request: SignedInRequest, membership: Membership) -> None:
+    name = membership.user.username
+    if editing.is_stale(request, membership.role):
+        cause = f"someone made them {membership.role} while that page was open"
+        messages.error(request, f"{name} was not removed, because {cause}.")
+    else:
+        members.remove(membership.project, membership.user)
+        messages.success(request, f"{name} has left the project. Their labels stay.")
+
+
+def _set_role(request: SignedInRequest, membership: Membership) -> None:
+    form, name = RoleForm(request.POST), membership.user.username
     if not form.is_valid():
         raise InvalidError(f"Choose a role from {', '.join(Role.values)}.")
-    return _set_role(request, access, user, form.cleaned_data["role"])
-
-
-def _set_role(request: SignedInRequest, access: Access, user: User, role: str) -> HttpResponse:
-    _refuse_own(access, user)
-    members.set_role(access.project, user, Role(role))
-    messages.success(request, f"The role of {user.username} is now {role}.")
-    return redirect("people", access.project.slug)
-
-
-def _refuse_own(access: Access, user: User) -> None:
-    if user == access.user and not user.is_admin:
-        raise ConflictError("Ask another researcher or an admin to change your own role.")
+    role = Role(form.cleaned_data["role"])
+    if role != membership.role and editing.is_stale(request, membership.role):
+        cause = f"someone made them {membership.role} while that page was open"
+        messages.error(request, f"{name} was not made {role}, because {cause}.")
+    else:
+        members.set_role(membership.project, membership.user, role)
+        messages.success(request, f"The role of {name} is now {role}.")
 
 
 def _page(request: SignedInRequest, access: Access, **extra: object) -> HttpResponse:

@@ -1,5 +1,6 @@
 """The models page, and a version's own page. Researchers look; site admins act."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from django.contrib import messages
@@ -21,7 +22,7 @@ from annotate.machine.reward import (
 from annotate.models import Job, ModelVersion, Project, Role
 from annotate.people.access import access_for, admin_access_for, require_admin
 from annotate.storage import StorageError
-from annotate.web import model_plots
+from annotate.web import editing, model_plots
 from annotate.web.jobs import table_of
 from annotate.web.model_forms import ReadyMadeForm, TrainingForm
 from annotate.web.request import SignedInRequest
@@ -35,10 +36,15 @@ def model_list(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.RESEARCHER)
     project, action = access.project, request.POST.get("action", "train")
     is_adding, is_sent = action == "add", request.method == "POST"
-    training = TrainingForm(project, request.POST if is_sent and not is_adding else None)
-    ready_made = ReadyMadeForm(request.POST if is_adding else None)
     if is_sent:
         require_admin(request.user)
+    ready_made = ReadyMadeForm(request.POST if is_adding else None)
+    is_saving = action == "save"
+    with editing.locking(request, project) if is_saving else nullcontext():
+        training = TrainingForm(project, request.POST if is_sent and not is_adding else None)
+        # A run takes the settings that were on the page, whatever has been saved since.
+        is_run = training.is_bound and not is_saving
+        edit = editing.unmerged(training) if is_run else editing.merge(training)
         form = ready_made if is_adding else training
         try:
             if form.is_valid():
@@ -46,9 +52,9 @@ def model_list(request: SignedInRequest, slug: str) -> HttpResponse:
                 return redirect("models", slug)
         except (InvalidError, ConflictError) as error:
             form.add_error(None, str(error))
-    forms = {"training": training, "ready_made": ready_made, "presets": PRESETS}
+    forms = {"training": training, "edit": edit, "ready_made": ready_made, "presets": PRESETS}
     context = {"access": access} | forms | _registry(project, request.GET.get("page"))
-    return render(request, "models/list.html", context)
+    return render(request, "models/list.html", context, status=edit.status)
 
 
 @require_GET
@@ -75,13 +81,26 @@ def measure_best_of_n(request: SignedInRequest, slug: str, number: int) -> HttpR
 @require_POST
 def promote(request: SignedInRequest, slug: str, number: int) -> HttpResponse:
     project = admin_access_for(request.user, slug).project
-    registry.promote(project, registry.numbered(project, number))
+    version = registry.numbered(project, number)
+    with editing.locking(request, project):
+        in_use = project.model_in_use
+        if in_use != version and editing.is_stale(request, in_use.name if in_use else ""):
+            _report_stale(request, project, f"{version.name} was not promoted")
+        else:
+            registry.promote(project, version)
     return redirect("models", slug)
 
 
 @require_POST
 def roll_back(request: SignedInRequest, slug: str) -> HttpResponse:
-    registry.roll_back(admin_access_for(request.user, slug).project)
+    project = admin_access_for(request.user, slug).project
+    with editing.locking(request, project):
+        in_use = project.model_in_use
+        names = (each.name if each else "" for each in (in_use, in_use and in_use.replaced))
+        if editing.is_stale(request, ">".join(names)):
+            _report_stale(request, project, "Nothing was rolled back")
+        else:
+            registry.roll_back(project)
     return redirect("models", slug)
 
 
@@ -89,6 +108,12 @@ def roll_back(request: SignedInRequest, slug: str) -> HttpResponse:
 def files(request: SignedInRequest, slug: str, number: int) -> HttpResponseBase:
     project = admin_access_for(request.user, slug).project
     return download.response_for(registry.numbered(project, number))
+
+
+def _report_stale(request: SignedInRequest, project: Project, outcome: str) -> None:
+    name = project.model_in_use.name if project.model_in_use else "no model"
+    cause = f"the model in use changed while that page was open. Now {name} is in use"
+    messages.error(request, f"{outcome}, because {cause}.")
 
 
 def _best_of_n(version: ModelVersion) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from annotate.machine import site, sources, trials
 from annotate.models import Job, ModelServer, Role
 from annotate.people.access import access_for
 from annotate.projects import settings
+from annotate.web import editing
 from annotate.web.forms import fingerprint_of
 from annotate.web.request import SignedInRequest, filter_in, posted
 from annotate.web.run_form import RunForm
@@ -22,14 +23,13 @@ from inference.labellers.table import LABELLERS
 def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
     """A run starts only from the page that has just shown what those very choices cost."""
     access = access_for(request.user, slug, Role.RESEARCHER)
-    tried = trials.recipe_tried(access.project, request.GET.get("like", ""))
-    method = tried.method if tried else request.GET.get("method", next(iter(LABELLERS)))
+    tried = trials.choices_tried(access.project, request.GET.get("like", ""))
+    method = tried.recipe.method if tried else request.GET.get("method", next(iter(LABELLERS)))
     if method not in LABELLERS:
         raise NotFoundError(f"There is no such method. Choose from {', '.join(LABELLERS)}.")
     form, estimate, choices = RunForm(access.project, method, posted(request)), None, ""
-    where = filter_in(request.GET)
-    if tried:
-        form.initial.update(tried.settings, server=tried.server_id)
+    where = tried.scope.where if tried else filter_in(request.GET)
+    edit = editing.merge(form, form.start_from(tried))
     if form.is_valid():
         try:
             choices = fingerprint_of(form)
@@ -46,13 +46,14 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
         },
         "may_run_code": site.current().run_code,
         "form": form,
+        "edit": edit,
         "where": as_query(where),
         "estimate": estimate,
         "choices": choices,
         "has_servers": ModelServer.objects.exists(),
         "sources": sources.sources_of(access.project),
     }
-    return render(request, "project/prelabels.html", context)
+    return render(request, "project/prelabels.html", context, status=edit.status)
 
 
 @require_POST
@@ -76,6 +77,9 @@ def _start(request: SignedInRequest, form: RunForm, where: Filter, choices: str)
     if not (is_trial or is_agreed):
         return None
     plan = form.plan(where)
-    if "judge_prompt" in form.cleaned_data:
+    if is_trial:
+        return trials.start(plan, request.user)
+    job = plan.start(request.user)
+    if "judge_prompt" in form.changed_data:
         settings.change(form.project, {"judge_prompt": form.cleaned_data["judge_prompt"]})
-    return plan.start_trial(request.user) if is_trial else plan.start(request.user)
+    return job

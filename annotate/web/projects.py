@@ -11,6 +11,7 @@ from annotate.models import Role
 from annotate.people.access import access_for, admin_access_for, projects_for, require_admin
 from annotate.projects import deleting, settings
 from annotate.projects.disguise import progress_for
+from annotate.web import editing
 from annotate.web.forms import NewProjectForm
 from annotate.web.overview import overview_for
 from annotate.web.request import SignedInRequest, posted
@@ -58,14 +59,16 @@ def guidelines(request: SignedInRequest, slug: str) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def edit(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.RESEARCHER)
-    form = settings.SettingsForm(posted(request), initial=settings.settings_of(access.project))
-    del form.fields["judge_prompt"]  # it is edited where it can be tried
-    if form.is_valid():
-        settings.change(access.project, form.cleaned_data)
-        messages.success(request, "The settings are saved.")
-        return redirect("settings", slug)
-    context = {"access": access, "form": form, "kept": deleting.KEPT}
-    return render(request, "project/settings.html", context)
+    with editing.locking(request, access.project):
+        form = settings.SettingsForm(posted(request), initial=settings.settings_of(access.project))
+        del form.fields["judge_prompt"]  # it is edited where it can be tried
+        edit = editing.merge(form)
+        if form.is_valid():
+            settings.change(access.project, form.cleaned_data)
+            messages.success(request, "The settings are saved.")
+            return redirect("settings", slug)
+    context = {"access": access, "form": form, "edit": edit, "kept": deleting.KEPT}
+    return render(request, "project/settings.html", context, status=edit.status)
 
 
 @require_POST

@@ -4,10 +4,12 @@ from typing import Any
 
 from django import forms
 from msgspec import inspect
+from msgspec.structs import asdict
 
 from annotate.corpus.filters import Filter
 from annotate.machine.planning import MAX_COUNT, Plan, Scope
 from annotate.machine.recipes import recipe_for
+from annotate.machine.trials import TrialChoices
 from annotate.models import ModelServer, Project
 from annotate.projects import settings
 from inference.labellers.table import LABELLERS
@@ -39,6 +41,17 @@ class RunForm(forms.Form):
         if "prompt" in self.labeller.settings.__struct_fields__:
             self.fields["judge_prompt"] = settings.SettingsForm().fields["judge_prompt"]
             self.initial["judge_prompt"] = settings.settings_of(project)["judge_prompt"]
+
+    def start_from(self, tried: TrialChoices | None) -> dict[str, str]:
+        """Fill in a trial's choices. Return the stored prompt that the form's is an edit of."""
+        base = self.initial.get("judge_prompt")
+        if tried and not self.is_bound:
+            self.initial.update(tried.recipe.settings, server=tried.recipe.server_id)
+            self.initial.update(asdict(tried.scope))
+            earlier = settings.judge_prompt_from(tried.project_prompt)
+            if base and tried.recipe.settings["prompt"] != earlier:
+                base, self.initial["judge_prompt"] = earlier, tried.recipe.settings["prompt"]
+        return {"judge_prompt": base} if base else {}
 
     def boxes(self) -> list[forms.BoundField]:
         names = ["server", *self.setting_names, "limit", "token_budget"]

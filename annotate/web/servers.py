@@ -5,11 +5,11 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from annotate.db import writing
 from annotate.jobs.status import status_of
 from annotate.machine import servers, site
 from annotate.models import ModelServer
 from annotate.people.access import require_admin
+from annotate.web import editing
 from annotate.web.request import SignedInRequest, posted
 
 
@@ -36,12 +36,14 @@ def switch_running_code(request: SignedInRequest) -> HttpResponse:
 def edit(request: SignedInRequest, server_id: int | None = None) -> HttpResponse:
     require_admin(request.user)
     server = None if server_id is None else get_object_or_404(ModelServer, pk=server_id)
-    form = servers.ServerForm(posted(request), instance=server)
-    if form.is_valid():
-        with writing():
+    with editing.locking(request, server):
+        form = servers.ServerForm(posted(request), instance=server)
+        edit = editing.merge(form)
+        if form.is_valid():
             servers.queue_test(servers.save(form), request.user)
-        return redirect("servers")
-    return render(request, "servers/edit.html", {"form": form, "is_new": server is None})
+            return redirect("servers")
+    context = {"form": form, "edit": edit, "is_new": server is None}
+    return render(request, "servers/edit.html", context, status=edit.status)
 
 
 @require_POST

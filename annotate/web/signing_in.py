@@ -55,7 +55,7 @@ def password_reset(request: HttpRequest, user_id: int, token: str) -> HttpRespon
     user = links.password_reset.owner(user_id, token)
     form = SetPasswordForm(user, posted(request))
     if form.is_valid():
-        accounts.set_password(user, form.cleaned_data["new_password1"])
+        accounts.replace_password(user, form.cleaned_data["new_password1"])
         login(request, user)
         messages.success(request, "Your password is set.")
         return redirect("home")
@@ -75,10 +75,15 @@ def join(request: HttpRequest, secret: str) -> HttpResponse:
         login(request, user)
     else:
         context = {"form": form, "invitation": invitation, "secret": secret, "sso": settings.SSO}
+        if isinstance(request.user, User):
+            context["is_member"] = invitations.adds_nothing_for(invitation, request.user)
         return render(request, "account/join.html", context)
     return welcome(request, invitation)
 
 
 def welcome(request: HttpRequest, invitation: Invitation) -> HttpResponse:
-    messages.success(request, "Welcome. These are the project's guidelines.")
+    if invitations.pending().filter(pk=invitation.pk).exists():
+        messages.success(request, "You are already a member, so the invitation is still unused.")
+    else:
+        messages.success(request, "Welcome. These are the project's guidelines.")
     return redirect("guidelines", invitation.project.slug)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import msgspec
 from django.contrib import messages
+from django.db.models import Max
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -19,13 +20,15 @@ from annotate.corpus.loading import load_traces
 from annotate.corpus.selecting import Selection
 from annotate.corpus.trees import tree_of
 from annotate.errors import InvalidError
+from annotate.formats.decoding import convert
 from annotate.formats.queries import as_query, from_query
 from annotate.formats.recutting import CUTTABLE_KINDS
 from annotate.labelling import sample
 from annotate.labels import Resolved
-from annotate.models import Role
+from annotate.models import Project, Role
 from annotate.people.access import access_for
 from annotate.projects import progress
+from annotate.web import editing
 from annotate.web.filter_form import STATUS_NAMES, FilterForm
 from annotate.web.request import SignedInRequest, filter_in
 from annotate.web.trace_tables import checklists_of, table_of
@@ -48,6 +51,7 @@ def browse(request: SignedInRequest, slug: str) -> HttpResponse:
         "page": page,
         "rows": [(each, STATUS_NAMES[each.status]) for each in page.traces],
         "archived": 0 if page.traces else progress.archived(access.project).count(),
+        "newest_id": access.project.traces.aggregate(newest=Max("pk"))["newest"],
         "is_all": not query.after and page.after is None,
     }
     return render(request, "traces/list.html", context)
@@ -70,7 +74,12 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
         return redirect(f"{reverse(_PAGES[name], args=[slug])}?{as_query(chosen)}")
     if name not in ACTIONS:
         raise InvalidError(f"“{name}” is not an action.")
-    messages.success(request, actions.told(name, actions.act(project, name, chosen)))
+    if name == "restore" and _has_other_split_since(request, project, chosen):
+        cause = "another split of this text was put into use while that page was open"
+        messages.error(request, f"Nothing was restored, because {cause}.")
+    else:
+        newest_id = convert(request.POST["newest_id"], int) if "newest_id" in request.POST else None
+        messages.success(request, actions.told(name, actions.act(project, name, chosen, newest_id)))
     if "stay" in request.POST and chosen.trace:
         return redirect("trace", slug, browsing.find(project, chosen.trace[0]).digest)
     return redirect(f"{reverse('traces', args=[slug])}?{as_query(shown)}")
@@ -127,8 +136,14 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
     if request.method == "POST":
-        resplitting.keep_steps(trace)
-        messages.success(request, "The report is dismissed, and the steps stay as they are.")
+        with editing.locking(request, trace):
+            reported = resplitting.reported_steps(trace)
+            if reported and editing.is_stale(request, ",".join(map(str, reported))):
+                cause = "the reports changed while that page was open"
+                messages.error(request, f"Nothing was dismissed, because {cause}.")
+            else:
+                resplitting.keep_steps(trace)
+                messages.success(request, "The report is dismissed. The steps stay as they are.")
         return redirect("trace", slug, trace_id)
     numbers = resplitting.reported_steps(trace)
     steps, separators = trace.text.steps, trace.text.separators
@@ -145,6 +160,14 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     context: dict[str, object] = {"access": access, "trace": trace, "pieces": pieces}
     context["annotations"] = trace.annotations.filter(superseded_at=None).count()
     return render(request, "traces/split.html", context)
+
+
+def _has_other_split_since(request: SignedInRequest, project: Project, chosen: Filter) -> bool:
+    """To restore one trace archives the split that is in use, so its page says which it showed."""
+    if "stay" not in request.POST or not chosen.trace:
+        return False
+    in_use = archiving.other_splits_in_use(browsing.find(project, chosen.trace[0]).pk).first()
+    return in_use is not None and editing.is_stale(request, in_use.digest)
 
 
 def _ticked(posted: QueryDict) -> Filter:

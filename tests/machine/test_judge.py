@@ -151,7 +151,7 @@ def test_a_trial_does_five_traces_unseen_and_the_run_does_not_pay_for_them_again
     assert page.count("It blunders.") >= 5
     assert "Trace 5" in page
     assert suggestions() == [[]] * 7
-    researcher.order("judge", server=server)
+    researcher.order("judge", server=server, settings={"prompt": prompt["judge_prompt"]})
     work()
     assert all(len(each) == 1 for each in suggestions())
     assert len(model.asked) == 7

@@ -34,6 +34,17 @@ def test_a_model_trained_on_files_finds_errors_in_others(steplabel, write, tmp_p
     assert (again.status, "holds a model already" in again.err) == (1, True)
 
 
+def test_a_model_is_not_evaluated_on_problems_that_it_learnt_from(steplabel, write, tmp_path):
+    learnt, folder = [each | {"split": "train"} for each in sums(12)], tmp_path / "model"
+    steplabel("train", "--data", write(learnt), "--output", folder)
+
+    mixed = steplabel("evaluate", write(learnt + sums(4, 500)), "--model", folder, "--json").json
+    only = steplabel("evaluate", write(learnt), "--model", folder)
+
+    assert (mixed["traces"], mixed["trained_on"]) == (4, 12)
+    assert (only.status, "every labelled problem" in only.err) == (1, True)
+
+
 def test_a_problem_is_in_one_split_however_the_file_names_them(steplabel, write, tmp_path):
     train = [each | {"split": "train"} for each in sums(8)]
     again = [rated([1], record=each) | {"split": "test", "steps": ["Other"]} for each in train]

@@ -51,13 +51,14 @@ class Command(SteplabelCommand):
             options["model"], options["server"], options["key_variable"]
         )
         given = [example_of(each.trace) for each in files.readings()]
-        examples = self.chosen([each for each in given if each.is_finished], len(given), options)
         trained_on = TrainedOn(Path(options["model"]))
-        if seen := sum(each in trained_on for each in examples):
-            self.note(
-                f"The model was trained on the problems of {counted(seen, 'trace')} here, so these "
-                "figures flatter it."
-            )
+        unseen = [each for each in given if not (each.is_finished and each in trained_on)]
+        if seen := len(given) - len(unseen):
+            if not any(each.is_finished for each in unseen):
+                raise InvalidError("The model was trained on every labelled problem in the file.")
+            cause = "the model was trained on their problems"
+            self.note(f"{counted(seen, 'trace')} left out, because {cause}.")
+        examples = self.chosen([each for each in unseen if each.is_finished], len(unseen), options)
         with reward_models.watched() as watch:
             scores = run.score_all(model.scorer, examples, watch, "Scoring")
         results = metrics.measure(examples, scores, model.threshold)

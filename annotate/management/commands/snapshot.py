@@ -49,7 +49,7 @@ class Command(SteplabelCommand):
 
 
 def _line(snapshot: SnapshotSummary) -> str:
-    start = f"{snapshot.name}  {snapshot.format}  {snapshot.created_at:%Y-%m-%d}"
+    start = f"{snapshot.name}  {snapshot.format}  {snapshot.created_at:%Y-%m-%d %H:%M} UTC"
     if snapshot.report is None:
         return f"{start}  not made yet: see job {snapshot.job}"
     return f"{start}  sha256 {snapshot.sha256}  {snapshot.report.summary()}"

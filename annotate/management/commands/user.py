@@ -39,11 +39,13 @@ class Command(SteplabelCommand):
                 accounts.restore(user)
                 self.note(f"{user.username} had been removed, and is restored.")
             if password is not None:
-                accounts.set_password(user, password)
+                accounts.replace_password(user, password)
             if options["admin"]:
                 accounts.set_admin(user, is_admin=True)
             if project and (options["role"] or not user.memberships.filter(project=project)):
                 members.set_role(project, user, Role(options["role"] or Role.ANNOTATOR))
+            elif project:
+                self.note(f"{user.username} is already a member. Give --role to change the role.")
 
         roles = dict(user.memberships.values_list("project__slug", "role"))
         parts = ["site admin"] * user.is_admin + [f"{r} in {slug}" for slug, r in roles.items()]

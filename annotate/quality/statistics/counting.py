@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
+from datetime import datetime
 from typing import TypeVar
 
 from django.utils import timezone
@@ -11,7 +11,13 @@ from annotate import labels
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.labelling.slots import OPINIONS
 from annotate.models import Project
-from annotate.quality.statistics.figures import DAYS_KEPT, Figures, Findings, Person
+from annotate.quality.statistics.figures import (
+    DAYS_KEPT,
+    QUARTER_HOUR_SECONDS,
+    Figures,
+    Findings,
+    Person,
+)
 from training.quality.agreement import AgreementTally, Opinion
 
 Key = TypeVar("Key")
@@ -27,7 +33,7 @@ class Counts:
         self._figures = Figures()
         self._people: defaultdict[str, Person] = defaultdict(Person)
         self._agreement: AgreementTally[str] = AgreementTally()
-        self._zone, self._today = timezone.get_current_timezone(), timezone.localdate()
+        self._now = timezone.now()
 
     def add(
         self, annotations: Sequence[AnnotationRecord], label: Label | None, outcome: str
@@ -71,27 +77,25 @@ class Counts:
             figures.lucky.add(error > 0)
         if any(each.finish in OPINIONS for each in voters):
             figures.labelled += 1
-            if day := self._recent_day(voters[0].timestamp):
-                _count(figures.labelled_by_day, day)
+            if quarter := self._recent_quarter_hour(voters[0].timestamp):
+                _count(figures.labelled_by_quarter_hour, quarter)
 
     def _add_effort(self, annotation: AnnotationRecord) -> None:
-        day, ratings = self._recent_day(annotation.timestamp), annotation.ratings
+        quarter, ratings = self._recent_quarter_hour(annotation.timestamp), annotation.ratings
         steps = len(ratings) - ratings.count(None)
         for effort in (self._figures.effort, self._people[annotation.annotator].effort):
             effort.annotations += 1
-            if day:
-                _count(effort.by_day, day)
+            if quarter:
+                _count(effort.by_quarter_hour, quarter)
             if annotation.active_ms and steps:
                 effort.timed += 1
                 effort.timed_steps += steps
                 effort.seconds += annotation.active_ms / 1000
 
-    def _recent_day(self, time: datetime | None) -> date | None:
-        # Roughly first, since a file's time may lie at the very end of the calendar.
-        if time is None or abs((self._today - time.date()).days) > DAYS_KEPT:
+    def _recent_quarter_hour(self, time: datetime | None) -> int | None:
+        if time is None or abs((self._now.date() - time.date()).days) > DAYS_KEPT + 1:
             return None
-        day = time.astimezone(self._zone).date()
-        return day if day <= self._today else None
+        return int(time.timestamp()) // QUARTER_HOUR_SECONDS
 
 
 def _first_error(annotation: AnnotationRecord) -> int | None:

@@ -1,7 +1,10 @@
 """The figures as they are stored. A new field needs a default, or older rows cannot be read."""
 
-from datetime import date, timedelta
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
 
+from django.utils import timezone
 from msgspec import Struct, field
 
 from annotate.labels.skills import Skill
@@ -11,6 +14,8 @@ from training.quality.contrast import Contrast
 
 DAYS_KEPT = 30
 _PACE_DAYS = 7
+# Counts are stored by the quarter hour, since every time zone's day begins on one.
+QUARTER_HOUR_SECONDS = 15 * 60
 
 
 class Findings(Struct):
@@ -39,10 +44,14 @@ class Effort(Struct):
     """Annotations, those of the latest days, and sums over those that were timed."""
 
     annotations: int = 0
-    by_day: dict[date, int] = {}
+    by_quarter_hour: dict[int, int] = {}
     timed: int = 0
     timed_steps: int = 0
     seconds: float = 0
+
+    @property
+    def by_day(self) -> dict[date, int]:
+        return _by_readers_day(self.by_quarter_hour)
 
     @property
     def seconds_a_step(self) -> float | None:
@@ -84,7 +93,7 @@ class Figures(Struct):
     # Of the traces whose final answer is right, those with an error.
     lucky: Share = field(default_factory=Share)
     labelled: int = 0
-    labelled_by_day: dict[date, int] = {}
+    labelled_by_quarter_hour: dict[int, int] = {}
     effort: Effort = field(default_factory=Effort)
     # By annotator name.
     people: dict[str, Person] = {}
@@ -94,6 +103,18 @@ class Figures(Struct):
     assisted_time: Contrast | None = None
     # How many imports had ended when the work began.
     imports: int = 0
+
+    @property
+    def labelled_by_day(self) -> dict[date, int]:
+        return _by_readers_day(self.labelled_by_quarter_hour)
+
+
+def _by_readers_day(by_quarter_hour: Mapping[int, int]) -> dict[date, int]:
+    zone, today = timezone.get_current_timezone(), timezone.localdate()
+    counts: Counter[date] = Counter()
+    for quarter, count in by_quarter_hour.items():
+        counts[datetime.fromtimestamp(quarter * QUARTER_HOUR_SECONDS, zone).date()] += count
+    return {day: count for day, count in counts.items() if 0 <= (today - day).days < DAYS_KEPT}
 
 
 def days_up_to(today: date, count: int) -> list[date]:
