@@ -14,6 +14,7 @@ from annotate.machine.generating.plan import Generation, Problems
 from annotate.machine.planning import MAX_COUNT
 from annotate.models import ModelServer, Project, Role
 from annotate.people.access import access_for
+from annotate.web import editing
 from annotate.web.forms import fingerprint_of, options
 from annotate.web.request import SignedInRequest, posted
 from annotate.web.run_form import fields_of, model_fields
@@ -60,7 +61,10 @@ def generate(request: SignedInRequest, slug: str) -> HttpResponse:
     if form.is_valid():
         try:
             plan, choices = form.plan(access.project), fingerprint_of(form)
-            if request.POST.get("start") == choices:
+            is_agreed = request.POST.get("start") == choices
+            if is_agreed and editing.has_grown(request, len(plan.problem_ids)):
+                form.add_error(None, "More problems have come in. Check the new cost first.")
+            elif is_agreed:
                 return redirect("job", slug, plan.start(request.user).pk)
             context |= {"estimate": plan.estimate(), "choices": choices}
         except InvalidError as error:

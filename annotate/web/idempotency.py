@@ -89,7 +89,9 @@ class IdempotentForms:
         return response
 
     def process_view(self, request: HttpRequest, *_: object) -> HttpResponse | None:
-        if request.method != "POST" or not (sent := form_tokens.sent_with(request)):
+        if request.method != "POST":
+            return _refusal_to_refresh(request)
+        if not (sent := form_tokens.sent_with(request)):
             return None
         if (token := form_tokens.verified(sent)) is None:
             return _not_sent(request, 403, "This page is too old. Open it again.")
@@ -187,6 +189,13 @@ def _refusal(request: HttpRequest, token: FormToken) -> HttpResponse | None:
     now = f"{request.user.get_username()} is signed in now" if person else "you are signed out"
     cause = f"Nothing was done: this page was opened {opened}, and {now}."
     return _not_sent(request, 409 if person else 403, cause, owner)
+
+
+def _refusal_to_refresh(request: HttpRequest) -> HttpResponse | None:
+    """Or a page that keeps itself up to date would draw someone else's forms under its own name."""
+    sent = request.headers.get(form_tokens.HEADER)
+    token = form_tokens.verified(sent) if sent else None
+    return _refusal(request, token) if token and person_of(request) else None
 
 
 def _renew_csrf_token(request: HttpRequest, token: FormToken) -> None:

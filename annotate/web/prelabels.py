@@ -79,6 +79,9 @@ def _start(request: SignedInRequest, form: RunForm, where: Filter, choices: str)
     plan = form.plan(where)
     if is_trial:
         return trials.start(plan, request.user)
+    if plan.recipe.spec and editing.has_grown(request, len(plan.trace_ids)):
+        form.add_error(None, "More traces have come in. Check the new cost first.")
+        return None
     job = plan.start(request.user)
     if "judge_prompt" in form.changed_data:
         settings.change(form.project, {"judge_prompt": form.cleaned_data["judge_prompt"]})

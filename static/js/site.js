@@ -76,6 +76,12 @@ async function copy(field, button) {
   }
 }
 
+// A part of the page is fetched only for the person whom the page was drawn for.
+addEventListener("htmx:configRequest", ({ detail }) => {
+  const token = document.querySelector("[name=form_token]");
+  if (token && detail.verb === "get") detail.headers["X-Form-Token"] = token.value;
+});
+
 // htmx would say nothing of a failure, and would put the sign-in page where a fragment belongs.
 addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (new URL(detail.xhr.responseURL).pathname === "/login/") {

@@ -118,3 +118,15 @@ def test_settings_wait_for_their_person_and_undo_no_one_elses(new_page, api, sec
     assert (now["lease_minutes"], now["overlap"]) == (5, 3)
     assert now["guidelines"] == "Mine,\nin two lines."
     assert findings == []
+
+
+def test_a_page_that_refreshes_itself_does_not_become_someone_elses(new_page, second_person):
+    page = new_page(signed_in=False)
+    sign_in(page, "lead")
+    sign_in(page.context.new_page(), "second")
+
+    with page.expect_response("/webhooks/") as refreshed:
+        page.evaluate("htmx.ajax('get', '/webhooks/', {target: 'main'})")
+
+    assert refreshed.value.status == 409
+    expect(page.locator("main")).to_contain_text("second is signed in now")

@@ -92,3 +92,16 @@ def test_a_tried_prompt_and_a_newer_one_are_both_shown(judging, researcher):
     assert refused.status_code == 409
     assert MINE in refused.text
     assert THEIRS in refused.text
+
+
+@pytest.mark.parametrize(
+    ("address", "button"), [(JUDGE, "Start the run"), ("/projects/maths/generate/", "Generate")]
+)
+def test_a_run_does_not_start_at_a_higher_cost_than_was_shown(judging, researcher, address, button):
+    stale = form_in(judging("Show the cost", address).send(), button)
+    researcher.upload(numbered(9))
+
+    again = stale.send()
+
+    assert "Check the new cost" in again.text
+    assert form_in(again, button).send().status_code == 302
