@@ -366,3 +366,14 @@ def test_an_export_for_training_keeps_named_splits_and_outcomes(researcher, work
     [example] = read_stepwise(write(researcher.export_text("stepwise", "for_training=true")))
 
     assert (example.ratings, example.split, example.outcome) == ((1, -1), "validation", False)
+
+
+def test_an_export_for_training_measures_against_no_assisted_label(researcher):
+    assisted = {"annotations": [{"annotator": "a", "ratings": [-1], "suggested_by": ["judge"]}]}
+    splits = ("train", "validation", "test")
+    researcher.upload([r | assisted | {"split": s} for r, s in zip(sums(3), splits, strict=True)])
+
+    rows = researcher.export("stepwise", "for_training=true")
+
+    assert [row["split"] for row in rows] == ["train"]
+    assert len(researcher.export("stepwise")) == 3

@@ -88,6 +88,11 @@ def _whole_trace(fields: Json, context: Context) -> TraceRecord:
 
 
 def write(trace: TraceRecord, writing: Writing) -> Json | None:
+    is_held_out = writing.for_training and trace.split in ("validation", "test")
+    if is_held_out and trace.label and trace.label.source != "human":
+        # A model would be measured against what a machine had suggested.
+        writing.lose("held-out traces left out, as a machine had a say in their label")
+        return None
     if (judged := judged_steps(trace, writing)) is None:
         return None
     row: Json = {"prompt": trace.problem, "completions": judged.texts, "labels": judged.labels}
