@@ -9,6 +9,7 @@ from inference.final_answer import final_answer
 from inference.grading import Verdict
 from inference.labellers.probing import INSTRUCTION, graded
 from inference.labellers.protocol import Cost, Tools
+from inference.prompts import without_chat_tokens
 
 _USUAL_TOKENS = 500
 
@@ -54,7 +55,7 @@ def cost(problem: str, settings: Sampling) -> Cost:
 
 def _request(problem: str, settings: Sampling) -> Request:
     return Request(
-        f"{problem.strip()}\n\n{settings.instruction}".strip(),
+        f"{without_chat_tokens(problem.strip())}\n\n{settings.instruction}".strip(),
         n=settings.samples,
         max_tokens=settings.max_tokens,
         temperature=settings.temperature,

@@ -10,12 +10,11 @@ from inference.criteria import WEIGHTS, Criterion, criteria_in, score_of
 from inference.labellers import yes_or_no
 from inference.labellers.evidence import Check, Evidence, Transcript
 from inference.labellers.protocol import Cost, Finding, Labeller, Tools, Trace
+from inference.prompts import tagged
 
 # The criterion comes last, so that a server reads the trace once for them all.
 _PROMPT = """\
-<problem>
 {problem}
-</problem>
 
 {material}
 
@@ -95,11 +94,11 @@ def _questions(trace: Trace, settings: Settings) -> list[Question]:
 
 def _prompt(trace: Trace, step: int | None, criterion: Criterion) -> str:
     shown = "\n\n".join(trace.steps[: step - 1] if step else trace.steps)
-    material = f"<response>\n{shown}\n</response>" if shown else ""
+    material = tagged("response", shown) if shown else ""
     if step:
-        material += f"\n\n<next_step>\n{trace.steps[step - 1]}\n</next_step>"
+        material += "\n\n" + tagged("next_step", trace.steps[step - 1])
     return _PROMPT.format(
-        problem=trace.problem,
+        problem=tagged("problem", trace.problem),
         material=material.strip(),
         subject="the next step" if step else "the response",
         criterion=criterion.text,

@@ -9,6 +9,7 @@ from inference.backends.protocol import Request, Sample, guessed_tokens
 from inference.labellers.evidence import Evidence, Transcript
 from inference.labellers.protocol import RATING_NAMES, Cost, Finding, Labeller, Tools, Trace
 from inference.labellers.verdicts import Verdict, read_verdicts
+from inference.prompts import escaped, tagged, tags_in
 
 DEFAULT_PROMPT = """\
 You are checking a solution one step at a time. Rate its steps by these guidelines:
@@ -60,19 +61,16 @@ def fault_of(prompt: str) -> str | None:
 
 
 def prompt_for(trace: Trace, settings: Settings) -> str:
+    tags = tags_in(settings.prompt)
     steps = (
-        f"<step_{number}>\n{text}\n</step_{number}>"
-        if is_rateable
-        else f"<context>\n{text}\n</context>"
-        for number, (text, is_rateable) in enumerate(
-            zip(trace.steps, trace.rateable, strict=True), 1
-        )
+        tagged(f"step_{number}" if trace.rateable[number - 1] else "context", text, tags)
+        for number, text in enumerate(trace.steps, 1)
     )
     values = {
         "guidelines": settings.guidelines,
-        "problem": trace.problem,
+        "problem": escaped(trace.problem, tags),
         "steps": "\n\n".join(steps),
-        "answer": trace.reference_answer or "not known",
+        "answer": escaped(trace.reference_answer or "not known", tags),
     }
     which = f"steps {', '.join(map(str, trace.positions))}"
     # One pass, so that a problem which holds "{steps}" stays as it is.

@@ -7,11 +7,12 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from inference.backends.protocol import Request, Sample, guessed_tokens
-from inference.final_answer import final_answer
+from inference.final_answer import final_answer, stated_answer
 from inference.grading import Grader, Verdict, quick_grade
 from inference.grading.grouping import group_answers
 from inference.labellers.evidence import Probe, Transcript
 from inference.labellers.protocol import Cost, Tools, Trace
+from inference.prompts import without_chat_tokens
 
 INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."
 
@@ -63,13 +64,15 @@ class Prober:
     async def _samples(self, length: int) -> list[Sample]:
         # The closing blank line makes the rollout begin a new step.
         prefix = "".join(f"{step.strip()}\n\n" for step in self._steps[:length])
-        return await self._tools.sampler.draw(replace(self._request, prefix=prefix))
+        return await self._tools.sampler.draw(
+            replace(self._request, prefix=without_chat_tokens(prefix))
+        )
 
     def _answer(self, sample: Sample, length: int) -> str | None:
         """A rollout that was cut off has no answer, whatever number it had just reached."""
         if sample.is_cut_off:
             return None
-        just_given = final_answer(self._steps[length - 1]) if length else None
+        just_given = stated_answer(self._steps[length - 1]) if length else None
         return final_answer(sample.text) or just_given
 
 
@@ -88,7 +91,7 @@ def can_recover(probe: Probe) -> bool | None:
 
 def request_for(trace: Trace, settings: Sampling) -> Request:
     return Request(
-        f"{trace.problem.strip()}\n\n{INSTRUCTION}",
+        f"{without_chat_tokens(trace.problem.strip())}\n\n{INSTRUCTION}",
         n=settings.rollouts,
         max_tokens=settings.max_tokens,
         temperature=settings.temperature,

@@ -18,7 +18,7 @@ from annotate.corpus.exporting.methods.reading import (
 )
 from annotate.errors import InvalidError
 from annotate.formats.records import Json, TraceRecord
-from inference.distilling import Kind, Teacher, distil
+from inference.distilling import Kind, Teacher, distil, example_of
 from inference.grading import Grader
 
 _NO_KIND = "Not given"
@@ -93,9 +93,9 @@ def _lesson(kind: str, trace: TraceRecord, steps: list[str]) -> Json:
 
 
 def _as_example(row: Json) -> str:
-    parts = {"Problem": row["problem"], "Steps": "\n".join(row["steps"])}
-    parts |= {"Wrong step": row["wrong_step"], "Why": row["comment"], "Better": row["correction"]}
-    return "\n".join(f"{name}: {text}" for name, text in parts.items() if text)
+    parts = {"problem": row["problem"], "steps": "\n".join(row["steps"])}
+    parts |= {"wrong_step": row["wrong_step"], "why": row["comment"], "better": row["correction"]}
+    return example_of(parts)
 
 
 def _distilled(

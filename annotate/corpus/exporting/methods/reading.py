@@ -11,6 +11,7 @@ from annotate.formats.prm800k.origin import HUMAN, origin_of
 from annotate.formats.ratings import ratings_to_learn
 from annotate.formats.records import AnnotationRecord, Json, Ratings, Step, StepNote, TraceRecord
 from inference.grading import Grader
+from inference.prompts import escaped, tagged
 
 UNGRADED = "traces left out, as their outcome is unknown"
 _TAGS = {
@@ -63,7 +64,7 @@ def whole_response(trace: TraceRecord, material: Material) -> Json:
 def _written(step: Step) -> str:
     """What the model did not write is tagged."""
     tag = _TAGS.get(step.kind)
-    return f"<{tag}>\n{step.text}\n</{tag}>" if tag else step.text
+    return tagged(tag, step.text, ["tool_call"]) if tag else escaped(step.text)
 
 
 def on_sound_problem(trace: TraceRecord, material: Material) -> bool:

@@ -1,0 +1,45 @@
+"""Put other people's text into a prompt, so that it cannot pass for the prompt's own structure."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+# Every tag that one of our prompts uses. Others, such as a trace's HTML, stay as they are.
+_TAGS = (
+    *("problem", "solution", "response", "context", "step", r"step[_ ]?\d+", "next_step"),
+    *("passage", "background", "example", "steps", "wrong_step", "why", "better"),
+    *("system", "user", "tool_response"),
+)
+_TAG_IN_TEMPLATE = re.compile(r"</?([A-Za-z][\w-]*)")
+# Servers read these as the start or end of a turn, wherever they stand in a message.
+_CHAT_TOKEN = re.compile(
+    r"<(?=[|｜][\w▁]{1,40}[|｜]>|(?:start|end)_of_turn>|\|turn>|turn\|>|/s>|</?SYS>>)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
+)
+_ENTITIES = {"<": "&lt;", "[": "&#91;"}
+
+
+def tagged(tag: str, text: str, more_tags: Collection[str] = ()) -> str:
+    assert _opening_of(()).match(f"<{tag}>"), f"{tag} is missing from _TAGS"
+    return f"<{tag}>\n{escaped(text, more_tags)}\n</{tag}>"
+
+
+def escaped(text: str, more_tags: Collection[str] = ()) -> str:
+    """Write the `<` of our tags as `&lt;`. That of `a < b` stays, so most texts do not change."""
+    return _opening_of(tuple(more_tags)).sub("&lt;", without_chat_tokens(text))
+
+
+def without_chat_tokens(text: str) -> str:
+    return _CHAT_TOKEN.sub(lambda bracket: _ENTITIES[bracket[0]], text)
+
+
+def tags_in(template: str) -> list[str]:
+    """A project's own prompt may have tags of its own."""
+    return sorted(set(_TAG_IN_TEMPLATE.findall(template)))
+
+
+@lru_cache(maxsize=32)
+def _opening_of(more_tags: tuple[str, ...]) -> re.Pattern[str]:
+    name = "|".join((*_TAGS, *map(re.escape, more_tags)))
+    closing, opening = rf"/\s*+(?:{name})\b", rf"(?:{name})(?:\s*+/?>|\s++[\w-]++=)"
+    return re.compile(rf"<(?=\s*+(?:{closing}|{opening}))", re.IGNORECASE)
