@@ -13,20 +13,36 @@ _MARKER = re.compile(
       ^[#*]{1,6}[ ]?(?:final[ ])?answer\b(?=[*:\r\n]|[ ]+[^a-z\s])
     | (?<!\#)\#{4}(?!\#)(?=[^a-z\n]{0,80}+$|.{0,200}+\s*+\Z)  # not a Markdown heading
     | ^(?-i:A):(?=\s)
-    | \banswer\**:
+    | \b(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)\**[ ]?[:：]
+    | (?:答案|答え|정답)\**[ ]?(?:[:：]|(?:是|为|為|は|은)(?!正确|错误|否|什么|多少)) | 故选
+    | \b(?:the|my)[ ](?:correct|right|best)[ ](?:option|choice)[ ]is\b(?=[\s*:$]*(?-i:\(?[A-J]\b))
+    | \b(?:correct|right|best)[ ](?:option|choice)\**:
+    | \b(?=(?:option|choice)[ ]\**(?-i:\(?[A-J]\)?)\**[ ]is[ ](?:the[ ])?(?:correct|right)\b)
     | <answer>
     | \b(?:the|my|our|final|correct)[ ]answer[ ]is\b
       (?![ ](?:correct|incorrect|right|wrong|not|indeed|reasonable|consistent)\b)
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-_STATEMENT = re.compile(r"[\s*:]*+(\\\[(?s:.*?)\\\]|\$\$(?s:.*?)\$\$|.*)")
-_AFTERWORD = re.compile(r"\.\**\s+(?=[A-Z])|,?\s(?:because|since|which)\s|</answer>|\s\\\]$")
+_STATEMENT = re.compile(r"[\s*:：]*+(\\\[(?s:.*?)\\\]|\$\$(?s:.*?)\$\$|.*)")
+_AFTERWORD = re.compile(
+    r"\.\**\s+(?=[A-Z])|,?\s(?:because|since|which)\s|</answer>|\s\\\]$|。|，因为|です"
+    r"|\sis (?:the )?(?:correct|right)\b"
+)
+_BOLD = re.compile(r"\*\*(?=\S)([^*\n]{1,80})\*\*")
+_NUMBERED = re.compile(r"\w+[.)]\**\s+\w")
+_CONCLUSION = re.compile(
+    r"(?:So|Therefore|Thus|Hence),? (?!.*\b(?:not?|if|than|need|next|now|first|let|step)\b)"
+    r"(?:[A-Za-z\d ,'’$€£%*-]|\\[$%()]|\.(?=\d)){1,200}[.!]"
+)
+_NUMBER = re.compile(r"(?:-\\?\$?)?\.?\d(?:[\d,.]*\d)?(?:\\?%| (?:thousand|[mb]illion))?")
+# Bold words are as often a heading or an emphasis.
+_VALUE = re.compile(r"(?:\\\(|\\?[$€£¥]|\s|[a-z] ?=)*(?:[-−]?\.?\d|\\[a-z])|\(?[A-J][).]?$")
 _WRAPPING = ' *"“”'
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 
 
-def final_answer(text: str) -> str | None:
+def stated_answer(text: str) -> str | None:
     """Return the last boxed or stated answer in `text`, as it is written there."""
     boxed, end = _last_boxed(text)
     stated = _last_stated(text, end)
@@ -34,6 +50,37 @@ def final_answer(text: str) -> str | None:
     if stated and (boxed is None or _is_plain_value(stated)):
         return stated
     return boxed
+
+
+def final_answer(text: str) -> str | None:
+    """As `stated_answer`, but `text` is a whole solution, whose last line may only conclude."""
+    if (answer := stated_answer(text)) or _BOX.search(text):
+        return answer
+    line = text.rstrip().rpartition("\n")[2].strip()
+    return _in_bold(line) or _concluded(line)
+
+
+def _concluded(line: str) -> str | None:
+    """Read a last line that is one sentence such as "So, she has 18 eggs.", with one number."""
+    if not _CONCLUSION.fullmatch(line):
+        return None
+    numbers = _NUMBER.findall(line)
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _in_bold(line: str) -> str | None:
+    values = [
+        each for each in _BOLD.finditer(line) if _VALUE.match(each[1]) and not each[1].endswith(":")
+    ]
+    if len(values) != 1 or _is_heading(values[0], line):
+        return None
+    return values[0][1].strip().removesuffix(".")
+
+
+def _is_heading(bold: re.Match[str], line: str) -> bool:
+    """As in "**3. Add them**", or "**2.** Add them"."""
+    opens_line = not line[: bold.start()].strip("#-* ")
+    return line.endswith(":") or (opens_line and bool(_NUMBERED.match(line, bold.start(1))))
 
 
 def _last_boxed(text: str) -> tuple[str | None, int]:

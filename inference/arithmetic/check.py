@@ -14,7 +14,7 @@ from inference.arithmetic.figures_of_speech import is_figurative
 from inference.arithmetic.notation import plain
 from inference.arithmetic.setting import Setting
 from inference.arithmetic.slip import Slip, slip_in
-from inference.arithmetic.tokens import tokenise
+from inference.arithmetic.tokens import Token, tokenise
 from inference.arithmetic.values import UncheckableError
 
 MAX_TEXT = 20_000
@@ -23,6 +23,7 @@ MAX_CLAIMS = 200
 NEARBY = 200  # characters on either side of a statement that may say how it is meant
 
 _STATEMENT = re.compile(r"\S.*")
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 # Most statements are algebra or prose, and this spares tokenising them.
 _MAY_CALCULATE = re.compile(
     r"(?:[\d)}\]⌋⌉%°!π]|[a-zA-Z]{2})[ $]{0,4}+(?:[=≈≡]|equals|is equal to|is)"
@@ -79,4 +80,15 @@ def _slip(claim: Claim, setting: Setting) -> Slip | None:
         or setting.explains(claim, left.value.centre - right.value.centre)
     ):
         return None
+    respelt = claim._replace(left=_ungrouped(claim.left), right=_ungrouped(claim.right))
+    if respelt != claim and _slip(respelt, setting) is None:
+        return None
     return slip_in(claim, left, right)
+
+
+def _ungrouped(side: list[Token]) -> list[Token]:
+    """In much of the world 1.200 is twelve hundred."""
+    return [
+        each._replace(text=each.text.replace(".", "")) if _GROUPED.fullmatch(each.text) else each
+        for each in side
+    ]

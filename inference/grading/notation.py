@@ -2,7 +2,7 @@
 
 import re
 
-from inference.final_answer import final_answer
+from inference.final_answer import stated_answer
 
 _SYMBOLS = str.maketrans(
     {
@@ -10,6 +10,10 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("×·⋅", r"\cdot "),
         **dict.fromkeys("~\u00a0\u2009\u202f", " "),
         **dict.fromkeys('"“”`', ""),
+        # The full-width forms of Chinese and Japanese text.
+        **{chr(code + 0xFEE0): chr(code) for code in range(ord("!"), ord("}") + 1)},
+        "、": ",",
+        "。": ".",
         "÷": "/",
         "±": r"\pm ",
         "≤": r"\le ",
@@ -43,6 +47,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         # Layout.
+        (r"(?<=\d)\{,\}(?=\d\d?\b|\d{4})|(?<=\b0)\{,\}", ","),
         (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3})", ""),
         (r"(\\\\)|\\[][()!]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])", r"\1"),
         (r"(\\\\)|\\[,;: ]|\\q?quad", r"\1 "),
@@ -83,7 +88,7 @@ _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
 def tidy(text: str) -> str:
     """Return the answer alone, without delimiters, fonts or spacing commands."""
-    text = (final_answer(text) or text).translate(_SYMBOLS)
+    text = (stated_answer(text) or text).translate(_SYMBOLS)
     text = _RAISED.sub(lambda power: f"^{{{power[0].translate(_LOWER)}}}", text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

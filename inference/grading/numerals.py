@@ -19,6 +19,10 @@ _FRACTION = re.compile(
     rf"(?:(\d+) )?({_DECIMAL}) ?/ ?(-?{_DECIMAL})"
     rf"|(\d+)? ?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}"
 )
+# 3,5 and 1.234,5 and 1.234, as much of the world writes 3.5, 1234.5 and 1234.
+_CONTINENTAL = re.compile(
+    r"(?<![\d,.(\[])(?:[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?|\d+,\d+)(?![\d)\]]|[,.]\d)"
+)
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\overline\{(\d+)\}")
 _WITH_PLACES = re.compile(r"[-+]?([\d,]*)\.(\d+)")
 
@@ -44,6 +48,11 @@ def read_number(text: str) -> Fraction | None:
         tail = Fraction(int(period), int("9" * len(period) + "0" * len(places)))
         return sign * (_decimal(f"0{units}.{places}") + tail)
     return None
+
+
+def with_decimal_points(text: str) -> str:
+    """Read `text` as if its commas were decimal commas, and its points parted thousands."""
+    return _CONTINENTAL.sub(lambda number: number[0].replace(".", "").replace(",", "."), text)
 
 
 def grade_by_gap(gap: Fraction, first: str, second: str) -> Verdict:

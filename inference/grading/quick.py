@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from inference.final_answer import final_answer
+from inference.final_answer import stated_answer
 from inference.grading.notation import is_same_text, tidy
-from inference.grading.numerals import grade_by_gap, read_number
+from inference.grading.numerals import grade_by_gap, read_number, with_decimal_points
 from inference.grading.quantities import grade_quantities, read_quantity
 from inference.grading.verdicts import Verdict, right_if
 from inference.grading.words import grade_words, read_option
@@ -21,7 +21,7 @@ def quick_grade(answer: str | None, reference: str) -> Verdict | None:
     """Return a verdict at once, or None where it takes symbolic work."""
     if answer is None:
         return "unknown"
-    answer, reference = (final_answer(text) or text.strip() for text in (answer, reference))
+    answer, reference = (stated_answer(text) or text.strip() for text in (answer, reference))
     if max(len(answer), len(reference)) > LONGEST_ANSWER:
         return "right" if answer == reference else "unknown"
     return grade_tidy(tidy(answer), tidy(reference))
@@ -48,6 +48,18 @@ def grade_numbers(answer: str, reference: str) -> Verdict | None:
         return "right"
     if _TIME_OR_DATE.fullmatch(answer) and _TIME_OR_DATE.fullmatch(reference):
         return right_if(re.sub(r"\b0", "", answer) == re.sub(r"\b0", "", reference))
+    verdict = _grade_plain(answer, reference)
+    if verdict not in ("wrong", None):
+        return verdict
+    for one, other in ((answer, reference), (reference, answer)):
+        respelt = with_decimal_points(one)
+        if respelt != one and (found := _grade_plain(respelt, other)) not in ("wrong", None):
+            # Beside one number, 3,5 is no list. But 1,500 may mean what it usually does.
+            return found if verdict is None else "unknown"
+    return verdict
+
+
+def _grade_plain(answer: str, reference: str) -> Verdict | None:
     given, expected = read_number(answer), read_number(reference)
     if given is None or expected is None:
         return None

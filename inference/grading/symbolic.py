@@ -4,7 +4,7 @@ import re
 
 from inference.grading.expressions import grade_equations, grade_expressions
 from inference.grading.notation import tidy
-from inference.grading.numerals import GROUPED
+from inference.grading.numerals import GROUPED, with_decimal_points
 from inference.grading.quantities import grade_quantities, read_quantity, without_lead
 from inference.grading.quick import grade_numbers, grade_tidy
 from inference.grading.regions import grade_regions, is_region
@@ -25,8 +25,9 @@ def grade_symbolically(answer: str, reference: str) -> Verdict:
     ungrouped = [_GROUPED.sub(lambda m: m[0].replace(",", ""), text) for text in written]
     verdict = _grade(*ungrouped)
     if verdict == "wrong" and ungrouped != written and any("," in text for text in ungrouped):
-        return _grade(*written)
-    return verdict
+        verdict = _grade(*written)
+    respelt = list(map(with_decimal_points, written))
+    return doubted(_grade(*respelt)) if verdict == "wrong" and respelt != written else verdict
 
 
 def _grade(answer: str, reference: str) -> Verdict:
