@@ -29,6 +29,9 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     labelled_by: Annotated[
         LabelledBy | None, Meta(description="who made the labels, where the file does not say")
     ] = None
+    empty_means_no_error: Annotated[
+        bool, Meta(description="an empty first error means that all steps are correct")
+    ] = False
     splitting: Annotated[
         Method | None, Meta(description="how to cut raw responses; default: as the project does")
     ] = None
@@ -49,6 +52,7 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         return ImportOptions(
             splitting=rule,
             labelled_by="people" if self.gold else self.labelled_by,
+            empty_means_no_error=self.empty_means_no_error,
             gold=self.gold,
             format=self.format,
             encoding=self.encoding,

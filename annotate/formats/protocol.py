@@ -15,8 +15,10 @@ LabelledBy = Literal["people", "machine"]
 class Context:
     """What the person who imports a file says of it, where the file itself does not."""
 
+    format: str | None = None
     splitting: SplitRule = field(default_factory=SplitRule)
     labelled_by: LabelledBy | None = None
+    empty_means_no_error: bool = False
     # Our name for a field, and the file's. What is named here is no longer guessed at.
     mapping: Mapping[str, str] = field(default_factory=dict)
 

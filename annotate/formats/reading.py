@@ -18,7 +18,7 @@ from annotate.formats.readers import READERS
 from annotate.formats.records import Json, Rejection, TraceRecord
 from annotate.formats.rejects import UNDECODED_BYTE, RejectedRows
 from annotate.formats.tables import frames, step_rows, table
-from annotate.formats.tables.cells import open_lists, typed, unguarded_cells
+from annotate.formats.tables.cells import check_no_date, open_lists, typed, unguarded_cells
 from annotate.formats.tables.columns import plain_name
 from annotate.formats.tables.mapping import mapped, respellings
 from annotate.formats.tables.mapping import parse_mapping as parse_mapping
@@ -33,7 +33,6 @@ _GIVEN_UP = (
 
 @dataclass(frozen=True)
 class ReadOptions(Context):
-    format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     # Its name, or its number from 1.
@@ -114,6 +113,8 @@ def _read(
             raise InvalidError("The problem is empty.")
         if len(trace.steps or ()) > limits.MAX_STEPS:
             raise InvalidError(limits.TOO_MANY_STEPS)
+        if pieces[0].cells:
+            check_no_date(trace, [date for piece in pieces for date in piece.dates])
         if pieces[0].split:
             trace.split = pieces[0].split
         if pieces[0].warnings:

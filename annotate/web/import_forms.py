@@ -47,6 +47,9 @@ class ChoicesForm(forms.Form):
     without_labels = forms.BooleanField(
         label="Leave out its labels, to have the traces labelled afresh", required=False
     )
+    empty_means_no_error = forms.BooleanField(
+        label="An empty first error means no error", required=False
+    )
     gold = forms.BooleanField(label="Make its labelled traces gold", required=False)
     split = forms.ChoiceField(
         choices=options("80/10/10 by problem", get_args(Split)), required=False

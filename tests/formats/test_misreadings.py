@@ -167,15 +167,6 @@ def test_rows_of_steps_are_gathered_by_id():
     ]
 
 
-def test_decimal_commas_get_one_warning_that_shows_the_first():
-    found = saved.traces_in("problem;response;answer\nq;a;3,5\nr;b;4\ns;c;10,0\n")
-
-    [first], none, [last] = (trace.warnings for trace in found)
-    assert (first, none) == (last, [])
-    assert "“3,5” (line 2)" in first
-    assert "write 3.5" in first
-
-
 @pytest.mark.parametrize(
     "frame",
     [

@@ -87,7 +87,7 @@ def _single_reply(native: Json, reply: str, context: Context) -> TraceRecord:
     native = native | {"response": reply}
     rest = dict(native)
     try:
-        labels = take_labels(rest, warnings)
+        labels = take_labels(rest, warnings, context)
         annotator = traces.as_text(rest.pop("annotator", None)) if labels else None
         trace = labelled_trace(rest, labels, annotator, context)
     except InvalidError as error:

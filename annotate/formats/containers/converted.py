@@ -88,8 +88,9 @@ def _rows(pieces: Iterator[Piece]) -> Iterator[Row]:
     for piece in pieces:
         if piece.fault:
             raise InvalidError(piece.fault)
-        cells = json.loads(piece.text)
-        yield Row(piece.line, cells, warnings=(_CUT_SHORT,) * (_EXCEL_CELL in map(len, cells)))
+        cells, dates = json.loads(piece.text)
+        warnings = (_CUT_SHORT,) * (_EXCEL_CELL in map(len, cells))
+        yield Row(piece.line, cells, warnings=warnings, dates=tuple(dates))
 
 
 def _converted(

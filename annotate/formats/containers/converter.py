@@ -2,8 +2,10 @@
 
 import datetime
 import json
+import re
 import resource
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -12,6 +14,11 @@ from typing import IO, Any
 # One value of a dictionary can be megabytes long, and be in every row.
 _BATCH_ROWS = 8
 _MOST_VALUES_A_ROW = 4_000_000
+_DATES = datetime.date | datetime.time | datetime.timedelta
+_STYLES = "xl/styles.xml"
+# 9 and 10 are the built-in formats 0% and 0.00%.
+_PERCENT_STYLE = re.compile(rb'numFmtId="(?:9|10)"|%')
+_LITERAL = re.compile(r'"[^"]*"|\\.')
 
 
 def parquet_rows(file: IO[bytes], room: int) -> Iterator[Any]:
@@ -69,7 +76,40 @@ def excel_rows(file: IO[bytes], index: int) -> Iterator[Any]:
             [s.name, s.visible == SheetVisibleEnum.Visible] for s in workbook.sheets_metadata
         )
     elif (sheet := workbook.get_sheet_by_index(index)).start is not None:
-        yield from ([_as_typed(cell) for cell in row] for row in sheet.iter_rows())
+        percentages = _percentages(file, sheet.name)
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            cells = [
+                _as_percent(cell) if (number, column) in percentages else _as_typed(cell)
+                for column, cell in enumerate(row, sheet.start[1] + 1)
+            ]
+            yield cells, [_as_typed(cell) for cell in row if isinstance(cell, _DATES)]
+
+
+def _percentages(file: IO[bytes], sheet_name: str) -> set[tuple[int, int]]:
+    """Return the rows and columns of numbers that are shown with a per cent sign.
+
+    calamine reads no formats. openpyxl does, but is far slower, so it runs only where needed.
+    """
+    if not zipfile.is_zipfile(file):
+        return set()
+    with zipfile.ZipFile(file) as archive:
+        styles = archive.read(_STYLES) if _STYLES in archive.namelist() else b""
+    if not _PERCENT_STYLE.search(styles):
+        return set()
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet_name]
+    sheet.reset_dimensions()  # some writers state them wrongly
+    return {
+        (cell.row, cell.column)
+        for row in sheet.iter_rows()
+        for cell in row
+        if type(cell.value) in (int, float) and "%" in _LITERAL.sub("", cell.number_format)
+    }
+
+
+def _as_percent(share: Any) -> str:
+    return f"{share * 100:.15g}%"
 
 
 def _as_typed(cell: Any) -> str:

@@ -13,14 +13,12 @@ from annotate.formats import limits
 from annotate.formats.containers import grids
 from annotate.formats.containers.grids import Row
 from annotate.formats.containers.pieces import Hints, Piece
-from annotate.formats.tables.columns import ANSWER_NAMES, plain_name
 
 # So that an open quote before millions of short lines reaches the limit soon.
 _COST_OF_A_LINE = 16
 _NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 # Excel's way to name the separator.
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+−]?(?:[0-9]{1,20}|[0-9]{1,3}(?:\.[0-9]{3}){1,6}),[0-9]{1,20}")
 
 
 def delimiter_named(name: str) -> str:
@@ -39,27 +37,7 @@ def delimited_pieces(text: IO[str], opening: str, hints: Hints) -> Iterator[Piec
     delimiter = hints.delimiter or (said[1] if said else _likeliest_delimiter(opening, hints))
     header = _sample(opening[said.end() :] if said else opening, delimiter, hints)[:1]
     spaced = any(row.cells[1:] and all(c[:1] == " " for c in row.cells[1:]) for row in header)
-    pieces = grids.grid_pieces(_rows(lines, delimiter, spaced=spaced), hints)
-    return pieces if delimiter == "," else _minding_decimal_commas(pieces, hints)
-
-
-def _minding_decimal_commas(pieces: Iterator[Piece], hints: Hints) -> Iterator[Piece]:
-    """Where commas part no cells, `3,5` may be one number or two. One warning serves a file."""
-    header: tuple[str, ...] = ()
-    answers: list[str] = []
-    warning = ""
-    for piece in pieces:
-        if piece.header is not header:
-            header = piece.header
-            answers = [name for name in header if plain_name(name) in ANSWER_NAMES | hints.mapped]
-        cells = ((piece.cells or {}).get(name, "").strip() for name in answers)
-        if value := next(filter(_DECIMAL_COMMA.fullmatch, cells), None):
-            warning = warning or (
-                f"An answer such as “{value}” (line {piece.line}) is not graded as a decimal. "
-                f"If it is one, write {value.replace('.', '').replace(',', '.')} in the file."
-            )
-            piece.warnings += (warning,)
-        yield piece
+    return grids.grid_pieces(_rows(lines, delimiter, spaced=spaced), hints)
 
 
 def _likeliest_delimiter(opening: str, hints: Hints) -> str:

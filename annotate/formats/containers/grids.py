@@ -23,6 +23,7 @@ class Row(NamedTuple):
     cells: Sequence[str]
     fault: str = ""
     warnings: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
 
 
 def grid_pieces(rows: Iterable[Row], hints: Hints) -> Iterator[Piece]:
@@ -115,6 +116,7 @@ class _Header:
         if len(row.cells) < width and self.names[len(row.cells)] not in self.unnamed:
             warnings += (_SHORT,)
         piece = Piece(row.line, cells=cells, header=self.names, fault=fault, warnings=warnings)
+        piece.dates = row.dates
         self._tidy(piece, cells)
         return piece
 

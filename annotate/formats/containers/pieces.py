@@ -16,6 +16,8 @@ class Piece(Struct, gc=False):
     header: tuple[str, ...] = ()
     fault: str = ""
     warnings: tuple[str, ...] = ()
+    # The text of each cell that the workbook holds as a date or a time.
+    dates: tuple[str, ...] = ()
     # Its file, within a zip.
     file: str | None = None
     # What the name of that file, or of its list, says.

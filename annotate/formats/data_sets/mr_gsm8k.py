@@ -9,6 +9,7 @@ from annotate.formats import traces
 from annotate.formats.decoding import convert
 from annotate.formats.protocol import Context
 from annotate.formats.records import Json, TraceRecord
+from annotate.formats.tables.table_labels import EMPTY_FIRST_ERROR
 from annotate.formats.translating import (
     FIRST_ERROR_ONLY,
     renamed,
@@ -57,9 +58,11 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         native = renamed(native, {}, without=["rating"])
         return [with_labels(native, record.rating, name, "people", context)]
     is_unplaced = record.error is None and (record.verdict or "correct").lower() != "correct"
-    if is_unplaced or (_ERROR not in fields and record.verdict is None):
+    is_empty = fields.get(_ERROR) in (None, "") and record.verdict is None
+    if is_unplaced or (is_empty and not (_ERROR in fields and context.empty_means_no_error)):
         trace = traces.trace_from(native, context)
-        trace.warnings += [_UNPLACED] if is_unplaced else []
+        if is_unplaced or _ERROR in fields:
+            trace.warnings.append(_UNPLACED if is_unplaced else EMPTY_FIRST_ERROR)
         return [trace]
     trace = with_labels(
         renamed(native, {}, without=[_ERROR, _REASON]),

@@ -5,7 +5,7 @@ from msgspec import Struct
 from annotate.errors import InvalidError
 from annotate.formats.decoding import convert
 from annotate.formats.flattening import count_flattening, flattened, with_source
-from annotate.formats.protocol import Context, Writing
+from annotate.formats.protocol import Context, LabelledBy, Writing
 from annotate.formats.ratings import lasting_error
 from annotate.formats.records import Json, SightingRecord, TraceRecord
 from annotate.formats.translating import FIRST_ERROR_ONLY, renamed, up_to_error, with_labels
@@ -14,6 +14,7 @@ from inference.grading import IS_RIGHT
 ANNOTATOR = "ProcessBench"
 _GUESSED = (
     "`label` was read as in ProcessBench: the first wrong step, counted from 0. "
+    "As that is a guess, it is a suggestion, unless you import with --labelled-by people. "
     "If it means something else, import with the format `traces`."
 )
 
@@ -43,8 +44,10 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         )
     ratings = up_to_error(None if record.label == -1 else record.label, length, "label", first=0)
     native = renamed(fields, {}, without=["label"])
-    trace = with_labels(native, ratings, ANNOTATOR, "people", context, annotation=FIRST_ERROR_ONLY)
-    if "final_answer_correct" not in fields:
+    is_guess = "final_answer_correct" not in fields and context.format != "processbench"
+    usual: LabelledBy = "machine" if is_guess else "people"
+    trace = with_labels(native, ratings, ANNOTATOR, usual, context, annotation=FIRST_ERROR_ONLY)
+    if is_guess:
         trace.warnings.append(_GUESSED)
     return [trace]
 

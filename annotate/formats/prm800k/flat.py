@@ -43,7 +43,8 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
 def _solution(fields: Json, context: Context) -> TraceRecord:
     record = convert(fields, _Solution)
     implied = up_to_error(record.first_error, len(record.steps), "first_error", first=1)
-    ratings = implied if record.ratings is None else record.ratings
+    is_judged = record.first_error is not None or record.finish_reason == "solution"
+    ratings = (implied if is_judged else []) if record.ratings is None else record.ratings
     wrong = next((n for n, r in enumerate(ratings, 1) if r in (-1, "-1")), None)
     if record.first_error not in (None, wrong):
         raise InvalidError(

@@ -3,10 +3,11 @@
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 from annotate.errors import InvalidError
-from annotate.formats.records import Json
+from annotate.formats.records import Json, TraceRecord
 from annotate.formats.tables.columns import ANSWER_NAMES, LIST_NAMES, NAMES, NUMBERED_STEP
 from annotate.formats.tables.literals import written_in
 from annotate.formats.tables.spreadsheets import unguarded
@@ -20,6 +21,9 @@ _TEXTS = ANSWER_NAMES.union(
 ) - {"generation"}  # PRM800K's is a number
 _OPENS_A_LIST = re.compile(r"""\s*(?:\[\s*["'“‘{]|\{\s*["'])""")
 _WHOLE_AS_DECIMAL = re.compile(r"-?[0-9]+\.0")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+# How Excel writes such a date to CSV.
+_DATE_IN_CSV = re.compile(rf"[0-9]{{1,2}}-{_MONTH}|{_MONTH}-[0-9]{{2}}")
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "#n/a": None}
 # Not 007, and not so long that it is a serial number.
 _NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,17})(?P<part>(?:\.[0-9]+)?(?:[eE][+-][0-9]{1,3})?)")
@@ -33,6 +37,18 @@ def unguarded_cells(cells: dict[str, str]) -> dict[str, str]:
 
 def typed(cells: Json) -> Json:
     return {k: _value_of(k, v) if isinstance(v, str) else v for k, v in cells.items()}
+
+
+def check_no_date(trace: TraceRecord, dates: Collection[str]) -> None:
+    """A spreadsheet makes a date of 1/2 or 3-4, and a time of 3:4. What was typed is gone."""
+    answers = [trace.references.answer or "", trace.final_answer or ""]
+    texts = [trace.problem, *(step.text for step in trace.steps or ())] if dates else []
+    for text in (*answers, *texts):
+        if text in dates or (text in answers and _DATE_IN_CSV.fullmatch(text)):
+            raise InvalidError(
+                f"“{text}” is a date or a time, which a spreadsheet makes of 1/2, 3-4 or 3:4. "
+                "Format the column as text, and type it again."
+            )
 
 
 def open_lists(fields: Json) -> None:

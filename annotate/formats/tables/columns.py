@@ -76,6 +76,7 @@ FIRST_ERROR_NAME = re.compile(
 )
 
 _WORDS = re.compile(r"[A-Za-z][A-Za-z_\s-]*")
+_MAY_BE_KNOWN = re.compile(r"[A-Za-z][A-Za-z0-9_\s()\[\]:,-]*")
 _BETWEEN_WORDS = re.compile(r"[\s-]+|(?<=[a-z])(?=[A-Z])")
 _UNSEEN = re.compile("[\ufeff\u200b]")
 
@@ -87,13 +88,16 @@ def trimmed(name: str) -> str:
 def plain_name(name: str) -> str:
     """Spell `Ground Truth` and `groundTruth` as `ground_truth`, but leave `GPT-4o` alone."""
     name = trimmed(name)
-    if len(name) > 60 or not _WORDS.fullmatch(name):
+    if len(name) > 60 or not _MAY_BE_KNOWN.fullmatch(name):
         return name
-    known = _BY_LETTERS.get(re.sub("[^a-z]", "", name.lower()))
-    return known or _BETWEEN_WORDS.sub("_", name).lower()
+    if known := _BY_LETTERS.get(re.sub("[^a-z0-9]", "", name.lower())):
+        return known
+    return _BETWEEN_WORDS.sub("_", name).lower() if _WORDS.fullmatch(name) else name
 
 
-_BY_LETTERS = {name.replace("_", ""): name for name in KNOWN_NAMES}
+_BY_LETTERS = {
+    name.replace("_", ""): name for name in (*KNOWN_NAMES, TWO_VALUED, *FIRST_ERROR_BASES)
+}
 
 
 @lru_cache(maxsize=64)

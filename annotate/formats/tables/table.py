@@ -29,7 +29,7 @@ def read(fields: Json, context: Context) -> list[TraceRecord]:
         native["final_answer"] = cell_text(row.take("final_answer"))
     own_id = row.take("id")
     native["id"] = own_id if type(own_id) is int else cell_text(own_id)
-    labels = take_labels(row.left, row.warnings) if has_trace else None
+    labels = take_labels(row.left, row.warnings, context) if has_trace else None
     if labels:
         check_no_gap(fields)
     annotator = cell_text(row.take("annotator")) if labels else None

@@ -18,7 +18,11 @@ _SPELLINGS: dict[Rating | None, str] = {
     None: "none null nan unrated",
 }
 _RATINGS = {word: rating for rating, words in _SPELLINGS.items() for word in words.split()}
-_NO_ERROR = ("", "none", "n/a", "-1")
+_NO_ERROR = ("", "none", "no error", "n/a", "-1")
+EMPTY_FIRST_ERROR = (
+    "The first error is empty, so the trace came in unlabelled. "
+    "If that means that it has no error, import with --empty-means-no-error."
+)
 _SOURCE = "table"
 _TAKEN_FOR_PEOPLE = (
     "The labels name an annotator, so they came in as people's. "
@@ -80,11 +84,14 @@ def rating_of(value: Any) -> Rating | None:
     return _RATINGS.get(word)
 
 
-def take_labels(fields: Json, warnings: list[str]) -> Labels | None:
+def take_labels(fields: Json, warnings: list[str], context: Context) -> Labels | None:
     """Remove the column of labels from `fields`, if one can be read."""
     for column, base in FIRST_ERROR_BASES.items():
-        if column in fields:
-            return Labels(column, first_error=_first_error(fields.pop(column), base, warnings))
+        if column not in fields:
+            continue
+        if (word := _word(fields.pop(column))) or context.empty_means_no_error:
+            return Labels(column, first_error=_first_error(word, base))
+        warnings.append(EMPTY_FIRST_ERROR)
     if (value := fields.pop(TWO_VALUED, None)) is not None:
         return Labels(TWO_VALUED, [-1 if r == 0 else r for r in _ratings(value)])
     if (value := fields.pop("ratings", None)) is not None:
@@ -145,10 +152,7 @@ def _may_be_two_valued(ratings: Ratings, value: Any) -> bool:
     return -1 not in ratings and "0" in map(_word, _entries(value))
 
 
-def _first_error(value: Any, base: int, warnings: list[str]) -> int | None:
-    word = _word(value)
-    if not word:
-        warnings.append("An empty first error was read as no error: every step is correct.")
+def _first_error(word: str, base: int) -> int | None:
     if word in _NO_ERROR or word == str(base - 1):
         return None
     if not re.fullmatch(r"[0-9]{1,9}", word):
