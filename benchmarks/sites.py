@@ -30,6 +30,7 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    processor_seconds: float
 
 
 class Site:
@@ -58,7 +59,8 @@ class Site:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(f"{arguments} failed: {output}{log.read_text()[-2000:]}")
-        return Run(time.perf_counter() - began, usage.ru_maxrss / 1000, output)
+        seconds, worked = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+        return Run(seconds, usage.ru_maxrss / 1000, output, worked)
 
     def imported(self, path: Path, slug: str, count: int) -> Run:
         run = self.run("import", path, "--project", slug, "--json")

@@ -1,0 +1,129 @@
+"""Memory does not grow with the size of a field, nor work faster than a problem's samples."""
+
+import sys
+import threading
+import tracemalloc
+from contextlib import contextmanager
+
+import pytest
+from django.db import connection
+
+from annotate.corpus import importing, paging
+from annotate.corpus.exporting import Export, ExportOptions
+from annotate.machine.reward import snapshots
+from tests.support.records import attempts, rated
+from training.settings import Settings
+
+LOGPROBS = [{"token": "the", "logprob": -0.5}] * 150
+
+
+def large(count):
+    """Records of one problem, each with 5 kB in `meta`."""
+    paths = (f"s{n} {41 + n % 2}" for n in range(count))
+    more = {"logprobs": LOGPROBS, "split": "train"}
+    return [rated([1, -1], record=each) | more for each in attempts(*paths)]
+
+
+def peak_megabytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_no_reader_holds_the_large_fields_of_many_records(project, steplabel, write, monkeypatch):
+    monkeypatch.setattr(importing, "BATCH_CHARACTERS", 30_000)
+    monkeypatch.setattr(paging, "PAGE_CHARACTERS", 30_000)
+    path, on = write(large(100)), ("--project", project.slug)
+    readers = {
+        "import": lambda: steplabel("import", path, *on),
+        **{
+            name: lambda name=name: Export(project, name, ExportOptions()).count()
+            for name in ("traces", "prm800k", "step-dpo")
+        },
+        "a filter": lambda: Export(project, "csv", ExportOptions(meta=["logprobs"])).count(),
+        **{
+            name: lambda name=name: steplabel("prelabel", "--method", name, *on)
+            for name in ("arithmetic", "tree")
+        },
+        "training": lambda: snapshots.take(project, Settings()),
+    }
+    # Modules that load on first use would count too.
+    steplabel("import", write(large(2), "few.jsonl"), *on)
+    steplabel("prelabel", "--method", "tree", *on)
+
+    peaks = {name: peak_megabytes(read) for name, read in readers.items()}
+
+    assert project.suggestion_runs.get(name="tree").suggestions.count() == 100
+    # Held at once, they take 4 MB.
+    assert {name: peak for name, peak in peaks.items() if peak > 2.5} == {}
+
+
+@contextmanager
+def counting_calls():
+    """Count calls of Python functions and resumptions of generators, in every thread."""
+    calls = [0]
+
+    def count(frame, event, argument):
+        calls[0] += event == "call"
+
+    threading.setprofile(count)
+    sys.setprofile(count)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+
+
+@pytest.mark.once
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    ("command", "is_graded"),
+    [
+        ("prelabel --method self-consistency", True),
+        ("prelabel --method self-consistency", False),
+        ("prelabel --method tree", True),
+        ("export --format step-dpo --min-trials 1", True),
+    ],
+)
+def test_four_times_the_samples_take_at_most_five_times_the_calls(
+    admin, steplabel, command, is_graded
+):
+    counts = []
+    for size in (100, 400):
+        records = attempts(*(f"x={n} {42 if n % 2 else 100 + n}" for n in range(size)))
+        admin.in_new_project(f"p{size}").upload(
+            records if is_graded else [each | {"answer": None} for each in records]
+        )
+        with counting_calls() as calls:
+            assert steplabel(*command.split(), "--project", f"p{size}").status == 0
+        counts.append(calls[0])
+
+    assert counts[1] < 5 * counts[0]
+
+
+def test_an_interleaved_import_reads_back_no_more_rows_than_a_grouped_one(admin, monkeypatch):
+    monkeypatch.setattr(importing, "BATCH_RECORDS", 10)
+    pairs = [(problem, sample) for problem in range(10) for sample in range(30)]
+
+    def rows_read(slug, order):
+        person, selects = admin.in_new_project(slug), []
+
+        def count_rows(execute, sql, parameters, many, context):
+            if sql.startswith(("SELECT", "WITH")) and "FOR " not in sql:
+                execute(f"SELECT COUNT(*) FROM ({sql}) counted", parameters, many, context)
+                selects.append(context["cursor"].fetchone()[0])
+            return execute(sql, parameters, many, context)
+
+        with connection.execute_wrapper(count_rows):
+            person.upload([{"problem": f"{slug} {p}", "steps": [f"Way {s}"]} for p, s in order])
+        return sum(selects)
+
+    grouped = rows_read("grouped", pairs)
+
+    # Each record also looks up its problem.
+    assert rows_read("mixed", sorted(pairs, key=lambda each: each[1])) <= grouped + len(pairs)
