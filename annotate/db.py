@@ -85,8 +85,15 @@ def in_bulk() -> Iterator[None]:
 
 def prepare() -> Path | None:
     """Create the database, or bring it up to date. Return the copy from before that, if any."""
-    with _file_lock(settings.HOME / "migrate.lock"), _lock_across_machines():
+    with migration_lock():
         return schema.bring_up_to_date()
+
+
+@contextmanager
+def migration_lock() -> Iterator[None]:
+    """Keep every command that starts meanwhile waiting, on any machine."""
+    with _file_lock(settings.HOME / "migrate.lock"), _lock_across_machines():
+        yield
 
 
 def refresh_statistics(*tables: type[models.Model]) -> None:

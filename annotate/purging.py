@@ -13,6 +13,7 @@ from annotate.jobs.shift import Shift
 from annotate.machine.reward import cache, folders
 from annotate.models import Batch, Job, Project, StoredReply
 from annotate.projects import deleting
+from annotate.storage import ownership
 
 KIND = "purge"
 _ROWS = 200
@@ -49,6 +50,7 @@ def work(shift: Shift, batch: Batch) -> None:
 
 
 def _remove_files(project: Project) -> None:
+    ownership.claim()
     for version in project.versions.all():
         folders.remove(version)
     snapshots = project.snapshots.values_list("path", flat=True)

@@ -65,6 +65,17 @@ def migrate(to: str = "") -> None:
     call_command("migrate", *target, verbosity=0, interactive=False, skip_checks=True)
 
 
+def migrate_in_transaction(to: str) -> None:
+    """On SQLite, foreign keys must have been switched off before the transaction began."""
+
+    def check_constraints(action: str, *_: object) -> None:
+        # PostgreSQL will not alter a table whose deferred checks are pending.
+        if action in ("apply_start", "unapply_start") and connection.vendor == "postgresql":
+            connection.check_constraints()
+
+    MigrationExecutor(connection, check_constraints).migrate([(_APP, to)])
+
+
 def place_for_copy(name: str) -> Path:
     folder = Path(settings.HOME, "backups")
     folder.mkdir(exist_ok=True)

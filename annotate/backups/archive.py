@@ -37,6 +37,8 @@ class Manifest(Struct):
     sha256: dict[str, str] = {}
     # Files that the rows name, and that storage did not have.
     lacking: list[str] = []
+    # The id of the database that it was made from.
+    database: str = ""
 
     def rows(self, model: str) -> int:
         return self.tables[model].rows if model in self.tables else 0

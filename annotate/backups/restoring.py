@@ -12,14 +12,16 @@ from django.contrib.sessions.models import Session
 from django.core.files import File
 from django.core.management.color import no_style
 from django.db import connection, models
+from django.db.models import Max
 
 from annotate import schema, storage
-from annotate.backups import archive
+from annotate.backups import archive, staging
 from annotate.backups.archive import Manifest, Table
-from annotate.db import in_bulk, insert, refresh_statistics, writing
+from annotate.db import in_bulk, insert, migration_lock, refresh_statistics, writing
 from annotate.errors import InvalidError
 from annotate.formats.batching import bounded_batches
-from annotate.models import ModelServer, Presence, Project, User
+from annotate.models import ModelServer, Presence, Project, User, Webhook
+from annotate.storage import ownership
 from inference.reward.manifest import FILE_NAME
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 4_000_000
@@ -49,7 +51,7 @@ def holds_data() -> bool:
 def holds_other_models(manifest: Manifest) -> bool:
     """Storage may be another site's, though this database is empty."""
     for name in storage.names_in(storage.models()):
-        if name.endswith(f"/{FILE_NAME}"):
+        if name.endswith(f"/{FILE_NAME}") and not name.startswith(staging.PREFIX):
             with storage.models().open(name) as file:
                 digest = hashlib.sha256(file.read()).hexdigest()
             if digest != manifest.sha256.get(f"{archive.MODELS}/{name}"):
@@ -58,33 +60,41 @@ def holds_other_models(manifest: Manifest) -> bool:
 
 
 @in_bulk()
-def restore(packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str], None]) -> None:
+def restore(
+    packed: zipfile.ZipFile,
+    manifest: Manifest,
+    advance: Callable[[str], None],
+    *,
+    removes_other_models: bool,
+) -> None:
+    """One commit switches from the old data to the new, wherever the process may be killed."""
+    with migration_lock():
+        folder = staging.new_folder()
+        _put_files(packed, manifest, folder, advance)
+        with connection.constraint_checks_disabled(), writing():
+            _replace_rows(packed, manifest, advance)
+            staging.note(folder, removes_others=removes_other_models)
+    staging.finish()
+    refresh_statistics(*schema.models_at(schema.newest()).values())
+
+
+def _replace_rows(
+    packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str], None]
+) -> None:
     """The rows go into the schema that they came from, and the usual migrations bring them on."""
-    if manifest.migration != schema.current():
-        with writing():
-            _empty()
-        schema.migrate(manifest.migration)
+    _empty()
+    schema.migrate_in_transaction(manifest.migration)
     tables = schema.models_at(manifest.migration)
-    with writing():
-        _empty()
-        for name, table in manifest.tables.items():
-            advance(name)
-            _load(packed, name, tables[name], table)
-        with connection.cursor() as cursor:
-            for statement in connection.ops.sequence_reset_sql(no_style(), [*tables.values()]):
-                cursor.execute(statement)
-        _put_files(packed, manifest, advance)
-    refresh_statistics(*tables.values())
-    schema.migrate()
-    with writing():
-        Presence.objects.all().delete()  # those were the other site's workers
-
-
-def remove_other_models(manifest: Manifest) -> None:
-    """A folder is named for its project and version, so a former one would be taken for ours."""
-    for name in list(storage.names_in(storage.models())):
-        if f"{archive.MODELS}/{name}" not in manifest.sha256:
-            storage.models().delete(name)
+    for name, table in manifest.tables.items():
+        advance(name)
+        _load(packed, name, tables[name], table)
+        _advance_sequence(tables[name])
+    schema.migrate_in_transaction(schema.newest())
+    Presence.objects.all().delete()  # those were the other site's workers
+    if manifest.database != ownership.database_id():
+        # This may be a rehearsal, whose events the real site's receivers must not hear.
+        Webhook.objects.update(is_paused=True)
+    connection.check_constraints()
 
 
 def _empty() -> None:
@@ -110,12 +120,27 @@ def _load(packed: zipfile.ZipFile, name: str, model: type[models.Model], table: 
             insert(model, list(map(row_of, batch)))
 
 
-def _put_files(packed: zipfile.ZipFile, manifest: Manifest, advance: Callable[[str], None]) -> None:
-    """Nothing is deleted here, so a restore that fails costs no file."""
+def _advance_sequence(model: type[models.Model]) -> None:
+    """Never backwards, for a rollback would not undo that. SQLite keeps count by itself."""
+    if connection.vendor == "postgresql" and (field := model._meta.auto_field):
+        last = model._base_manager.aggregate(last=Max("pk", default=0))["last"]
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT setval(name, GREATEST(%s, nextval(name))) "
+                "FROM pg_get_serial_sequence(%s, %s) AS name",
+                [last, model._meta.db_table, field.column],
+            )
+
+
+def _put_files(
+    packed: zipfile.ZipFile, manifest: Manifest, staged_in: str, advance: Callable[[str], None]
+) -> None:
+    """Uploads and snapshots have random names, so they replace nothing that differs."""
     stores = archive.stores()
     for name in manifest.sha256:
         folder, _, path = name.partition("/")
         if folder in stores:
             advance(name)
             with packed.open(name) as member:
-                stores[folder].save(path, File(member))
+                target = f"{staged_in}/{path}" if folder == archive.MODELS else path
+                stores[folder].save(target, File(member))

@@ -1,12 +1,14 @@
 """What every command shares: a ready database, plain errors, and results on stdout alone."""
 
+import fcntl
 import logging
 import os
 import sys
+import time
 from abc import ABC, abstractmethod
 from argparse import HelpFormatter, _ActionsContainer
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,10 +27,13 @@ from rich.progress import (
 )
 
 from annotate import db, trail
-from annotate.errors import InvalidError, UserError
+from annotate.backups import staging
+from annotate.errors import ConflictError, InvalidError, UserError
+from annotate.storage import ownership
 from inference.errors import ModelError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+IS_RUNNING = "The site, a worker or another command is running on this data. Stop it first."
 _DJANGO_FLAGS = DjangoHelpFormatter.show_last | {"--skip-checks"}
 
 logger = logging.getLogger(__name__)
@@ -52,6 +57,8 @@ class _OwnFlagsOnly(HelpFormatter):
 class SteplabelCommand(BaseCommand, ABC):
     requires_system_checks: list[str] = []
     prepares_database = True
+    # It overwrites, deletes or serves stored models, so storage must be this database's.
+    claims_storage = False
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnFlagsOnly)
@@ -65,10 +72,13 @@ class SteplabelCommand(BaseCommand, ABC):
     def handle(self, *args: Any, **options: Any) -> None:
         self.wants_json = options["json"]
         try:
-            if self.prepares_database:
-                self.prepare_database()
-            with trail.acting("command"):
-                self.run(**options)
+            with ExitStack() as self._until_done:
+                if self.prepares_database:
+                    self.prepare_database()
+                if self.claims_storage:
+                    ownership.claim()
+                with trail.acting("command"):
+                    self.run(**options)
         except (UserError, ModelError) as error:
             self.fail(str(error), 2 if isinstance(error, UsageError) else 1)
         except DatabaseError as error:
@@ -81,9 +91,16 @@ class SteplabelCommand(BaseCommand, ABC):
         except KeyboardInterrupt:
             self.fail("Interrupted.", 1)
 
-    def prepare_database(self) -> None:
+    def prepare_database(self, *, exclusively: bool = False) -> None:
+        """Every command holds a lock on the data folder, so that a restore can have it alone."""
+        lock = self._until_done.enter_context((settings.HOME / "in-use.lock").open("a"))
+        if exclusively:
+            _lock_exclusively(lock)
+        else:
+            fcntl.flock(lock, fcntl.LOCK_SH)
         if copy := db.prepare():
             self.note(f"Upgraded the database. A copy from before that is at {copy}.")
+        staging.finish()
 
     def result(self, data: object, text: str) -> None:
         self.stdout.write(msgspec.json.encode(data).decode() if self.wants_json else text)
@@ -103,6 +120,15 @@ class SteplabelCommand(BaseCommand, ABC):
         if self.wants_json:
             self.result({"detail": message.encode(errors="replace").decode()}, "")
         sys.exit(status)
+
+
+def _lock_exclusively(lock: IO[str]) -> None:
+    """Processes that were just stopped take a moment to go."""
+    for _ in range(20):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.1)
+    raise ConflictError(IS_RUNNING)
 
 
 def text(argument: str) -> str:

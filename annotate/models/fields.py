@@ -1,14 +1,28 @@
+import json
 from typing import Any
 
 import msgspec
 from django.db import models
-from django.db.models.fields.json import KeyTransform
+from django.db.models.functions import Cast
 
 
 class JsonField(models.JSONField):
-    """Decodes with msgspec, several times faster than `json`: exports read little else."""
+    """JSON that is stored as text on PostgreSQL too, so that it comes back as it was written.
+
+    A `jsonb` column reorders keys, and turns 1e17 into an integer and -0.0 into 0.0.
+    """
+
+    def db_type(self, connection: Any) -> str:
+        return "text"
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return json.dumps(value)
+
+    def get_transform(self, name: str) -> Any:
+        """Look a key up, as in `arguments__run_id`, in the database's own type."""
+        transform: Any = super().get_transform(name)
+        return lambda column: transform(Cast(column, models.JSONField()))
 
     def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
-        if isinstance(value, str) and not isinstance(expression, KeyTransform):
-            return msgspec.json.decode(value)
-        return super().from_db_value(value, expression, connection)
+        """msgspec is several times faster than `json`, and exports read little else."""
+        return None if value is None else msgspec.json.decode(value)

@@ -80,11 +80,13 @@ class Batch(models.Model):
 
 
 class Presence(models.Model):
-    """A worker, scheduler or scorer that has been heard from. No job depends on it."""
+    """A site, worker, scheduler or scorer that has been heard from. No job depends on it."""
 
     process = models.CharField(max_length=300, primary_key=True)
     # The queues that it works on, and "scheduler" if it is one.
     duties = JsonField()
     gpus = JsonField()
+    # The optional installs that it has: "ml" and "vllm".
+    extras = JsonField(default=list)
     version = models.CharField(max_length=40)
     seen_at = models.DateTimeField()

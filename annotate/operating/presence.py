@@ -1,4 +1,4 @@
-"""Workers and schedulers say that they are there, since a quiet one looks like a dead one."""
+"""Long-running processes say that they are there, since a quiet one looks like a dead one."""
 
 import os
 import shutil
@@ -9,7 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from importlib.metadata import version
+from importlib.util import find_spec
 
+from django.db import Error as DatabaseError
+from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -17,7 +20,7 @@ from annotate.db import writing
 from annotate.jobs.leases import process_name
 from annotate.models import Job, Presence
 
-SCHEDULER, SCORER = "scheduler", "scoring"
+SCHEDULER, SCORER, SITE = "scheduler", "scoring", "site"
 DUTIES = (*Job.Queue.values, SCHEDULER, SCORER)
 
 _BEAT_SECONDS = 5
@@ -26,7 +29,13 @@ _SILENCE = timedelta(seconds=45)
 
 class Heartbeat:
     def __init__(self, duties: Sequence[str]) -> None:
-        self._row = Presence(process_name(os.getpid()), list(duties), gpus(), version("steplabel"))
+        self._row = Presence(
+            process=process_name(os.getpid()),
+            duties=list(duties),
+            gpus=gpus(),
+            extras=installed_extras(),
+            version=version("steplabel"),
+        )
         self._due = 0.0
 
     def beat(self) -> None:
@@ -36,6 +45,15 @@ class Heartbeat:
                 self._row.save()
                 Presence.objects.filter(seen_at__lt=now - _SILENCE).delete()
             self._due = time.monotonic() + _BEAT_SECONDS
+
+    def beat_forever(self) -> None:
+        """For a thread of its own."""
+        while True:
+            try:
+                self.beat()
+            except (DatabaseError, OSError):
+                connection.close()  # the next beat reconnects
+            time.sleep(_BEAT_SECONDS)
 
     def end(self) -> None:
         with writing():
@@ -57,11 +75,25 @@ def has_pulse() -> bool:
 
 
 def on_this_host() -> QuerySet[Presence]:
-    return present().filter(process__startswith=f"{socket.gethostname()}:")
+    """Workers, schedulers and scorers. A live site must not hide that they have died."""
+    return present().filter(process__startswith=f"{socket.gethostname()}:").exclude(duties=[SITE])
 
 
 def on_duty() -> Counter[str]:
     return Counter(duty for each in present() for duty in each.duties)
+
+
+def extras_on(queue: str) -> set[str]:
+    """What the queue's workers have installed. While none runs, what this machine has."""
+    workers = [each for each in present() if queue in each.duties]
+    return {name for each in workers for name in each.extras} if workers else {*installed_extras()}
+
+
+def installed_extras() -> list[str]:
+    from inference.backends import managed  # httpx is slow to import
+
+    has = {"ml": all(map(find_spec, ("torch", "transformers"))), "vllm": managed.is_installed()}
+    return [name for name, is_installed in has.items() if is_installed]
 
 
 def gpus() -> list[str]:

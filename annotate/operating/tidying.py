@@ -21,7 +21,9 @@ from inference.reward.manifest import FILE_NAME
 _KEPT_HALF_WRITTEN, _KEPT_UNNAMED = timedelta(days=1), timedelta(days=30)
 _ROWS_AT_ONCE = 500
 
-_HALF_WRITTEN = re.compile(r".*\.[0-9a-f]{8}\.partial|\.probe-[0-9a-f]{32}")
+_HALF_WRITTEN = re.compile(
+    r".*\.[0-9a-f]{8}\.partial|\.probe-[0-9a-f]{32}|\.restore-[0-9a-f]{16}/.+"
+)
 _OF_A_JOB = re.compile(r"(?P<folder>uploads|rejected)/[0-9a-f]{32}(\.\w+)?")
 _OF_A_VERSION = re.compile(
     r"(?P<folder>(?P<project>\d+)-[^/]+/v(?P<number>\d+))(/.+|\.snapshot\.jsonl\.gz)"
@@ -49,7 +51,7 @@ _Candidate = tuple[str, timedelta, datetime | None]
 
 
 def _unneeded_files() -> Iterator[_Candidate]:
-    """A snapshot stays even with no row: a copy of the site may be sharing this storage."""
+    """A snapshot stays even with no row, for nothing could make it again."""
     names = list(storage.names_in(storage.files()))  # before the rows, so that none seems unnamed
     resumable = uploads.paths_in_use()
     for name in names:

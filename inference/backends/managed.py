@@ -52,6 +52,14 @@ async def opened(spec: ModelSpec) -> AsyncIterator[Backend]:
             await asyncio.to_thread(process.communicate)
 
 
+def is_installed() -> bool:
+    try:
+        launch_command(ModelSpec("vllm", ""), 0)
+    except ModelError:
+        return False
+    return True
+
+
 def launch_command(spec: ModelSpec, port: int) -> list[str]:
     """The setting is a program, with further flags if need be, or a whole command with {port}."""
     try:

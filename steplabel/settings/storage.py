@@ -11,8 +11,8 @@ from django.core.exceptions import ImproperlyConfigured
 Backends = dict[str, dict[str, Any]]
 
 _FOLDER, _BUCKET = "annotate.storage.folder.Folder", "annotate.storage.bucket.Bucket"
-# Each of Django's storages, and the folder that it has to itself.
-_PARTS = {"default": "files", "models": "models"}
+# Each of Django's storages, and its folder. `root` has only the note of which database owns them.
+_PARTS = {"default": "files", "models": "models", "root": ""}
 _S3_ADDRESS = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[\w-][\w.=-]*)*)/?", re.ASCII)
 
 
@@ -54,6 +54,9 @@ def _in_bucket(env: environ.Env, bucket: str, prefix: str) -> Backends:
         "endpoint_url": env.str("AWS_S3_ENDPOINT_URL", "") or None,
     }
     return {
-        alias: {"BACKEND": _BUCKET, "OPTIONS": options | {"location": f"{prefix}/{part}"[1:]}}
+        alias: {
+            "BACKEND": _BUCKET,
+            "OPTIONS": options | {"location": f"{prefix}/{part}".strip("/")},
+        }
         for alias, part in _PARTS.items()
     }

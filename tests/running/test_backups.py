@@ -20,8 +20,19 @@ from annotate.corpus.exporting import EXPORTERS
 from annotate.errors import InvalidError
 from annotate.models import Project
 from annotate.storage import folder
-from tests.support.records import SLIP, as_lines, golden, numbered, rated, sums
+from tests.support.records import (
+    SLIP,
+    as_lines,
+    golden,
+    numbered,
+    position,
+    prm800k_line,
+    rated,
+    sums,
+)
 from tests.support.site import Site, wait_until
+
+ODD_NUMBERS = [1e17, 1.5e300, 5e-324, -0.0, 1.0, 2**63]
 
 
 @pytest.fixture
@@ -54,9 +65,11 @@ def replacing(name, old, new):
 
 def test_a_site_moves_whole_from_sqlite_to_any_database(site, tmp_path_factory):
     laptop = Site(tmp_path_factory.mktemp("laptop"))
-    odd = SLIP | {"meta": {"z": 1.5, "a": [None, 1e-7, "é\u2028"]}}
+    odd = SLIP | {"meta": {"zz": 1.5, "a": [None, 1e-7, "é\u2028", *ODD_NUMBERS]}}
     (laptop.home / "a.jsonl").write_text(as_lines([*sums(30), *golden(1), rated([-1], record=odd)]))
     laptop.run("import", "a.jsonl", "--project", "p")
+    line = prm800k_line([position(("It is 5.", -1))], ["It is 5."], own={"zz": 1e17, "a": -0.0})
+    laptop.run("import", "-", "--project", "p", stdin=as_lines([line]))
     laptop.run("train", "--project", "p", "--preset", "quick")
     laptop.run("snapshot", "kept", "--project", "p", "--format", "csv")
 
@@ -66,6 +79,10 @@ def test_a_site_moves_whole_from_sqlite_to_any_database(site, tmp_path_factory):
     for asked in (("--format", "traces"), ("--format", "prm800k"), ("--snapshot", "kept")):
         here, there = (each.run("export", "--project", "p", *asked) for each in (laptop, site))
         assert here.stdout == there.stdout != ""
+    assert (
+        "1e17,1.5e300,5e-324,-0.0,1.0,"
+        in site.run("export", "--project", "p", "--format", "traces").stdout
+    )
     (site.home / "b.jsonl").write_text(as_lines(numbered(2)))
     site.run("import", "b.jsonl", "--project", "p")
     scored = site.run(

@@ -1,9 +1,7 @@
 import re
 import shutil
-import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -13,33 +11,11 @@ from playwright.sync_api import expect
 from inference.reward.protocol import Scores
 from tests.browser.screen import Screen
 from tests.support.chromium import chromium
+from tests.support.clone import ROOT, fresh_clone, run
 from tests.support.site import new_site, sign_in_link, wait_until
 from training.selection import Candidate, appraise
 
 pytestmark = pytest.mark.packaging
-
-ROOT = Path(__file__).parents[2]
-
-
-def run(*command, cwd):
-    result = subprocess.run(
-        [str(part) for part in command], cwd=cwd, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def fresh_clone(copy):
-    """The working tree as a fresh clone would have it: nothing that git ignores."""
-    listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.splitlines():
-        if (ROOT / name).exists():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@example.org"]
-    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
-        run(*git, *arguments, cwd=copy)
-    return copy
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from annotate import schema, trail
-from annotate.backups import inventory
+from annotate.backups import inventory, staging
 from annotate.errors import ConflictError, InvalidError
 from annotate.management.backup_files import back_up_to, counts_of, in_words
 from annotate.management.base import SteplabelCommand, UsageError
@@ -27,6 +27,8 @@ class Command(SteplabelCommand):
             raise ConflictError(f"{name} is there already. Name another, or pass --overwrite.")
         if not schema.is_known(schema.current()):
             self.prepare_database()
+        if schema.current() == schema.newest():
+            staging.finish()
         try:
             manifest = back_up_to(name)
         except BrokenPipeError:

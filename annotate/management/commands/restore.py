@@ -8,12 +8,14 @@ from annotate.backups import inventory, restoring
 from annotate.backups.archive import Manifest
 from annotate.errors import ConflictError, InvalidError
 from annotate.management.backup_files import back_up_to, counts_of, in_words
-from annotate.management.base import SteplabelCommand, naming_progress
+from annotate.management.base import IS_RUNNING, SteplabelCommand, naming_progress
+from annotate.models import Webhook
 from annotate.operating import presence
+from annotate.storage import ownership
 
-_IS_RUNNING = "A worker or scheduler is at work on this database. Stop it, and the site, first."
 _HAS_DATA = "This site holds data already. Restore into an empty STEPLABEL_HOME or database"
 _HAS_MODELS = "Storage holds models that this backup lacks. Give STEPLABEL_STORAGE an empty place"
+_IS_SHARED = "Storage belongs to another database. Give STEPLABEL_STORAGE an empty place"
 
 
 class Command(SteplabelCommand):
@@ -37,17 +39,17 @@ class Command(SteplabelCommand):
             if options["check"]:
                 self.result(counts_of(manifest), f"The backup is whole: {held}.")
                 return
-            self.prepare_database()
+            self.prepare_database(exclusively=True)
             storage.check()
-            if presence.has_pulse():
-                raise ConflictError(_IS_RUNNING)
+            if presence.has_pulse():  # on another machine, or with another data folder
+                raise ConflictError(IS_RUNNING)
             if obstacle := _obstacle_to(manifest):
                 self._make_way(options["overwrite"], obstacle)
             with naming_progress() as advance:
-                restoring.restore(packed, manifest, advance)
-            if obstacle:
-                restoring.remove_other_models(manifest)
+                restoring.restore(packed, manifest, advance, removes_other_models=bool(obstacle))
         trail.record(None, "settings", "site_restored", f"Restored the site: {held}.")
+        if Webhook.objects.filter(is_paused=True).exists():
+            self.note("Webhooks are paused. Unless this is a rehearsal, resume them on their page.")
         self.result(counts_of(manifest), f"Restored {held}.")
 
     def _make_way(self, may_overwrite: bool, obstacle: str) -> None:
@@ -63,4 +65,7 @@ class Command(SteplabelCommand):
 def _obstacle_to(manifest: Manifest) -> str:
     if restoring.holds_data():
         return _HAS_DATA
+    # In the same data folder it is a move to another database, and the site is known to be stopped.
+    if ownership.belongs_to_another() and not ownership.is_in_data_folder():
+        return _IS_SHARED
     return _HAS_MODELS if restoring.holds_other_models(manifest) else ""

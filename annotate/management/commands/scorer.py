@@ -8,6 +8,7 @@ from annotate.management.base import DEFAULT_HOST, SteplabelCommand
 
 class Command(SteplabelCommand):
     help = "Keep reward models loaded for the score route, where `serve` runs --without-worker."
+    claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")

@@ -29,6 +29,7 @@ _THREADS = 8 + WAITING_CALLERS
 
 class Command(SteplabelCommand):
     help = "Start the site, with a worker and the scheduler."
+    claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--demo", action="store_true", help="add the demo project, once")

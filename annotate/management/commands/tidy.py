@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 class Command(SteplabelCommand):
     help = "Remove old job files and expired sessions. The scheduler does so every hour."
+    claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--parent", type=int, help=SUPPRESS)

@@ -22,6 +22,7 @@ _OF_FILES = ("format", "map", "encoding", "outcome_field")
 
 class Command(SteplabelCommand):
     help = "Train a reward model, on a project or on files."
+    claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)

@@ -19,6 +19,7 @@ QUEUES = Job.Queue.values
 
 class Command(SteplabelCommand):
     help = "Do queued jobs, beside `serve` or on another machine."
+    claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument

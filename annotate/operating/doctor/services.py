@@ -13,6 +13,7 @@ from annotate.models import Job
 from annotate.operating import presence
 from annotate.operating.doctor.finding import Finding
 from annotate.scoring import link
+from annotate.storage import ownership
 
 
 def check_broker() -> Finding:
@@ -35,6 +36,9 @@ def check_storage(*, has_database: bool) -> Finding:
         return Finding(
             "storage", "failed", "Uploads, snapshots and models cannot be kept.", str(error)
         )
+    if has_database and ownership.belongs_to_another():
+        remedy = "Check DATABASE_URL, or give this site a STEPLABEL_STORAGE of its own."
+        return Finding("storage", "failed", "It belongs to another database.", remedy)
     if has_database and (lacking := inventory.lacking_in_storage()):
         remedy = "Check STEPLABEL_HOME and STEPLABEL_STORAGE, and that the volume is mounted."
         return Finding("storage", "failed", f"It lacks {inventory.in_words(lacking)}.", remedy)
@@ -61,9 +65,8 @@ def check_workers() -> Iterator[Finding]:
     else:
         detail = "None is running, so nothing is retried, graded or retrained."
         remedy = "Start `steplabel serve`, or `steplabel scheduler`."
-        yield Finding(
-            "scheduler", "failed" if set(on_duty) - {presence.SCORER} else "warning", detail, remedy
-        )
+        has_workers = set(on_duty) - {presence.SCORER, presence.SITE}
+        yield Finding("scheduler", "failed" if has_workers else "warning", detail, remedy)
 
 
 def check_scorer() -> Finding:

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, Exists, F, IntegerField, OuterRef, Q, QuerySet, Subquery
+from django.db.models import (
+    Count,
+    Exists,
+    F,
+    IntegerField,
+    JSONField,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+)
 from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast, Coalesce
 from django.utils import timezone
@@ -35,9 +45,10 @@ def stale_projects() -> QuerySet[Project]:
     newer = annotations.filter(pk__gt=Coalesce(OuterRef("statistics__last_annotation_id"), 0))
     ended = Job.objects.filter(**own, ended_at__gt=OuterRef("statistics__computed_at"))
     imports = Import.objects.filter(**own, report__isnull=False).values("project")
+    figures = Cast("statistics__figures", JSONField())
     return Project.objects.alias(
         imports_now=Subquery(imports.annotate(count=Count("pk")).values("count")),
-        imports_then=Cast(KeyTextTransform("imports", "statistics__figures"), IntegerField()),
+        imports_then=Cast(KeyTextTransform("imports", figures), IntegerField()),
     ).filter(
         Q(Exists(newer))
         | Q(label_changes__gt=F("statistics__label_changes"))

@@ -1,0 +1,78 @@
+"""What a release stored still opens and restores. Later versions may add to an export."""
+
+import gzip
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import missing
+from tests.support.records import from_lines
+from tests.support.site import Site
+
+
+@pytest.fixture(params=["6ff1c75"])
+def release(request):
+    folder = Path(os.environ.get("STEPLABEL_TEST_RELEASES", ""), request.param)
+    if not folder.is_dir():
+        missing(
+            f"The data of release {request.param}, in a folder that STEPLABEL_TEST_RELEASES names,"
+        )
+    return folder.resolve()
+
+
+def holds(new, old):
+    """An object may have gained keys. All else must be as it was."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(k in new and holds(new[k], old[k]) for k in old)
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return type(new) is type(old) and new == old
+
+
+def check_whole(site, release):
+    for name in ("traces", "prm800k", "stepwise"):
+        rows = from_lines(site.run("export", "--project", "p", "--format", name).stdout.encode())
+        released = from_lines(gzip.decompress((release / f"{name}.jsonl.gz").read_bytes()))
+        assert released
+        for old in released:
+            at = next((at for at, new in enumerate(rows) if holds(new, old)), None)
+            assert at is not None, f"{name} lacks {old}"
+            del rows[at]
+
+    site.run("export", "--project", "p", "--snapshot", "first", "--output", "first.jsonl")
+    kept = gzip.decompress((release / "snapshot.jsonl.gz").read_bytes())
+    assert (site.home / "first.jsonl").read_bytes() == kept
+
+    scored = site.run("score", release / "to_score.jsonl", "--project", "p")
+    expected = from_lines((release / "scores.jsonl").read_bytes())
+    for new, old in zip(from_lines(scored.stdout), expected, strict=True):
+        assert new["scores"] == pytest.approx(old["scores"], abs=1e-6)
+
+
+def unpacked(release, folder):
+    site = Site(folder)
+    with tarfile.open(release / "home.tar.gz") as packed:
+        packed.extractall(folder / "data", filter="data")
+    return site
+
+
+def test_its_data_folder_opens_and_moves_to_any_database(release, site, tmp_path_factory):
+    laptop = unpacked(release, tmp_path_factory.mktemp("laptop"))
+
+    check_whole(laptop, release)
+    if site.env["DATABASE_URL"]:
+        laptop.run("backup", "site.zip")
+        laptop.env["DATABASE_URL"] = site.env["DATABASE_URL"]
+        laptop.run("restore", "site.zip")
+        check_whole(laptop, release)
+    laptop.run("worker", "--burst")
+
+    check_whole(laptop, release)
+
+
+def test_its_backup_restores(release, site):
+    site.run("restore", release / "backup.zip")
+
+    check_whole(site, release)
