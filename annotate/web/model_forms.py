@@ -6,11 +6,13 @@ from typing import Any
 from django import forms
 
 from annotate.machine.reward.retraining import machine_sources
-from annotate.models import Project
+from annotate.models import Job, Project
+from annotate.operating import presence
 from training.settings import PRESETS, Settings, kind_of
 
 _FIELDS = {int: forms.IntegerField, float: forms.FloatField, str: forms.CharField}
 _FIRST = ("preset", "base")
+_NEEDS_TORCH = "needs torch where the training worker runs: pip install '.[ml]'"
 
 
 class TrainingForm(forms.Form):
@@ -34,9 +36,19 @@ class TrainingForm(forms.Form):
                 if each.name in choices
                 else _FIELDS[kind](**shared)
             )
+        if not _has_torch():
+            self._offer_only_quick()
+
+    def _offer_only_quick(self) -> None:
+        """What is saved stays on offer, for its worker may only be stopped."""
+        preset, offered = self.fields["preset"], ("", "quick", self.initial.get("preset"))
+        preset.widget.choices = [each for each in preset.widget.choices if each[0] in offered]
+        preset.help_text = f"Any other preset {_NEEDS_TORCH}"
+        if not self.initial.get("base"):
+            self.fields["base"].widget = forms.HiddenInput()
 
     def first_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in _FIRST]
+        return [self[name] for name in _FIRST if not self[name].is_hidden]
 
     def other_fields(self) -> list[forms.BoundField]:
         return [each for each in self if each.name not in _FIRST]
@@ -63,3 +75,15 @@ class ReadyMadeForm(forms.Form):
     key_variable = forms.CharField(
         label="The variable that holds the server's key", max_length=64, required=False
     )
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        if not _has_torch():
+            self.fields["name"].help_text = "Its name on vLLM, or the folder of a quick model."
+            self.fields[
+                "url"
+            ].help_text = f"Serve it with --runner pooling. Loading it in a worker {_NEEDS_TORCH}"
+
+
+def _has_torch() -> bool:
+    return "ml" in presence.extras_on(Job.Queue.TRAINING)

@@ -7,10 +7,13 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from annotate.jobs.status import status_of
 from annotate.machine import servers, site
-from annotate.models import ModelServer
+from annotate.models import Job, ModelServer
+from annotate.operating import presence
 from annotate.people.access import require_admin
 from annotate.web import editing
 from annotate.web.request import SignedInRequest, posted
+
+_EXTRA_OF_KIND = {"transformers": "ml", "vllm": "vllm"}
 
 
 @require_GET
@@ -38,6 +41,7 @@ def edit(request: SignedInRequest, server_id: int | None = None) -> HttpResponse
     server = None if server_id is None else get_object_or_404(ModelServer, pk=server_id)
     with editing.locking(request, server):
         form = servers.ServerForm(posted(request), instance=server)
+        _offer_installed_kinds(form)
         edit = editing.merge(form)
         if form.is_valid():
             servers.queue_test(servers.save(form), request.user)
@@ -56,3 +60,17 @@ def change(request: SignedInRequest, server_id: int) -> HttpResponse:
     else:
         servers.queue_test(server, request.user)
     return redirect("servers")
+
+
+def _offer_installed_kinds(form: servers.ServerForm) -> None:
+    """A server's own kind stays on offer, for its worker may only be stopped."""
+    field, installed = form.fields["kind"], presence.extras_on(Job.Queue.PRELABEL)
+    lacking = {
+        kind: extra
+        for kind, extra in _EXTRA_OF_KIND.items()
+        if extra not in installed and kind != form.initial.get("kind")
+    }
+    field.widget.choices = [each for each in field.widget.choices if each[0] not in lacking]
+    field.help_text = " ".join(
+        f"For {kind}, run pip install '.[{extra}]' on a worker." for kind, extra in lacking.items()
+    )
