@@ -1,8 +1,12 @@
 """Faults that are the caller's to mend. Each doorway shows their message as it stands."""
 
+from collections.abc import Mapping
+
 
 class UserError(Exception):
     status = 400
+    # What the API's reply holds beside the message.
+    fields: Mapping[str, object] = {}
 
 
 class InvalidError(UserError):

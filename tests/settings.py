@@ -11,6 +11,7 @@ for _name in ("STEPLABEL_URL", "CELERY_BROKER_URL", "STEPLABEL_VLLM_COMMAND"):
     os.environ.pop(_name, None)
 for _name in [name for name in os.environ if name.startswith(("AWS_", "STEPLABEL_STORAGE"))]:
     del os.environ[_name]
+os.environ["STEPLABEL_SECRET_KEY"] = "a key for tests"  # it seeds the splits and the blind set
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 

@@ -6,15 +6,15 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from annotate.api.plumbing import Error, body_of, user_of
+from annotate.api.plumbing import Error, body_of, has_body, user_of
 from annotate.formats.records import Ratings
-from annotate.labelling import annotations, feedback, finding, hints, queue, showing, stages
-from annotate.labelling.annotations import Outcome
+from annotate.labelling import annotations, entry_test, feedback, finding, hints, queue, showing
+from annotate.labelling.annotations import Current, Outcome
+from annotate.labelling.entry_test import Exercise
 from annotate.labelling.feedback import Feedback
 from annotate.labelling.hints import Hints
 from annotate.labelling.showing import ShownTrace
-from annotate.labelling.stages import Exercise
-from annotate.labelling.work import Work
+from annotate.labelling.work import Work, Write
 from annotate.models import Assignment
 from annotate.people.access import access_for, assignment_for
 
@@ -24,8 +24,9 @@ TAGS = ["labelling"]
 class AssignmentReply(Struct, omit_defaults=True):
     """`work` is the caller's draft or, when `revision` is above 0, their standing annotation.
 
-    `mode` is `every_step` for a trace with thinking, whatever the project's mode. `exercise` is
-    set in practice and in the entry test, and `feedback` once there is an answer or a ruling.
+    `version` names that work, for `based_on`. `mode` is `every_step` for a trace with thinking,
+    whatever the project's mode. `exercise` is set in practice and in the entry test, and `feedback`
+    once there is an answer or a ruling.
     """
 
     assignment: int
@@ -34,6 +35,7 @@ class AssignmentReply(Struct, omit_defaults=True):
     state: str
     revision: int
     work: Work
+    version: str
     hints: Hints
     exercise: Exercise | None = None
     feedback: Feedback | None = None
@@ -43,12 +45,20 @@ class Receipt(Struct, omit_defaults=True):
     assignment: int
     revision: int
     ratings: Ratings
+    version: str
     warning: str = ""
+    is_archived: bool = False
     feedback: Feedback | None = None
 
 
-_STORED = {201: Receipt, 200: Receipt, 400: Error, 404: Error, 409: Error}
-_DONE = {204: None, 404: Error, 409: Error}
+class StaleWriteError(Error):
+    """`current` is there when the assignment holds other work than the request built on."""
+
+    current: Current | None = None
+
+
+_STORED = {201: Receipt, 200: Receipt, 400: Error, 404: Error, 409: StaleWriteError}
+_DONE = {204: None, 400: Error, 404: Error, 409: StaleWriteError}
 _NOTHING_FREE = OpenApiResponse(
     description="Nothing is free. The `Steplabel-Queue` header says why: "
     "`empty`, `finished`, `done_for_you`, `held`, `paused`, `failed_test`, or `no_test` "
@@ -74,63 +84,74 @@ def show(request: Request, assignment: int) -> Response:
     return Response(_describe(assignment_for(user_of(request), assignment)))
 
 
-@extend_schema(tags=TAGS, request=Work, responses=_STORED)
+@extend_schema(tags=TAGS, request=Write, responses=_STORED)
 @api_view(["POST"])
 def submit(request: Request, assignment: int) -> Response:
     """Store your annotation. The same again gives 200 and stores nothing; another gives 409."""
     own = assignment_for(user_of(request), assignment)
-    return _receipt(own, annotations.submit(own, body_of(request, Work)))
+    return _receipt(own, annotations.submit(own, body_of(request, Write)))
 
 
-@extend_schema(tags=TAGS, request=Work, responses=_STORED)
+@extend_schema(tags=TAGS, request=Write, responses=_STORED)
 @api_view(["POST"])
 def revise(request: Request, assignment: int) -> Response:
     """Supersede your annotation with a whole new one. The earlier one stays as history."""
     own = assignment_for(user_of(request), assignment)
-    return _receipt(own, annotations.revise(own, body_of(request, Work)))
+    return _receipt(own, annotations.revise(own, body_of(request, Write)))
 
 
-@extend_schema(tags=TAGS, request=Work, responses=_DONE | {400: Error})
+@extend_schema(tags=TAGS, request=Write, responses=_DONE)
 @api_view(["POST"])
 def draft(request: Request, assignment: int) -> Response:
     """Save work in progress, and renew the lease."""
-    annotations.save_draft(assignment_for(user_of(request), assignment), body_of(request, Work))
+    annotations.save_draft(assignment_for(user_of(request), assignment), body_of(request, Write))
     return Response(status=204)
 
 
-@extend_schema(tags=TAGS, request=None, responses=_DONE)
+@extend_schema(tags=TAGS, request=Write, responses=_DONE)
 @api_view(["POST"])
 def skip(request: Request, assignment: int) -> Response:
-    """Hand the trace back. You will not be offered it again."""
-    queue.skip(assignment_for(user_of(request), assignment))
+    """Hand the trace back. You will not be offered it again. The body is optional."""
+    annotations.skip(assignment_for(user_of(request), assignment), _optional_body(request))
     return Response(status=204)
 
 
-@extend_schema(tags=TAGS, request=None, responses={204: None, 404: Error})
+@extend_schema(tags=TAGS, request=Write, responses=_DONE)
 @api_view(["POST"])
 def resume(request: Request, assignment: int) -> Response:
-    """Take back a skip."""
-    queue.resume(assignment_for(user_of(request), assignment))
+    """Take back a skip. The body is optional, and only its `trace` is read."""
+    annotations.resume(assignment_for(user_of(request), assignment), _optional_body(request))
     return Response(status=204)
+
+
+def _optional_body(request: Request) -> Write:
+    is_form = request.content_type.startswith("multipart/")
+    return body_of(request, Write) if has_body(request) and not is_form else Write()
 
 
 def _describe(assignment: Assignment) -> AssignmentReply:
-    work, revision = annotations.current_work(assignment)
-    trace, offered = showing.show(assignment)
-    mode, state = showing.mode_of(assignment, trace), assignment.state
-    reply = AssignmentReply(assignment.pk, trace, mode, state, revision, work, offered)
-    reply.exercise, reply.feedback = (
-        stages.exercise_of(assignment),
-        feedback.feedback_on(assignment),
+    current, (trace, offered) = annotations.current_of(assignment), showing.show(assignment)
+    return AssignmentReply(
+        assignment=assignment.pk,
+        trace=trace,
+        mode=showing.mode_of(assignment, trace),
+        state=current.state,
+        revision=current.revision,
+        work=current.work,
+        version=current.version,
+        hints=offered,
+        exercise=entry_test.exercise_of(assignment),
+        feedback=feedback.feedback_on(assignment),
     )
-    return reply
 
 
 def _receipt(assignment: Assignment, outcome: Outcome) -> Response:
     annotation = outcome.annotation
-    receipt = Receipt(assignment.pk, annotation.revision, annotation.ratings)
+    receipt = Receipt(assignment.pk, annotation.revision, annotation.ratings, assignment.version)
     is_sound = annotation.finish == "complete" and annotation.first_error is None
-    if is_sound and hints.has_wrong_answer(assignment, assignment.trace):
+    if assignment.trace.is_archived:
+        receipt.is_archived, receipt.warning = True, showing.why_archived(assignment.trace)
+    elif is_sound and hints.has_wrong_answer(assignment, assignment.trace):
         receipt.warning = hints.WRONG_ANSWER
     if assignment.is_exercise:
         receipt.feedback = feedback.feedback_on(assignment)

@@ -70,5 +70,5 @@ def query_of(request: Request, shape: type[T]) -> T:
 def error_reply(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, UserError):
         headers = {"Retry-After": "1"} if error.status == 503 else None
-        return Response(Error(str(error)), error.status, headers=headers)
+        return Response({"detail": str(error), **error.fields}, error.status, headers=headers)
     return exception_handler(error, context)

@@ -106,7 +106,7 @@ def gold_key(request: Request, slug: str, trace_id: str) -> Response:
     trace = browsing.find(_project(request, slug), trace_id)
     if request.method == "PUT":
         return Response(keys.mark(trace, user_of(request), body_of(request, GoldKey)))
-    keys.unmark(trace)
+    keys.unmark(trace, user_of(request))
     return Response(status=204)
 
 
@@ -115,7 +115,8 @@ def gold_key(request: Request, slug: str, trace_id: str) -> Response:
 def annotators(request: Request, slug: str) -> Response:
     """List everyone who has labelled, with their stage and their score on gold."""
     project = _project(request, slug)
-    return Response(Annotators(supervising.statuses(project, supervising.everyone(project))))
+    everyone = supervising.everyone(project)
+    return Response(Annotators(supervising.statuses(project, everyone, user_of(request))))
 
 
 @extend_schema(
@@ -129,8 +130,8 @@ def change_annotator(request: Request, slug: str, annotator_id: int) -> Response
     """Pause someone or let them work, or set all of their work aside or restore it."""
     project = _project(request, slug)
     annotator = supervising.find(project, annotator_id)
-    supervising.act(annotator, body_of(request, AnnotatorChange).action)
-    return Response(supervising.statuses(project, [annotator])[0])
+    supervising.act(annotator, body_of(request, AnnotatorChange).action, user_of(request))
+    return Response(supervising.statuses(project, [annotator], user_of(request))[0])
 
 
 def _project(request: Request, slug: str) -> Project:

@@ -15,7 +15,7 @@ from annotate.corpus import actions, browsing
 from annotate.corpus.actions import ActionName
 from annotate.corpus.browsing import Listing, PageQuery
 from annotate.corpus.filters import Filter
-from annotate.corpus.resplitting import resplit
+from annotate.corpus.resplitting import open_warning, resplit
 from annotate.corpus.selecting import Selection
 from annotate.corpus.trees import Tree, tree_of
 from annotate.formats import traces
@@ -41,8 +41,11 @@ class NewSteps(Struct, forbid_unknown_fields=True):
     steps: Annotated[list[str], Meta(description="The same text, cut in other places.")]
 
 
-class NewTrace(Struct):
+class NewTrace(Struct, omit_defaults=True):
+    """`warning` names whoever still has the old trace open."""
+
     trace_id: str
+    warning: str = ""
 
 
 @extend_schema(
@@ -89,4 +92,5 @@ def act(request: Request, slug: str) -> Response:
 def split_again(request: Request, slug: str, trace_id: str) -> Response:
     """Make a trace with these steps. The old one is archived, and keeps its labels."""
     old = browsing.find(access_for(user_of(request), slug, Role.REVIEWER).project, trace_id)
-    return Response(NewTrace(resplit(old, body_of(request, NewSteps).steps).digest), 201)
+    new = resplit(old, body_of(request, NewSteps).steps, user_of(request))
+    return Response(NewTrace(new.digest, open_warning(old)), 201)

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -60,6 +58,7 @@ _SUGGESTION_COLUMNS: tuple[str, ...] = (
 def project_snapshot(project: Project) -> Iterator[Project]:
     """Open a read snapshot, and yield the project with the settings and skills of that moment."""
     skills.up_to_date(project)  # stored, so that the next reader need not fit them again
+    sample.recheck(project)
     with read_snapshot():
         project = Project.including_deleted.get(pk=project.pk)
         skills.refit(project)
@@ -130,15 +129,9 @@ class Corpus:
         gold = gold_by_trace(traces)
         for pk, trace in traces.items():
             trace.accepted, trace.gold = accepted.get(pk), gold.get(pk)
-            if trace.accepted:
-                trace.accepted.in_doubt = trace.accepted.audit in self._doubted_audits
             if self.blind_only:
                 _keep_blind(trace)
             trace.label = self.resolver.resolve(trace.annotations, trace.accepted)
-
-    @cached_property
-    def _doubted_audits(self) -> set[tuple[str, datetime]]:
-        return {(each.source, each.frozen_at) for each in sample.in_doubt(self.project)}
 
 
 def _keep_blind(trace: TraceRecord) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from django.db.models import Q
+from django.utils import timezone
 from msgspec.structs import replace
 
 from annotate import trail
@@ -14,12 +16,12 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.limits import MAX_STEPS
 from annotate.formats.recutting import recut
-from annotate.labelling import ranking
-from annotate.models import Trace
+from annotate.labelling import ranking, stages
+from annotate.models import Assignment, Trace, User
 from annotate.words import counted
 
 
-def resplit(old: Trace, texts: Sequence[str]) -> Trace:
+def resplit(old: Trace, texts: Sequence[str], user: User) -> Trace:
     if len(texts) > MAX_STEPS:
         raise InvalidError(f"A trace has at most {MAX_STEPS:,} steps.")
     project, record = old.project, load_traces([old.pk])[old.pk]
@@ -29,6 +31,7 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         raise InvalidError("Those are the steps that the trace already has.")
     with writing():
         project.lock()
+        stages.refuse_stopped_reviewer(user, project)
         if project.gold.filter(trace=old).exists():
             raise ConflictError(
                 "It is gold, and its key names these steps. Make it ordinary first."
@@ -52,9 +55,22 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
     return new
 
 
-def keep_steps(trace: Trace) -> None:
+def open_warning(trace: Trace) -> str:
+    """Say who is working on these steps, and so would lose that work to a new split."""
+    opened = trace.assignments.filter(state=Assignment.State.OPEN).select_related("annotator__user")
+    live = opened.filter(Q(expires_at__gt=timezone.now()) | Q(draft__isnull=False))
+    if not (names := sorted(each.annotator.shown_name for each in live)):
+        return ""
+    return (
+        f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} trace {trace.digest[:8]} open. "
+        "What they submit stays with its old steps, and is not used as a label. They are told so."
+    )
+
+
+def keep_steps(trace: Trace, user: User) -> None:
     """Dismiss the reports of a bad split. The annotators' notes stay."""
     with writing():
+        stages.refuse_stopped_reviewer(user, trace.project)
         if count := trace.annotations.filter(reports_split=True).update(reports_split=False):
             summary = f"Dismissed {counted(count, 'report')} of a bad split."
             trail.record(trace.project, "labels", "split_kept", summary, trace=trace.digest)

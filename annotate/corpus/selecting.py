@@ -22,7 +22,7 @@ from annotate.errors import InvalidError
 from annotate.formats.records import LabelSource
 from annotate.labelling import sample
 from annotate.models import PoolEntry, Project, ReviewCase, Sighting, Suggestion, Trace
-from annotate.projects.progress import standing_of
+from annotate.projects.progress import held, standing_of
 
 WINDOW = 2000
 LABEL_SOURCES = get_args(LabelSource)
@@ -45,6 +45,8 @@ class Selection:
         self._asks_of_label = (
             conditions.rating or conditions.disagrees or conditions.source in LABEL_SOURCES
         )
+        if conditions.status == "labelled":
+            further += (~Q(pk__in=held(project).values("pk")),)
         self._narrowed = project.traces.filter(
             _status(conditions.status), *self._of_labels(), *self._of_record(), *further
         )

@@ -11,9 +11,8 @@ from annotate.corpus import identity
 from annotate.corpus.report import ImportReport
 from annotate.db import insert
 from annotate.formats.records import References, Step, TraceRecord
-from annotate.labelling import ranking, slots
+from annotate.labelling import draws, ranking
 from annotate.models import Problem, Project, Trace, TraceText
-from training.examples import hashed_split
 
 _OTHER_SPLIT = "The problem is already in another split, and stays there."
 _OTHER_REFERENCES = (
@@ -72,7 +71,7 @@ def _store_problems(project: Project, batch: list[Stored], report: ImportReport)
                 "project_id": project.pk,
                 "digest": digest,
                 "text": record.problem,
-                "split": record.split or hashed_split(record.problem),
+                "split": record.split or draws.split_for(record.problem),
             } | msgspec.structs.asdict(record.references)
             continue
         row = known[digest]
@@ -112,15 +111,17 @@ def _store_new_traces(project: Project, batch: list[Stored]) -> None:
 
 def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
     rateable = sum(step.takes_rating for step in each.record.steps or ())
+    draw = draws.draw_for(str(each.trace_digest))
     is_wanted = rateable and not each.record.is_archived
     return {
         "project_id": project.pk,
         "problem_id": each.problem_id,
         "digest": each.trace_digest,
         "text_hash": each.text_hash,
+        "draw": draw,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, position),
-        "wanted": slots.overlap_of(project, str(each.trace_digest)) if is_wanted else 0,
+        "wanted": draws.overlap_of(project, draw) if is_wanted else 0,
         "is_archived": each.record.is_archived,
         "outcome": each.record.outcome or "",
     }

@@ -46,14 +46,15 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
     known = _known_annotations([each.trace_id for each in labelled if not each.trace_is_new])
     earlier = _earlier_opinions(labelled)
     now = timezone.now()
-    stopped = project.annotators.filter(stage=Annotator.Stage.SET_ASIDE)
-    set_aside = set(stopped.values_list("name", flat=True))
+    stopped = dict(
+        project.annotators.filter(stage__in=Annotator.STOPPED).values_list("name", "stage")
+    )
     rows: list[dict[str, Any]] = []
     for each in labelled:
         for annotation in each.record.history:
             annotation.superseded_at = annotation.superseded_at or now
         for annotation in each.record.annotations:
-            annotation.set_aside = annotation.annotator in set_aside
+            annotation.set_aside = annotation.annotator in stopped
             annotation.superseded_at = now if annotation.set_aside else None
         for annotation in (*each.record.history, *each.record.annotations):
             digest = identity.annotation_digest(annotation)
@@ -65,7 +66,9 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
                 continue
             known.add(by_content)
             keys = {"project_id": project.pk, "trace_id": each.trace_id, "annotator_id": annotator}
-            rows.append(keys | {"digest": digest, "stored_at": now} | _columns(annotation))
+            is_held = annotation.set_aside and stopped.get(annotation.annotator) in Annotator.HELD
+            state = {"digest": digest, "stored_at": now, "is_held": is_held}
+            rows.append(keys | state | _columns(annotation))
             report.annotations += annotation.superseded_at is None
     insert(Annotation, rows)
     if ruled := {

@@ -92,7 +92,8 @@ def _imported_audit(project: Project, label: AcceptedLabel) -> Acceptance:
             "ended_at": timezone.now(),
         },
     )
-    if label.in_doubt:
-        audit.result = {"in_doubt": True}
-        audit.save(update_fields=["result"])
+    if label.in_doubt and not audit.is_in_doubt:
+        audit.withdrawn_at = timezone.now()
+        audit.save(update_fields=["withdrawn_at"])
+        slots.recount_among(audit.pool.values("trace"))
     return audit

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from annotate.errors import InvalidError
 from annotate.formats.records import GoldKey, Label, Marks, Mode, Rating, Ratings, Step, StepNote
 from inference.labellers.evidence import Check
@@ -72,6 +74,21 @@ def first_error(ratings: Sequence[Rating | None]) -> int | None:
 def marks_in(notes: Sequence[StepNote], length: int) -> Marks | None:
     marked = {note.step: note.mark for note in notes if note.mark}
     return [marked.get(number) for number in range(1, length + 1)] if marked else None
+
+
+def notes_that_fit(notes: Sequence[StepNote], ratings: Ratings) -> list[StepNote]:
+    """Leave out what a change of rating has left behind.
+
+    A kind of error and a correction fit only an incorrect step. Ratings of a step's alternatives
+    fit only while the step itself has one.
+    """
+    fitting = []
+    for note in notes:
+        if (rating := ratings[note.step - 1]) != -1:
+            rated = [each for each in note.alternatives if each.source == "model"]
+            note = replace(note, error_kind="", alternatives=[] if rating is None else rated)
+        fitting.append(note)
+    return [note for note in fitting if not note.is_empty]
 
 
 def lasting_error(ratings: Ratings, marks: Marks | None) -> int | None:

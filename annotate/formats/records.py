@@ -128,7 +128,7 @@ class AcceptedLabel(Struct, omit_defaults=True):
     pool_size: Annotated[int, Meta(ge=1, lt=2**31)]
     audit_size: Annotated[int, Meta(ge=1, lt=2**31)]
     frozen_at: datetime
-    # The labels of the audit have changed, and no longer support its promise.
+    # The labels of the audit have changed and no longer support its promise, so it is not in use.
     in_doubt: bool = False
 
     @property

@@ -1,25 +1,28 @@
-"""Save a draft, submit an annotation, revise it."""
+"""What a person does with an assignment: save a draft, skip it, submit it, revise it."""
 
+import secrets
 from typing import NamedTuple, cast
 
 import msgspec
 from django.utils import timezone
+from msgspec import Struct
 
 from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.formats.ratings import lasting_error, marks_in
-from annotate.formats.records import Mode
-from annotate.labelling import cases, feedback, gold, queue, ranking, slots, stages
+from annotate.formats.ratings import lasting_error, marks_in, notes_that_fit
+from annotate.formats.records import Mode, Ratings
+from annotate.labelling import cases, feedback, gold, queue, ranking, sample, slots, stages
 from annotate.labelling.work import (
     Work,
+    Write,
     checked,
     checks_to_store,
     finished,
     fitting_modes,
     notes_to_store,
 )
-from annotate.models import Annotation, Annotator, Assignment
+from annotate.models import Annotation, Assignment, Gold
 from inference.criteria import criteria_in
 
 State = Assignment.State
@@ -36,55 +39,109 @@ class Outcome(NamedTuple):
     is_new: bool
 
 
-def save_draft(assignment: Assignment, work: Work) -> None:
+class Current(Struct):
+    """What an assignment holds. `revision` is 0 until it is submitted."""
+
+    state: str
+    revision: int
+    work: Work
+    version: str
+
+
+class StaleError(ConflictError):
+    """A write was refused, because it would replace work that its sender has not seen."""
+
+    def __init__(self, message: str, assignment: Assignment) -> None:
+        super().__init__(message)
+        self.fields = {"current": current_of(assignment)}
+
+
+def save_draft(assignment: Assignment, sent: Write) -> None:
     """Keep unfinished work, and renew the lease. A draft that comes late changes nothing."""
-    draft = msgspec.to_builtins(checked(work, assignment.trace.text.steps))
-    expires_at = queue.lease_end(assignment.annotator.project, timezone.now())
     with writing():
-        pending = Assignment.objects.filter(
-            pk=assignment.pk, state__in=(State.OPEN, State.RESERVED)
-        )
-        if not pending.update(draft=draft, state=State.OPEN, expires_at=expires_at):
-            raise ConflictError("This trace is already submitted or skipped; that stands.")
+        _lock(assignment, sent)
+        if not assignment.is_pending:
+            raise StaleError("This trace is already submitted or skipped; that stands.", assignment)
+        _keep_draft(assignment, sent)
+        assignment.state = State.OPEN
+        if not assignment.annotator.is_stopped:
+            assignment.expires_at = queue.lease_end(assignment.annotator.project, timezone.now())
+        assignment.save(update_fields=["draft", "version", "state", "expires_at"])
 
 
-def submit(assignment: Assignment, work: Work) -> Outcome:
+def skip(assignment: Assignment, sent: Write) -> None:
+    """Hand the trace back for good. Their draft stays, and its notes go to the reviewers."""
+    with writing():
+        _lock(assignment, sent)
+        if assignment.state == State.SUBMITTED:
+            raise StaleError(
+                "This trace is already submitted, so it cannot be skipped.", assignment
+            )
+        if not sent.work.is_blank:
+            _keep_draft(assignment, sent)
+        if assignment.is_pending and not assignment.annotator.is_stopped:
+            _store_notes(assignment)
+        assignment.state, assignment.slot = State.SKIPPED, None
+        assignment.save(update_fields=["draft", "version", "state", "slot"])
+    if assignment.is_exercise:
+        stages.assess(assignment.annotator)
+
+
+def resume(assignment: Assignment, sent: Write) -> None:
+    """Take back a skip. If the trace has gone to someone else, this person's work is extra."""
+    with writing():
+        _lock(assignment, sent)
+        if assignment.state != State.SKIPPED:
+            return
+        stages.check_may_answer(assignment)
+        queue.reopen(assignment)
+        notes = Annotation.objects.filter(
+            trace=assignment.trace_id, annotator=assignment.annotator_id, finish="give_up"
+        ).filter(assignment=None, digest=None, superseded_at=None)
+        if notes.update(superseded_at=timezone.now()):
+            cases.refresh_held(assignment.annotator.project, [assignment.trace_id])
+
+
+def submit(assignment: Assignment, sent: Write) -> Outcome:
     """Store the person's annotation once, however often it is sent, and even after the lease."""
-    annotation = _annotation(assignment, work)
+    annotation = _annotation(assignment, sent)
     with writing():
-        stages.lock(assignment.annotator)
-        slots.lock_assignment(assignment)
+        _lock(assignment, sent)
         if assignment.state == State.SKIPPED:
-            raise ConflictError("You skipped this trace, so it cannot be submitted.")
+            raise StaleError("You skipped this trace, so it cannot be submitted.", assignment)
         if assignment.state == State.SUBMITTED:
             for earlier in assignment.annotations.order_by("revision"):
                 if _say_the_same(earlier, annotation):
                     return Outcome(earlier, is_new=False)
-            raise ConflictError(
-                "This trace is already submitted with other ratings. Revise it to change them."
+            raise StaleError(
+                "This trace is already submitted with other ratings. Revise it to change them.",
+                assignment,
             )
-        _store(assignment, annotation)
+        stages.check_may_answer(assignment)
+        _check_base(assignment, sent)
+        _store(assignment, annotation, sent)
     return _judged(assignment, annotation)
 
 
-def revise(assignment: Assignment, work: Work) -> Outcome:
+def revise(assignment: Assignment, sent: Write) -> Outcome:
     """Supersede the assignment's annotation. The earlier one stays as history."""
-    annotation = _annotation(assignment, work)
+    annotation = _annotation(assignment, sent)
     with writing():
-        stages.lock(assignment.annotator)
-        slots.lock_assignment(assignment)
+        _lock(assignment, sent)
         earlier = standing(assignment)
         if earlier is None:
             raise ConflictError("There is nothing to revise: this trace is not submitted yet.")
         if _say_the_same(earlier, annotation):
             return Outcome(earlier, is_new=False)
+        stages.check_may_answer(assignment)
         _check_revisable(assignment, earlier)
+        _check_base(assignment, sent)
         earlier.superseded_at = annotation.made_at
         earlier.save(update_fields=["superseded_at"])
         annotation.revision = earlier.revision + 1
         if annotation.active_ms is None:
             annotation.active_ms = earlier.active_ms
-        _store(assignment, annotation)
+        _store(assignment, annotation, sent)
     return _judged(assignment, annotation)
 
 
@@ -92,21 +149,83 @@ def standing(assignment: Assignment) -> Annotation | None:
     return assignment.annotations.order_by("-revision").first()
 
 
-def current_work(assignment: Assignment) -> tuple[Work, int]:
-    """Return the draft or the standing annotation, and its revision: 0 before submission."""
+def current_of(assignment: Assignment) -> Current:
+    """Return the draft or the standing annotation."""
     annotation = standing(assignment) if assignment.state == State.SUBMITTED else None
     if annotation is None:
-        return msgspec.convert(assignment.draft or {}, Work), 0
+        draft = msgspec.convert(assignment.draft or {}, Work)
+        return Current(assignment.state, 0, draft, assignment.version)
     # "Complete" says that the person did what was asked, which in focus is one step.
     finish = "complete" if annotation.finish == "partial" else annotation.finish
     sent = {name: getattr(annotation, name) for name in Work.__struct_fields__}
     sent |= {"finish": finish, "checks": annotation.checks or []}
-    return msgspec.convert(sent, Work), annotation.revision
+    work = msgspec.convert(sent, Work)
+    return Current(assignment.state, annotation.revision, work, assignment.version)
 
 
-def _annotation(assignment: Assignment, work: Work) -> Annotation:
+def _lock(assignment: Assignment, sent: Write) -> None:
+    _check_trace(assignment, sent)
+    stages.lock(assignment.annotator)
+    slots.lock_assignment(assignment)
+
+
+def _check_trace(assignment: Assignment, sent: Write) -> None:
+    """After a site is restored from a backup, an assignment's id can be another trace's."""
+    if sent.trace not in (None, assignment.trace.digest):
+        raise ConflictError(
+            f"This work is for trace {sent.trace}, but assignment {assignment.pk} is another trace."
+        )
+
+
+def _check_base(assignment: Assignment, sent: Write) -> None:
+    """Refuse a write that builds on other work than the assignment holds."""
+    if sent.based_on is None or assignment.version in (*sent.based_on, sent.version):
+        return
+    held = current_of(assignment).work
+    if not (held.is_blank or held.says_the_same(checked(sent.work, assignment.trace.text.steps))):
+        raise StaleError("This trace was changed in another tab or browser.", assignment)
+
+
+def _keep_draft(assignment: Assignment, sent: Write) -> None:
+    _check_base(assignment, sent)
+    assignment.draft = msgspec.to_builtins(checked(sent.work, assignment.trace.text.steps))
+    assignment.version = _version_of(sent)
+
+
+def _version_of(sent: Write) -> str:
+    return sent.version or secrets.token_hex(8)
+
+
+def _store_notes(assignment: Assignment) -> None:
+    """A skipped trace's notes become a give-up with no ratings, which has no say in the label."""
+    draft, project = msgspec.convert(assignment.draft or {}, Work), assignment.annotator.project
+    unrated: Ratings = [None] * len(assignment.trace.text.steps)
+    notes = notes_that_fit(notes_to_store(draft.notes, unrated), unrated)
+    if not (notes or draft.comment):
+        return
+    Annotation.objects.create(
+        project=project,
+        trace_id=assignment.trace_id,
+        annotator_id=assignment.annotator_id,
+        ratings=unrated,
+        rated_steps=0,
+        finish="give_up",
+        notes=msgspec.to_builtins(notes),
+        reports_split=any(note.bad_split for note in notes),
+        comment=draft.comment,
+        purpose=assignment.purpose,
+        guidelines_version=project.guidelines_version,
+        made_at=timezone.now(),
+    )
+    cases.refresh_held(project, [assignment.trace_id])
+    summary = "Skipped the trace, and left a note."
+    trail.record(project, "labels", "skipped", summary, trace=assignment.trace.digest)
+
+
+def _annotation(assignment: Assignment, sent: Write) -> Annotation:
+    _check_trace(assignment, sent)
     project, steps = assignment.annotator.project, assignment.trace.text.steps
-    work = checked(work, steps)
+    work = checked(sent.work, steps)
     # The project's mode may have changed since the trace was handed out. Either will do.
     modes = fitting_modes(work, steps, cast(set[Mode], {assignment.mode, project.mode}))
     focus = assignment.pointed_step if assignment.is_focused else None
@@ -140,22 +259,19 @@ def _check_revisable(assignment: Assignment, earlier: Annotation) -> None:
     """Copying an answer that one has been shown would flatter one's figures."""
     if earlier.is_set_aside:
         raise ConflictError("Your work in this project is set aside, so it cannot be revised.")
-    if assignment.annotator.is_stopped:
-        raise ConflictError("Your work here is paused, so it cannot be revised for now.")
     if assignment.purpose == Assignment.PRACTICE:
         raise ConflictError("This was practice, and its answer is out, so it cannot be revised.")
     if not assignment.purpose and feedback.rulings().filter(trace=assignment.trace_id).exists():
         raise ConflictError("A reviewer has ruled on this trace, so it cannot be revised.")
 
 
-def _store(assignment: Assignment, annotation: Annotation) -> None:
-    if assignment.annotator.stage == Annotator.Stage.SET_ASIDE:
-        annotation.is_set_aside, annotation.superseded_at = True, annotation.made_at
+def _store(assignment: Assignment, annotation: Annotation, sent: Write) -> None:
     annotation.save()
+    assignment.version = _version_of(sent)
     assignment.state, assignment.draft, assignment.mode = State.SUBMITTED, None, annotation.mode
     if annotation.finish not in slots.OPINIONS:
         assignment.slot = None
-    assignment.save(update_fields=["state", "draft", "mode", "slot"])
+    assignment.save(update_fields=["state", "draft", "version", "mode", "slot"])
     if assignment.purpose:
         gold.score(assignment, annotation)
     else:
@@ -169,8 +285,13 @@ def _store(assignment: Assignment, annotation: Annotation) -> None:
 
 
 def _judged(assignment: Assignment, annotation: Annotation) -> Outcome:
-    if assignment.purpose:
-        stages.after_try(assignment)
+    if not assignment.purpose:
+        sample.recheck_after(annotation)
+    elif Gold.objects.filter(pk=assignment.trace_id, is_doubted=True).exists():
+        # This miss may have flagged the key, which then counts against no one.
+        stages.assess_everyone(annotation.project)
+    else:
+        stages.assess(assignment.annotator)
     return Outcome(annotation, is_new=True)
 
 

@@ -1,6 +1,6 @@
 """The blind set: traces that come in random order and with no hint, to measure machines by.
 
-It is the traces with the lowest `blind_share` of digests, and those of the held-out problems. The
+It is the traces with the lowest `blind_share` of draws, and those of the held-out problems. The
 queue's order passes over them. Were they drawn from whatever is left instead, an order that takes
 the hard ones first would leave a sample that flatters the machines.
 """
@@ -12,8 +12,8 @@ from django.db.models import Exists, OuterRef, Q
 from annotate.models import Problem, Project
 from annotate.models.projects import digest_at
 
-# Of the trace `t`. The || keeps the planner off the index of digests.
-SQL = """(t.digest || '' < %(blind_end)s OR (%(holds_out)s AND
+# Of the trace `t`. The || keeps the planner off the index of draws.
+SQL = """(t.draw || '' < %(blind_end)s OR (%(holds_out)s AND
     (SELECT p.split FROM annotate_problem p WHERE p.id = t.problem_id) <> 'train'))"""
 
 
@@ -28,5 +28,5 @@ def parameters(project: Project) -> dict[str, Any]:
 
 def condition(project: Project) -> Q:
     held_out = Problem.objects.filter(pk=OuterRef("problem")).exclude(split="train")
-    by_digest = Q(digest__lt=digest_at(project.blind_share))
-    return by_digest | Q(Exists(held_out)) if exists_in(project) else by_digest
+    by_draw = Q(draw__lt=digest_at(project.blind_share))
+    return by_draw | Q(Exists(held_out)) if exists_in(project) else by_draw

@@ -12,7 +12,7 @@ from annotate.compiling import compiled_once, rows_of
 from annotate.db import writing
 from annotate.formats.records import AnnotationRecord, Label
 from annotate.jobs.lifecycle import in_batches
-from annotate.labelling import finding, sample
+from annotate.labelling import draws, finding, sample
 from annotate.labels.stored import standing_by_trace
 from annotate.models import (
     Annotation,
@@ -23,7 +23,6 @@ from annotate.models import (
     Suggestion,
     Trace,
 )
-from annotate.models.projects import digest_at
 
 Reason = ReviewCase.Reason
 
@@ -87,9 +86,8 @@ def after_submission(assignment: Assignment, annotation: Annotation) -> None:
     project, pk = annotation.project, assignment.trace_id
     if (
         annotation.finish == "bad_problem"
-        or assignment.annotator.is_stopped
         or any(note.get("flagged") for note in annotation.notes)
-        or _is_spot_checked(project, assignment.trace.digest)
+        or draws.is_spot_checked(project, assignment.trace.draw)
         or _may_be_contested(annotation)
     ):
         refresh_held(project, [pk])
@@ -124,10 +122,6 @@ def disputes(label: Label, source: str, scores: Sequence[float | None]) -> Itera
             yield Dispute(score, step, source)
 
 
-def _is_spot_checked(project: Project, digest: str) -> bool:
-    return digest[16:24] < digest_at(project.spot_check_share)
-
-
 def _may_be_contested(annotation: Annotation) -> bool:
     rows = rows_of(_OTHER_OPINIONS, {"trace": annotation.trace_id, "own": annotation.pk})
     others = [row[0] for row in rows]
@@ -145,9 +139,9 @@ def _case_rows(trace_ids: Collection[int]) -> QuerySet[ReviewCase, Any]:
 
 
 @compiled_once
-def _paused_names(project_id: int) -> QuerySet[Annotator, str]:
-    paused = Annotator.objects.filter(project=project_id, stage=Annotator.Stage.PAUSED)
-    return paused.values_list("name", flat=True)
+def _with_held_work(trace_ids: Collection[int]) -> QuerySet[Annotation, int]:
+    held = Annotation.objects.filter(trace__in=trace_ids, is_held=True, purpose__in=("", "ruling"))
+    return held.exclude(finish="give_up").values_list("trace", flat=True)
 
 
 @compiled_once
@@ -157,26 +151,26 @@ def _unbiased_scores(trace_ids: Collection[int]) -> QuerySet[Suggestion, Any]:
 
 @compiled_once
 def _not_gold(trace_ids: Collection[int]) -> QuerySet[Trace, tuple[int, str, int]]:
-    return Trace.objects.filter(pk__in=trace_ids, gold=None).values_list("pk", "digest", "wanted")
+    return Trace.objects.filter(pk__in=trace_ids, gold=None).values_list("pk", "draw", "wanted")
 
 
 def _derived(project: Project, trace_ids: Collection[int]) -> set[_Case]:
     standing, resolver = standing_by_trace(trace_ids), labels.Resolver(project)
-    paused, scores = set(_paused_names(project.pk)), defaultdict(list)
+    held, scores = set(_with_held_work(trace_ids)), defaultdict(list)
     for pk, source, chances in _unbiased_scores(trace_ids):
         scores[pk].append((source, chances))
     found = set()
-    for pk, digest, wanted in _not_gold(list(standing)):
+    for pk, draw, wanted in _not_gold(standing.keys() | held):
         annotations = standing[pk]
         if labels.ruling_in(annotations):
             continue
         label = resolver.resolve(annotations)
-        reasons = set(_reported(annotations, paused))
+        reasons = set(_reported(annotations)) | ({Reason.PAUSED} if pk in held else set())
         differences = set(_differences(annotations, label))
         if not wanted or (differences and project.extra_opinion and _all_have_had(project, pk)):
             reasons |= differences
         if not wanted:
-            if label and _is_spot_checked(project, digest):
+            if label and draws.is_spot_checked(project, draw):
                 reasons.add(Reason.SPOT_CHECK)
             against = (d for each in scores[pk] if label for d in disputes(label, *each))
             if worst := min(against, default=None):
@@ -194,15 +188,12 @@ def _all_have_had(project: Project, trace_id: int) -> bool:
     return bool(people) and people >= finding.labellers(project)
 
 
-def _reported(annotations: list[AnnotationRecord], paused: set[str]) -> Iterator[Reason]:
+def _reported(annotations: list[AnnotationRecord]) -> Iterator[Reason]:
     """These need not wait for the other opinions."""
     if any(note.flagged for each in annotations if not each.purpose for note in each.notes):
         yield Reason.FLAG
-    for each in labels.opinions(annotations):
-        if each.finish == "bad_problem":
-            yield Reason.BAD_PROBLEM
-        if each.annotator in paused:
-            yield Reason.PAUSED
+    if any(each.finish == "bad_problem" for each in labels.opinions(annotations)):
+        yield Reason.BAD_PROBLEM
 
 
 def _differences(annotations: list[AnnotationRecord], label: Label | None) -> Iterator[Reason]:

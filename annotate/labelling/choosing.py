@@ -9,7 +9,6 @@ from django.db.models import QuerySet
 from annotate.compiling import compiled_once
 from annotate.labelling import blind, finding, gold, hints, stages
 from annotate.models import Annotation, Annotator, Assignment, Forecast, Project
-from annotate.models.projects import digest_at
 from training.selection import RANDOM_SHARE
 
 
@@ -24,9 +23,9 @@ class Choice(NamedTuple):
 
 def choose(annotator: Annotator, now: datetime, ahead: bool) -> Choice | None:
     """A trace that someone has only reserved is taken last, and never to be reserved again."""
-    if annotator.is_new and (purpose := stages.next_exercise(annotator)):
-        # What comes after an exercise depends on how it went, so none is fetched ahead.
-        exercise = None if ahead else gold.next_for(annotator, purpose)
+    # What comes after an exercise depends on how it went, so none is fetched ahead.
+    if annotator.is_new and not ahead and (purpose := stages.next_exercise(annotator)):
+        exercise = gold.in_order(annotator, purpose).first()
         return Choice(exercise.pk, Assignment.BLIND, purpose=purpose) if exercise else None
     if annotator.stage != Annotator.Stage.WORKING:
         return None
@@ -57,12 +56,9 @@ def _or_gold(annotator: Annotator, ordinary: Choice) -> Choice:
     project = annotator.project
     if random.random() >= project.gold_share or not gold.is_tested(annotator):
         return ordinary
-    if (hidden := gold.next_for(annotator, Assignment.GOLD)) is None:
+    if (hidden := gold.in_place_of(ordinary.trace_id, annotator)) is None:
         return ordinary
-    # Its id is in sight, and an ordinary trace with so low an id never has hints.
-    is_low = hidden.trace.digest < digest_at(project.blind_share)
-    reason = Assignment.BLIND if is_low else ordinary.reason
-    return Choice(hidden.pk, reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
+    return Choice(hidden, ordinary.reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
 
 
 def _search(annotator: Annotator, room: finding.Room) -> tuple[int, str] | None:

@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from annotate.db import writing
 from annotate.formats.records import GoldKey, Ratings
+from annotate.labelling import entry_test
 from annotate.models import Annotation, Annotator, Assignment, Gold
 
 
@@ -69,9 +70,8 @@ def mark_read(assignment: Assignment) -> None:
 def _test_result(assignment: Assignment) -> Feedback | None:
     """It goes with the last trace of the latest try, and never says which traces were missed."""
     annotator = Annotator.objects.select_related("project").get(pk=assignment.annotator_id)
-    if not (annotator.test_result and unread(annotator).filter(pk=assignment.pk).exists()):
+    test = entry_test.of(annotator)
+    if not (test.result and unread(annotator).filter(pk=assignment.pk).exists()):
         return None
-    right, of = annotator.test_result
-    has_passed = annotator.stage not in (Annotator.Stage.TEST, Annotator.Stage.FAILED)
-    tries_left = max(0, annotator.project.test_tries - annotator.failed_tries)
-    return Feedback(test=TestResult(right, of, has_passed, tries_left))
+    right, of = test.result
+    return Feedback(test=TestResult(right, of, bool(test.passed), test.tries_left))

@@ -9,9 +9,9 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, Q
 
 from annotate.compiling import rows_of
-from annotate.labelling import blind, stages
+from annotate.labelling import blind, entry_test
 from annotate.labelling.ranking import AWAITING
-from annotate.models import Annotator, Assignment, Project
+from annotate.models import Annotator, Assignment, Project, ReviewCase
 from annotate.models.projects import digest_at
 
 Shortage = Literal[
@@ -31,7 +31,7 @@ _NEW_TO_THEM = f"""
 """
 _IN_LINE = f" AND t.rank >= %(rank)s AND NOT {blind.SQL}"
 _IN_BLIND_SET = f" AND t.rank >= %(rank)s AND {blind.SQL}"
-_FROM_DIGEST = " AND t.digest >= %(digest)s"
+_FROM_DRAW = " AND t.draw >= %(draw)s"
 # Read here, not from the caller's project: a sampled trace must never go out with hints.
 _IN_AUDIT = """
       AND t.id IN (
@@ -88,10 +88,10 @@ def first_in_audit(annotator: Annotator, room: Room) -> int | None:
 
 
 def random_free(annotator: Annotator, room: Room) -> Found | None:
-    """Return such a trace, blind or not: the first whose digest follows a random one."""
-    query = _NEW_TO_THEM + _FROM_DIGEST + _WITH_ROOM
+    """Return such a trace, blind or not: the first whose draw follows a random one."""
+    query = _NEW_TO_THEM + _FROM_DRAW + _WITH_ROOM
     for start in (digest_at(random.random()), ""):
-        if free := _first(query, annotator, "digest", digest=start, **room.parameters):
+        if free := _first(query, annotator, "draw", draw=start, **room.parameters):
             return free
     return None
 
@@ -109,11 +109,13 @@ def shortage(annotator: Annotator) -> Shortage:
     if annotator.is_stopped:
         return "failed_test" if annotator.stage == Annotator.Stage.FAILED else "paused"
     if annotator.is_new:
-        return "no_test" if stages.awaits_gold(annotator) else "marking"
+        is_testing = annotator.stage == Annotator.Stage.TEST
+        return "no_test" if is_testing and entry_test.of(annotator).awaits_gold else "marking"
     if _first(_NEW_TO_THEM, annotator, "rank"):
         return "held"
     traces = annotator.project.traces
-    if traces.filter(wanted__gt=0).exists():
+    held = annotator.project.cases.filter(reason=ReviewCase.Reason.PAUSED, trace__is_archived=False)
+    if traces.filter(wanted__gt=0).exists() or held.exists():
         return "done_for_you"
     rateable = traces.filter(rateable_steps__gt=0, is_archived=False)
     return "finished" if rateable.exists() else "empty"

@@ -7,13 +7,15 @@ from django.db.models.functions import Substr
 from django.utils import timezone
 
 from annotate import trail
-from annotate.models import Annotation, Annotator, Assignment, Gold, Project, Role
+from annotate.labelling import draws
+from annotate.models import Annotation, Annotator, Assignment, Gold, Project, Role, Trace
 from inference.comparison import Share
 
 Stage = Annotator.Stage
 
 _TRIES_TO_TELL = 5
 _TRIES_TO_DOUBT = 3
+_CANDIDATES = 50
 
 
 def tested(project: Project) -> QuerySet[Annotator]:
@@ -40,14 +42,24 @@ def run_out(project: Project) -> QuerySet[Annotator]:
     return working.exclude(Exists(_unseen(project, OuterRef(OuterRef("pk")))))
 
 
-def next_for(annotator: Annotator, purpose: str) -> Gold | None:
+def in_order(annotator: Annotator, purpose: str) -> QuerySet[Gold]:
     """All meet gold in one order, so answers are given away for few, and a bad key shows soon."""
-    # The end of the id, for ids that rise from one gold trace to the next could be noticed.
-    order = Substr("trace__digest", 25)
-    gold = unseen(annotator).select_related("trace")
+    order, gold = Substr("trace__draw", draws.GOLD_ORDER_FROM), unseen(annotator)
     if purpose == Assignment.PRACTICE:
-        return gold.alias(is_bare=Q(explanation="")).order_by("is_bare", order).first()
-    return gold.order_by(order.desc()).first()
+        return gold.alias(is_bare=Q(explanation="")).order_by("is_bare", order)
+    return gold.order_by(order.desc())
+
+
+def in_place_of(ordinary_id: int, annotator: Annotator) -> int | None:
+    """Return the hidden gold that can be shown just as this trace would have been."""
+    project, gold = annotator.project, in_order(annotator, Assignment.GOLD)
+    ordinary = Trace.objects.select_related("problem").get(pk=ordinary_id)
+    if not draws.is_public(ordinary.draw, ordinary.digest):
+        return gold.values_list("pk", flat=True).first()
+    # An annotator can tell whether this one is blind, so the gold's own text must say the same.
+    guess = draws.public_guess(project, ordinary.digest, ordinary.problem.text)
+    texts = gold.values_list("pk", "trace__digest", "trace__problem__text")[:_CANDIDATES]
+    return next((pk for pk, *text in texts if draws.public_guess(project, *text) == guess), None)
 
 
 def meets(first_errors: list[int | None], annotation: Annotation) -> bool | None:
@@ -66,9 +78,8 @@ def meets(first_errors: list[int | None], annotation: Annotation) -> bool | None
 
 
 def score(assignment: Assignment, annotation: Annotation) -> None:
-    """The caller holds the trace."""
-    gold = Gold.objects.filter(pk=assignment.trace_id).first()
-    if gold and _is_scored(annotation):
+    """Score a submission or a revision: what would be the label. The caller holds the trace."""
+    if gold := Gold.objects.filter(pk=assignment.trace_id).first():
         assignment.is_right = meets(gold.first_errors, annotation)
         assignment.is_unread = assignment.purpose == Assignment.PRACTICE
         assignment.save(update_fields=["is_right", "is_unread"])
@@ -79,14 +90,22 @@ def score(assignment: Assignment, annotation: Annotation) -> None:
 def score_again(trace_id: int, first_errors: list[int | None] | None) -> None:
     """Hold every try to a new key. With no key, no try counts."""
     tries = Annotation.objects.filter(trace=trace_id, assignment__purpose__gt="")
-    for each in filter(_is_scored, tries.order_by("pk")):
+    for each in latest_revisions(tries):
         is_right = meets(first_errors, each) if first_errors else None
         Assignment.objects.filter(annotations=each).update(is_right=is_right)
 
 
+def latest_revisions(annotations: QuerySet[Annotation]) -> QuerySet[Annotation]:
+    """Unlike the standing annotations, these include work that is held or set aside."""
+    later = Annotation.objects.filter(
+        assignment=OuterRef("assignment"), revision__gt=OuterRef("revision")
+    )
+    return annotations.filter(~Exists(later))
+
+
 def counted_tries() -> QuerySet[Assignment]:
     """Return the tries at hidden gold that count for or against someone."""
-    trusted = Gold.objects.filter(pk=OuterRef("trace"), is_doubted=False)
+    trusted = Gold.objects.filter(pk=OuterRef("trace"), is_doubted=False, trace__is_archived=False)
     # The first condition is the index's own, or SQLite would not use it.
     tries = Assignment.objects.filter(purpose__gt="", purpose=Assignment.GOLD)
     return tries.filter(Exists(trusted), is_right__isnull=False)
@@ -100,18 +119,30 @@ def scores_of(project: Project) -> dict[int, Share]:
     return dict(scores)
 
 
-def own_score(annotator: Annotator) -> Share:
-    """It moves only on the hour, or it would show which trace was gold."""
-    hour = timezone.now().replace(minute=0, second=0, microsecond=0)
-    first = Annotation.objects.filter(assignment=OuterRef("pk"), revision=1, made_at__lt=hour)
-    tries = counted_tries().filter(Exists(first), annotator=annotator)
+def recent_score(annotator: Annotator) -> Share:
+    """The score that can pause them. An old try counts again once they revise it."""
+    tries = counted_tries().filter(annotator=annotator)
+    if since := annotator.judged_since:
+        answers = Annotation.objects.filter(assignment=OuterRef("pk"), made_at__gt=since)
+        tries = tries.filter(Exists(answers))
     marks = list(tries.values_list("is_right", flat=True))
-    return Share(marks.count(True), len(marks)) if len(marks) >= _TRIES_TO_TELL else Share()
+    return Share(marks.count(True), len(marks))
 
 
-def _is_scored(annotation: Annotation) -> bool:
-    """If revisions of hidden gold counted, someone could revise until their score rose."""
-    return annotation.revision == 1 or annotation.purpose == Assignment.SCREENING
+def own_score(annotator: Annotator) -> Share:
+    """What they are told. It moves only on the hour, or it would show which trace was gold.
+
+    It takes their first answer to each trace, or they could revise until it rose.
+    """
+    hour = timezone.now().replace(minute=0, second=0, microsecond=0)
+    tries = annotator.assignments.filter(purpose__gt="", purpose=Assignment.GOLD)
+    keys = in_use(annotator.project).filter(pk__in=tries.values("trace"))
+    first_errors = dict(keys.values_list("pk", "first_errors"))
+    answers = Annotation.objects.filter(assignment__in=tries, made_at__lt=hour)
+    first = {each.trace_id: each for each in answers.exclude(finish="give_up").order_by("-pk")}
+    marks = [meets(first_errors[pk], each) for pk, each in first.items() if pk in first_errors]
+    score = Share(marks.count(True), len(marks) - marks.count(None))
+    return score if score.of >= _TRIES_TO_TELL else Share()
 
 
 def _unseen(project: Project, annotator_id: int | OuterRef) -> QuerySet[Gold]:

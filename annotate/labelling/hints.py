@@ -12,7 +12,7 @@ from annotate.db import writing
 from annotate.formats.records import Rating, Ratings, ScoreKind
 from annotate.labelling import blind
 from annotate.labelling.reasons import why_chosen
-from annotate.models import Assignment, Suggestion, SuggestionRun, Trace
+from annotate.models import Assignment, Project, Suggestion, SuggestionRun, Trace
 from annotate.models.suggestions import REWARD_MODEL
 from inference.grading import quick_grade
 from inference.labellers.evidence import Transcript
@@ -24,6 +24,10 @@ WRONG_ANSWER = "Every step is rated sound, but the final answer does not match t
 _SURE = 0.9
 _EXACT = [name for name, labeller in LABELLERS.items() if labeller.is_exact]
 _REVEALING = [name for name, labeller in LABELLERS.items() if labeller.reveals_reference]
+# A list of the safe ones, so that a new labeller or an imported source starts out hidden.
+_WITHOUT_REFERENCE = ("arithmetic", "logic", "tools", "checklist", "verify")
+_NO_EVIDENCE = "Its evidence is hidden, because it may give the reference away."
+_DISAGREE = "The machines disagree on this trace."
 
 
 class Hint(Struct):
@@ -69,12 +73,17 @@ def hints_for(assignment: Assignment, trace: Trace) -> Hints:
     hints = Hints(answer_is_wrong=has_wrong_answer(assignment, trace))
     hints.look_at, hints.focus = assignment.pointed_step, assignment.is_focused
     rows = _suggestions(assignment)
-    hidden = () if assignment.annotator.project.show_references else _REVEALING
+    project = assignment.annotator.project
+    hidden = () if project.show_references else _REVEALING
     shown = [row for row in rows if not row.abstention and row.run.method not in hidden]
     rateable = [step.takes_rating for step in trace.text.steps]
-    hints.suggestions = [_hint(row, rateable) for row in shown]
+    hints.suggestions = [_hint(row, rateable, _may_quote(row.run, project)) for row in shown]
     hints.confidence = next((r.scores or [] for r in shown if r.run.method == REWARD_MODEL), [])
-    disputes = (row.evidence.summary for row in rows if row.abstention == DISPUTED)
+    disputes = (
+        row.evidence.summary if _may_quote(row.run, project) else _DISAGREE
+        for row in rows
+        if row.abstention == DISPUTED
+    )
     hints.why = next(disputes, "") or why_chosen(
         assignment, hints.confidence, hints.answer_is_wrong
     )
@@ -100,6 +109,8 @@ def transcripts_for(assignment: Assignment, step: int) -> list[tuple[str, list[T
     shown = Suggestion.objects.filter(trace=assignment.trace_id, run__name__in=assignment.shown)
     sections = []
     for row in shown.filter(transcripts__isnull=False).select_related("run").order_by("run"):
+        if not _may_quote(row.run, assignment.annotator.project):
+            continue
         written = msgspec.convert(row.transcripts, list[Transcript])
         lengths = {each.steps for each in written if each.steps is not None}
         before = max((length for length in lengths if length < step), default=None)
@@ -144,7 +155,17 @@ def _lineage(run: SuggestionRun) -> str | tuple[str, str]:
     return (run.method, run.model) if run.model or is_model_free else run.name
 
 
-def _hint(row: Suggestion, rateable: list[bool]) -> Hint:
+def _may_quote(run: SuggestionRun, project: Project) -> bool:
+    """Where references are hidden, so is the text of every source that may have seen them."""
+    if project.show_references or run.method == REWARD_MODEL:
+        return True
+    if run.method == "judge":
+        # An imported run that does not give its prompt may have had the answer in it.
+        return "{answer}" not in str((run.settings or {}).get("prompt", "{answer}"))
+    return run.method in _WITHOUT_REFERENCE
+
+
+def _hint(row: Suggestion, rateable: list[bool], with_text: bool) -> Hint:
     nothing: list[Any] = [None] * len(rateable)
     ratings = row.implied_ratings or nothing
     if row.run.method == REWARD_MODEL and row.ratings is None:
@@ -156,9 +177,9 @@ def _hint(row: Suggestion, rateable: list[bool]) -> Hint:
         kind=row.run.kind,  # type: ignore[arg-type]
         ratings=[r if takes_one else None for r, takes_one in zip(ratings, rateable, strict=True)],
         scores=row.scores or nothing,
-        notes=row.evidence.notes or nothing,
-        summary=row.evidence.summary,
-        has_transcripts=row.has_transcripts,  # type: ignore[attr-defined]
+        notes=(with_text and row.evidence.notes) or nothing,
+        summary=row.evidence.summary if with_text else _NO_EVIDENCE,
+        has_transcripts=with_text and row.has_transcripts,  # type: ignore[attr-defined]
     )
 
 

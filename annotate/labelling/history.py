@@ -12,8 +12,9 @@ OPENING_CHARACTERS = 400
 
 
 def own_annotations(annotator: Annotator) -> QuerySet[Annotation]:
-    """Return the annotations that the person made here and that stand, latest first."""
-    own = annotator.annotations.filter(superseded_at=None, assignment__isnull=False)
+    """Return the annotations that the person made here and that stand or are held, latest first."""
+    is_current = Q(superseded_at=None) | Q(is_held=True)
+    own = annotator.annotations.filter(is_current, assignment__isnull=False)
     ruled = Exists(rulings().filter(trace=OuterRef("trace"))) & Q(purpose="")
     return own.annotate(is_ruled=ExpressionWrapper(ruled, BooleanField())).order_by("-made_at")
 

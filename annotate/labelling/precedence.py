@@ -13,7 +13,7 @@ from annotate.models import Annotation, Annotator
 def settle(trace_ids: Iterable[Any]) -> None:
     """Call when rulings come out of order, or are set aside or restored. The caller holds them."""
     live = Annotation.objects.filter(purpose="ruling", is_set_aside=False)
-    live = live.exclude(annotator__stage=Annotator.Stage.SET_ASIDE)
+    live = live.exclude(annotator__stage__in=Annotator.STOPPED)
     live = live.annotate(at=Coalesce("made_at", "stored_at"))
     is_later = Q(at__gt=OuterRef("at")) | Q(at=OuterRef("at"), pk__gt=OuterRef("pk"))
     is_replaced = Exists(live.filter(is_later, trace=OuterRef("trace")))

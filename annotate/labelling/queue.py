@@ -9,7 +9,7 @@ from django.utils import timezone
 from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.labelling import choosing, gold, slots, stages
+from annotate.labelling import choosing, slots, stages
 from annotate.models import Annotator, Assignment, Project, User
 
 State = Assignment.State
@@ -29,8 +29,7 @@ def annotator_for(user: User, project: Project) -> Annotator:
                 defaults={"user": user},
                 create_defaults={"user": user, "stage": Annotator.Stage.PRACTICE},
             )
-            if annotator.is_new and not gold.is_tested(annotator):
-                stages.move(annotator, Annotator.Stage.WORKING)
+        stages.assess(annotator)
     return annotator
 
 
@@ -44,6 +43,12 @@ def next_for(
     """
     if len(besides) >= MAX_IN_HAND:
         raise ConflictError("Your earlier labels must be saved before more traces are handed out.")
+    if annotator.stage != Annotator.Stage.WORKING or annotator.owes_test:
+        stages.assess(annotator)
+    return _lease(annotator, besides, ahead)
+
+
+def _lease(annotator: Annotator, besides: Collection[int], ahead: bool) -> Assignment | None:
     rank_before = annotator.queue_rank
     while True:
         with writing():
@@ -51,7 +56,9 @@ def next_for(
             if annotator.is_stopped:
                 return None
             now = timezone.now()
-            for assignment in (pending := _pending(annotator.pk)):
+            # Whatever they had in hand waits until practice and the test are over.
+            pending = [a for a in _pending(annotator.pk) if a.is_exercise or not annotator.is_new]
+            for assignment in pending:
                 assignment.annotator = annotator
                 if assignment.pk not in besides and _is_in_hand(assignment):
                     return _renew(assignment, now)
@@ -73,24 +80,17 @@ def next_for(
 
 def start_clocks(annotator: Annotator, shown: Collection[int]) -> list[int]:
     """Open the reserved assignments among `shown`. Return those that went to someone else."""
+    if annotator.is_stopped:
+        return []
     reserved = annotator.assignments.filter(pk__in=shown, state=State.RESERVED)
     return [each.pk for each in reserved if not _open(each, State.RESERVED)]
 
 
-def resume(assignment: Assignment) -> None:
-    """Take back a skip. If the trace has gone to someone else, this person's work is extra."""
-    with writing():
-        if not _open(assignment, State.SKIPPED):
-            assignment.state, assignment.draft = State.OPEN, assignment.draft or {}
-            assignment.save(update_fields=["state", "draft"])
-
-
-def skip(assignment: Assignment) -> None:
-    """Hand the trace back. The queue will not offer it to this person again."""
-    with writing():
-        unsubmitted = Assignment.objects.filter(pk=assignment.pk).exclude(state=State.SUBMITTED)
-        if not unsubmitted.update(state=State.SKIPPED, slot=None):
-            raise ConflictError("This trace is already submitted, so it cannot be skipped.")
+def reopen(assignment: Assignment) -> None:
+    """Open a skipped assignment, with a slot if one is free. The caller holds it."""
+    if not _open(assignment, State.SKIPPED):
+        assignment.state, assignment.draft = State.OPEN, assignment.draft or {}
+        assignment.save(update_fields=["state", "draft"])
 
 
 def release_all(user: User, project: Project | None = None) -> None:

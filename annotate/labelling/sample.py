@@ -1,16 +1,19 @@
-"""What people have made of an audit's sample."""
+"""What people have made of an audit's sample, and whether it still supports its acceptance."""
 
 import math
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
 
-from annotate import labels
+from annotate import labels, trail
+from annotate.compiling import rows_of
+from annotate.db import writing
 from annotate.formats.ratings import first_error
 from annotate.formats.records import AnnotationRecord
 from annotate.jobs.lifecycle import in_batches
-from annotate.labelling import finding
+from annotate.labelling import finding, ranking, slots
 from annotate.models import (
     Acceptance,
     Annotation,
@@ -25,6 +28,12 @@ from training.quality import audits
 Stage = Literal["awaited", "tied", "lost", "labelled"]
 
 _BATCH = 1000
+# It runs at every submission, and the ORM would take ten times as long.
+_SUPPORTS_AN_ACCEPTANCE = """
+    SELECT 1 FROM annotate_acceptance c
+    JOIN annotate_poolentry e ON e.acceptance_id = c.id AND e.trace_id = %s AND e.is_sampled
+    WHERE c.project_id = %s AND c.state = 'done' AND c.accepted > 0
+"""
 
 
 class Audited(NamedTuple):
@@ -61,20 +70,26 @@ def awaited(acceptance: Acceptance) -> set[int]:
     return ids - {trace for trace, people in had.items() if people >= everyone}
 
 
+def awaiting_review(acceptance: Acceptance) -> QuerySet[ReviewCase]:
+    """The audit waits for a reviewer to settle a tie, or to decide on a paused person's work."""
+    reasons = (ReviewCase.Reason.TIE, ReviewCase.Reason.PAUSED)
+    sampled = entries_of(acceptance).values("trace")
+    return ReviewCase.objects.filter(
+        trace__in=sampled, reason__in=reasons, trace__is_archived=False
+    )
+
+
 def read(acceptance: Acceptance) -> list[Audited]:
     resolver, to_come = labels.Resolver(acceptance.project), awaited(acceptance)
     columns = ("trace", "confidence", "ratings", "trace__wanted", "trace__is_archived")
     rows = {row[0]: row[1:] for row in entries_of(acceptance).values_list(*columns)}
-    ties = ReviewCase.objects.filter(
-        trace__in=entries_of(acceptance).values("trace"), reason=ReviewCase.Reason.TIE
-    )
-    sample, in_review = [], set(ties.values_list("trace", flat=True))
+    sample, in_review = [], set(awaiting_review(acceptance).values_list("trace", flat=True))
     for ids in in_batches(list(rows), _BATCH):
         for pk, resolved in resolver.of(ids).items():
             confidence, predicted, wanted, is_archived = rows[pk]
             truth = _first_error(resolver, list(filter(_is_unaided, resolved.annotations)))
             stage: Stage = "lost" if truth is None else "labelled"
-            if pk in in_review and not is_archived:
+            if pk in in_review:
                 stage = "tied"
             elif is_archived or resolved.gold or wanted:
                 stage = "awaited" if pk in to_come else "lost"
@@ -100,19 +115,27 @@ def verdict_on(acceptance: Acceptance, sample: list[Audited], wrong: list[bool])
     return audits.judge(confidences, wrong, acceptance.max_error, risk)
 
 
-def is_in_doubt(acceptance: Acceptance) -> bool:
-    """Whether the sample's labels have so changed that it would no longer accept all it did."""
-    if acceptance.is_imported:
-        return bool(acceptance.accepted and (acceptance.result or {}).get("in_doubt"))
-    least: float | None = (acceptance.result or {}).get("least_accepted_confidence")
-    if acceptance.state != Acceptance.State.DONE or least is None:
-        return False
-    audited = read(acceptance)
-    return least <= verdict_on(acceptance, audited, [not each.agrees for each in audited]).threshold
+def recheck(project: Project) -> None:
+    """Withdraw the labels of an acceptance that has fallen into doubt, or bring them back.
+
+    Call it, with no trace held, when labels of a sample may have changed.
+    """
+    done = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
+    for acceptance in done.filter(is_imported=False):
+        if _is_supported(acceptance) != acceptance.is_in_doubt:
+            continue
+        with writing():
+            project.lock()
+            acceptance.refresh_from_db()
+            acceptance.project = project
+            is_done = acceptance.state == Acceptance.State.DONE
+            if is_done and _is_supported(acceptance) == acceptance.is_in_doubt:
+                _set_in_doubt(acceptance, not acceptance.is_in_doubt)
 
 
-def in_doubt(project: Project) -> list[Acceptance]:
-    return list(filter(is_in_doubt, project.acceptances.filter(accepted__gt=0)))
+def recheck_after(annotation: Annotation) -> None:
+    if rows_of(_SUPPORTS_AN_ACCEPTANCE, [annotation.trace_id, annotation.project_id]):
+        recheck(annotation.project)
 
 
 def under_audit(trace_id: int | OuterRef) -> QuerySet[PoolEntry]:
@@ -120,6 +143,31 @@ def under_audit(trace_id: int | OuterRef) -> QuerySet[PoolEntry]:
     return PoolEntry.objects.filter(
         trace=trace_id, is_sampled=True, acceptance__state=Acceptance.State.AUDITING
     )
+
+
+def _is_supported(acceptance: Acceptance) -> bool:
+    """Whether the sample's labels, as they stand, would accept all that it did."""
+    least: float = acceptance.result["least_accepted_confidence"]
+    audited = read(acceptance)
+    return least > verdict_on(acceptance, audited, [not each.agrees for each in audited]).threshold
+
+
+def _set_in_doubt(acceptance: Acceptance, is_in_doubt: bool) -> None:
+    project = acceptance.project
+    acceptance.withdrawn_at = timezone.now() if is_in_doubt else None
+    acceptance.save(update_fields=["withdrawn_at"])
+    traces = acceptance.pool.filter(is_accepted=True).values("trace")
+    slots.recount_among(traces)
+    ranking.rerank(project, traces)
+    project.note_label_change()
+    project.call_for_scoring()
+    action, said = (
+        ("acceptance_in_doubt", "no longer supports its labels, so their traces are in the queue")
+        if is_in_doubt
+        else ("acceptance_supported", "supports its labels again, so they are back in use")
+    )
+    summary = f"The audit of {acceptance.source} {said}."
+    trail.record(project, "labels", action, summary, automatic=True, acceptance=acceptance.pk)
 
 
 def _is_unaided(annotation: AnnotationRecord) -> bool:

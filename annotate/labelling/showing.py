@@ -33,6 +33,12 @@ def mode_of(assignment: Assignment, trace: ShownTrace) -> Mode:
     return asked_mode(cast(Mode, assignment.mode), trace.kinds)
 
 
+def why_archived(trace: Trace) -> str:
+    is_split = trace.cut_from_id or trace.recuts.exists()
+    what = "split into other steps" if is_split else "archived"
+    return f"This trace has been {what}. Your work on it is kept, but is not used as a label."
+
+
 def _shown_trace(assignment: Assignment, trace: Trace) -> ShownTrace:
     steps = trace.text.steps
     references = trace.references if assignment.annotator.project.show_references else References()

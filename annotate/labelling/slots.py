@@ -15,15 +15,18 @@ State = Assignment.State
 # A person who calls the problem bad has given their opinion; one who gives up has not.
 OPINIONS = ("complete", "bad_problem")
 
+# Work that is held keeps its place, so that no one repeats it before a reviewer has decided.
 _STANDING = """annotate_annotation a
-    WHERE a.trace_id = annotate_trace.id AND a.superseded_at IS NULL"""
+    WHERE a.trace_id = annotate_trace.id AND (a.superseded_at IS NULL OR a.is_held)"""
 _VERDICT = "CASE WHEN a.finish = 'bad_problem' THEN -1 ELSE COALESCE(a.first_error, 0) END"
 _IS_SETTLED = f"""annotate_trace.is_archived
     OR EXISTS (SELECT 1 FROM annotate_gold g WHERE g.trace_id = annotate_trace.id)
     OR EXISTS (SELECT 1 FROM {_STANDING} AND a.purpose = 'ruling')
     OR (EXISTS (SELECT 1 FROM annotate_poolentry e
-                WHERE e.trace_id = annotate_trace.id AND e.is_accepted)
-        AND NOT EXISTS (SELECT 1 FROM {_STANDING} AND a.purpose = '' AND a.finish <> 'give_up'))"""
+                JOIN annotate_acceptance c ON c.id = e.acceptance_id
+                WHERE e.trace_id = annotate_trace.id AND e.is_accepted AND c.withdrawn_at IS NULL)
+        AND NOT EXISTS (SELECT 1 FROM {_STANDING}
+                        AND NOT a.is_held AND a.purpose = '' AND a.finish <> 'give_up'))"""
 # The settings are read here, under the lock: the caller's copy of the project may be stale.
 _RECOUNT = f"""
     UPDATE annotate_trace SET wanted = CASE WHEN {_IS_SETTLED} THEN 0 ELSE (
@@ -32,7 +35,7 @@ _RECOUNT = f"""
             WHEN extra_opinion AND verdicts > 1 AND people IN (2, needed) THEN 1
             ELSE 0 END
         FROM (
-            SELECT extra_opinion, CASE WHEN SUBSTR(annotate_trace.digest, 9, 8) < overlap_end
+            SELECT extra_opinion, CASE WHEN SUBSTR(annotate_trace.draw, 9, 8) < overlap_end
                 THEN overlap ELSE 1 END AS needed
             FROM annotate_project p WHERE p.id = annotate_trace.project_id
         ) AS settings, (
@@ -44,20 +47,15 @@ _RECOUNT = f"""
 """
 
 
-def overlap_of(project: Project, digest: str) -> int:
-    """The blind set goes by the start of the digest, so this goes by the part after it."""
-    return project.overlap if digest[8:16] < project.overlap_end else 1
-
-
 def lock(trace_id: int) -> int:
     """Keep other writers off this trace until the transaction ends, and return its `wanted`."""
     return _locked_trace(trace_id)[0]
 
 
 def lock_assignment(assignment: Assignment) -> Assignment:
-    """Lock the trace and then the assignment, and bring its state and slot up to date."""
+    """Lock the trace and then the assignment, and read afresh what a write can change."""
     lock(assignment.trace_id)
-    [(assignment.state, assignment.slot)] = _locked_assignment(assignment.pk)
+    vars(assignment).update(_locked_assignment(assignment.pk)[0])
     return assignment
 
 
@@ -120,10 +118,9 @@ def _locked_trace(pk: int) -> QuerySet[Trace, int]:
 
 
 @compiled_once
-def _locked_assignment(pk: int) -> QuerySet[Assignment, tuple[str, int | None]]:
-    return (
-        Assignment.objects.select_for_update(no_key=True).filter(pk=pk).values_list("state", "slot")
-    )
+def _locked_assignment(pk: int) -> Any:
+    locked = Assignment.objects.select_for_update(no_key=True).filter(pk=pk)
+    return locked.values("state", "slot", "expires_at", "draft", "version")
 
 
 @compiled_once

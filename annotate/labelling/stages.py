@@ -1,29 +1,43 @@
-"""Take a person from practice through the entry test to work, and pause them if they slip."""
+"""Take a person from practice through the entry test to work, and pause them if they slip.
 
-from typing import Any, Literal
+The stage is derived from their answers, so a corrected key or a changed setting moves it too.
+Only a reviewer's pause or setting aside stands until a reviewer ends it.
+"""
 
-from django.db.models import Max, QuerySet
+from typing import Any
+
+from django.db.models import Max
 from django.utils import timezone
-from msgspec import Struct
 
 from annotate import trail
 from annotate.compiling import compiled_once
 from annotate.db import writing
-from annotate.labelling import cases, gold
-from annotate.models import Annotator, Assignment
+from annotate.errors import ConflictError
+from annotate.labelling import cases, entry_test, gold, holding, sample
+from annotate.labelling.entry_test import EntryTest
+from annotate.models import Annotator, Assignment, Project, User
+from inference.comparison import Share
 from training.quality.screening import is_surely_below
 
 Stage, State = Annotator.Stage, Assignment.State
 
+# All that says where a person stands.
+FIELDS = (
+    "stage",
+    "stage_before",
+    "is_paused_by_gold",
+    "is_test_waived",
+    "failed_tries",
+    "test_result",
+    "judged_after",
+    "judged_since",
+)
 _PENDING = (State.OPEN, State.RESERVED)
-
-
-class Exercise(Struct):
-    """This is trace `number` of at most `of`, in practice or in a try of the entry test."""
-
-    kind: Literal["practice", "test"]
-    number: int
-    of: int
+_STOPPED = {
+    Stage.PAUSED: "Your work here is paused until a reviewer has looked at it.",
+    Stage.SET_ASIDE: "Your work in this project is set aside.",
+    Stage.FAILED: "You have no tries left at the entry test. A reviewer can give you another.",
+}
 
 
 def lock(annotator: Annotator) -> None:
@@ -33,125 +47,147 @@ def lock(annotator: Annotator) -> None:
 
 @compiled_once
 def _locked(annotator_id: int) -> Any:
-    fields = ("stage", "stage_before", "failed_tries", "judged_after")
-    return Annotator.objects.select_for_update(no_key=True).filter(pk=annotator_id).values(*fields)
+    return Annotator.objects.select_for_update(no_key=True).filter(pk=annotator_id).values(*FIELDS)
+
+
+def why_stopped(annotator: Annotator) -> str:
+    return _STOPPED.get(Stage(annotator.stage), "")
+
+
+def refuse_if_stopped(annotator: Annotator) -> None:
+    if annotator.is_stopped:
+        raise ConflictError(why_stopped(annotator))
+
+
+def refuse_stopped_reviewer(user: User, project: Project) -> None:
+    """Someone whose own work is in question has no say over anyone else's."""
+    if own := project.annotators.filter(user=user).first():
+        refuse_if_stopped(own)
+
+
+def check_may_answer(assignment: Assignment) -> None:
+    """Every way to an annotation passes here. The caller holds the person and the assignment."""
+    annotator = assignment.annotator
+    refuse_if_stopped(annotator)
+    if assignment.purpose == Assignment.SCREENING:
+        is_current = annotator.assignments.filter(test_try=None, pk__gt=annotator.judged_after)
+        if not is_current.filter(pk=assignment.pk).exists():
+            raise ConflictError("This try at the entry test is over, so its answers cannot change.")
+    elif annotator.is_new and not assignment.is_exercise and holding.held(annotator).exists():
+        raise ConflictError("Your work here is paused until you have passed the entry test.")
 
 
 def next_exercise(annotator: Annotator) -> str | None:
-    """Move a newcomer on as far as they have earned, and return the purpose of their next trace.
-
-    The caller holds the person. None also while they have an exercise in hand.
-    """
-    project = annotator.project
-    if not gold.is_tested(annotator):
-        move(annotator, Stage.WORKING)
+    """Return the purpose of a newcomer's next trace. None while the last one awaits its mark."""
+    test = entry_test.of(annotator)
+    if test.has_open_exercise:
         return None
-    if annotator.assignments.filter(state=State.OPEN, purpose__gt="").exists():
-        return None
-    left = gold.unseen(annotator).count()
     if annotator.stage == Stage.PRACTICE:
-        done = _had(annotator, Assignment.PRACTICE).count()
-        # Practice leaves the test the gold that it needs.
-        if done < project.practice_traces and left > project.test_traces:
-            return Assignment.PRACTICE
-        move(annotator, Stage.TEST)
-    return _next_in_test(annotator, left)
+        return Assignment.PRACTICE if test.is_practice_due else None
+    return None if test.is_try_over or test.awaits_gold else Assignment.SCREENING
 
 
-def after_try(assignment: Assignment) -> None:
-    """Call once a try at gold is stored, with no lock held."""
-    annotator = assignment.annotator
+def assess(annotator: Annotator) -> None:
+    """Move them to the stage that they have earned. Call it with no lock held.
+
+    Most calls change nothing, and those lock nothing.
+    """
+    test = entry_test.of(annotator)
+    is_settled = not test.is_try_over and test.result == (annotator.test_result or None)
+    if is_settled and _earned(test) == annotator.stage:
+        return
     with writing():
+        annotator.project.lock()
         lock(annotator)
-        if annotator.is_new:
-            next_exercise(annotator)
-            return
-        if annotator.stage != Stage.WORKING or not _pause_if_below_mark(annotator):
-            return
-    cases.refresh_work_of(annotator)
+        was_stopped = annotator.is_stopped or holding.held(annotator).exists()
+        _assess_held(annotator)
+    if was_stopped or annotator.is_stopped:
+        follow_work_of(annotator)
 
 
-def exercise_of(assignment: Assignment) -> Exercise | None:
-    if not assignment.is_exercise:
-        return None
-    annotator, project = assignment.annotator, assignment.annotator.project
-    earlier = _had(annotator, assignment.purpose).filter(pk__lt=assignment.pk)
-    number = 1 + earlier.exclude(purpose=Assignment.SCREENING, trace__gold__is_doubted=True).count()
-    left = gold.unseen(annotator).count()
-    if assignment.purpose == Assignment.PRACTICE:
-        most = min(project.practice_traces, number + left - project.test_traces)
-        return Exercise("practice", number, max(number, most))
-    return Exercise("test", number, max(number, min(project.test_traces, number + left)))
-
-
-def awaits_gold(annotator: Annotator) -> bool:
-    """Whether too little gold is left for a try at the entry test that could be marked."""
-    tries = _had(annotator, Assignment.SCREENING)
-    if (
-        annotator.stage != Stage.TEST
-        or _marks(annotator)
-        or tries.filter(state=State.OPEN).exists()
-    ):
-        return False
-    needed = annotator.project.test_traces if annotator.failed_tries else int(tries.exists())
-    return gold.unseen(annotator).count() < needed
+def assess_everyone(project: Project) -> None:
+    """Call when a key, the gold in use or a setting may have changed."""
+    for annotator in gold.tested(project):
+        annotator.project = project
+        assess(annotator)
 
 
 def move(annotator: Annotator, stage: Annotator.Stage) -> None:
-    """Their tries so far are not held against them again. Someone who is stopped holds no trace."""
+    """The caller holds the project and the person. Someone who is stopped holds no trace."""
     annotator.stage = stage
-    annotator.judged_after = annotator.assignments.aggregate(last=Max("pk"))["last"] or 0
-    annotator.save(update_fields=["stage", "judged_after"])
+    annotator.save(update_fields=["stage"])
     if annotator.is_stopped:
         annotator.assignments.filter(state__in=_PENDING).update(expires_at=timezone.now())
+    holding.follow_stage(annotator)
 
 
-def _had(annotator: Annotator, purpose: str) -> QuerySet[Assignment]:
-    return annotator.assignments.filter(purpose=purpose, pk__gt=annotator.judged_after)
+def start_test_afresh(annotator: Annotator) -> None:
+    """Earlier tries count for nothing. Whoever failed gets one more. The caller saves them."""
+    has_failed = annotator.stage == Stage.FAILED
+    annotator.failed_tries = annotator.project.test_tries - 1 if has_failed else 0
+    annotator.judged_after = annotator.assignments.aggregate(last=Max("pk"))["last"] or 0
+    annotator.test_result, annotator.is_test_waived = None, False
 
 
-def _marks(annotator: Annotator) -> list[bool]:
-    """Of this try at the test. A skip or a give-up is a miss, or people could pick and choose."""
-    trusted = gold.in_use(annotator.project).values("pk")
-    tries = _had(annotator, Assignment.SCREENING).filter(trace__in=trusted)
-    return list(map(bool, tries.exclude(state=State.OPEN).values_list("is_right", flat=True)))
+def follow_work_of(annotator: Annotator) -> None:
+    """Bring up to date what rests on their work. It can be slow, so no lock is held."""
+    cases.refresh_work_of(annotator)
+    sample.recheck(annotator.project)
 
 
-def _next_in_test(annotator: Annotator, left: int) -> str | None:
-    """Short of gold, a first try is shorter or is waived. A second waits for a full set."""
-    length, marks = annotator.project.test_traces, _marks(annotator)
-    if length and awaits_gold(annotator):
-        return None
-    if not length or not (marks or left):
-        move(annotator, Stage.WORKING)
-        return None
-    if len(marks) < length and left:
-        return Assignment.SCREENING
-    _mark_test(annotator, marks)
-    return _next_in_test(annotator, left) if annotator.stage == Stage.TEST else None
+def _assess_held(annotator: Annotator) -> None:
+    test, before = entry_test.of(annotator), annotator.stage
+    if test.is_try_over:
+        entry_test.finish_try(annotator)
+        test = entry_test.of(annotator)
+        _record_try(test)
+    stage = _earned(test)
+    annotator.test_result = test.result
+    if stage != before and stage == Stage.PAUSED:
+        annotator.is_paused_by_gold = True
+        score = gold.recent_score(annotator)
+        summary = f"Paused {{person}}, who got {score.count} of {score.of} gold traces right."
+        _record(annotator, "paused", summary)
+    elif stage != before and (annotator.is_stopped or before == Stage.WORKING):
+        summary = f"By the gold and settings as they stand, {{person}} is now: {stage.label}."
+        _record(annotator, "reassessed", summary)
+    annotator.save(update_fields=["test_result", "is_paused_by_gold"])
+    if stage != before:
+        move(annotator, stage)
 
 
-def _mark_test(annotator: Annotator, marks: list[bool]) -> None:
-    project, last = annotator.project, _had(annotator, Assignment.SCREENING).latest("pk")
-    has_passed = sum(marks) / len(marks) >= project.pass_mark
-    annotator.test_result = [sum(marks), len(marks)]
-    annotator.failed_tries += not has_passed
-    annotator.save(update_fields=["test_result", "failed_tries"])
-    can_retry = annotator.failed_tries < project.test_tries
-    move(annotator, Stage.WORKING if has_passed else Stage.TEST if can_retry else Stage.FAILED)
-    Assignment.objects.filter(pk=last.pk).update(is_unread=True)
-    said = "passed" if has_passed else "failed"
+def _earned(test: EntryTest) -> Annotator.Stage:
+    annotator, project = test.annotator, test.annotator.project
+    stage = Stage(annotator.stage)
+    if stage == Stage.SET_ASIDE or (stage == Stage.PAUSED and not annotator.is_paused_by_gold):
+        return stage
+    if not gold.is_tested(annotator):
+        return Stage.WORKING if annotator.is_new else stage
+    if _is_below_mark(gold.recent_score(annotator), project):
+        return Stage.PAUSED
+    if stage == Stage.PRACTICE and (test.has_open_exercise or test.is_practice_due):
+        return stage
+    if annotator.is_test_waived or test.passed or not project.test_traces:
+        return Stage.WORKING
+    if not test.tries_left:
+        return Stage.FAILED
+    if stage == Stage.TEST or test.failures or test.current:
+        return Stage.TEST
+    # Someone who came before the gold works until there is some.
+    if not test.unseen_gold:
+        return Stage.WORKING
+    return Stage.PRACTICE if test.is_practice_due else Stage.TEST
+
+
+def _is_below_mark(score: Share, project: Project) -> bool:
+    return is_surely_below(score.count, score.of, project.pass_mark)
+
+
+def _record_try(test: EntryTest) -> None:
+    marks, said = test.finished[-1], "passed" if test.passed else "failed"
     summary = f"{{person}} {said} the entry test, with {sum(marks)} of {len(marks)} right."
-    trail.record(project, "roles", f"test_{said}", summary, about=annotator.user, automatic=True)
+    _record(test.annotator, f"test_{said}", summary)
 
 
-def _pause_if_below_mark(annotator: Annotator) -> bool:
-    project = annotator.project
-    tries = gold.counted_tries().filter(annotator=annotator, pk__gt=annotator.judged_after)
-    marks = list(tries.values_list("is_right", flat=True))
-    if not is_surely_below(marks.count(True), len(marks), project.pass_mark):
-        return False
-    move(annotator, Stage.PAUSED)
-    summary = f"Paused {{person}}, who got {marks.count(True)} of {len(marks)} gold traces right."
-    trail.record(project, "roles", "paused", summary, about=annotator.user, automatic=True)
-    return True
+def _record(annotator: Annotator, action: str, summary: str) -> None:
+    trail.record(annotator.project, "roles", action, summary, about=annotator.user, automatic=True)

@@ -36,6 +36,14 @@ _RATINGS = Meta(
     examples=[[1, 1, -1]],
     extra_json_schema={"items": {"enum": [1, 0, -1, None]}},
 )
+_Id = Annotated[str, Meta(pattern=r"^[0-9a-zA-Z_-]{0,64}$")]
+_TRACE = Meta(description="The id of the trace that this is for. Another trace's gives 409.")
+_BASED_ON = Meta(
+    description="The `version` that you read, and those of your own writes since. "
+    "If the assignment holds any other, the reply is 409 with its `current` work.",
+    max_length=100,
+)
+_VERSION = Meta(description="A new, unique name for this write. By default the server makes one.")
 
 
 class Work(Struct, forbid_unknown_fields=True):
@@ -47,6 +55,28 @@ class Work(Struct, forbid_unknown_fields=True):
     comment: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
     active_ms: Milliseconds | None = None
     checks: Annotated[list[Check], Meta(description="Answers to the checklist.")] = []
+
+    @property
+    def is_blank(self) -> bool:
+        has_ratings = any(rating is not None for rating in self.ratings)
+        return self.finish == "complete" and not (
+            has_ratings or self.notes or self.comment or self.checks
+        )
+
+    def says_the_same(self, other: "Work") -> bool:
+        return replace(self, active_ms=None) == replace(other, active_ms=None)
+
+
+class Write(Work):
+    """Work as it is sent, with what it was made for. A field that is left out is not checked."""
+
+    trace: Annotated[_Id, _TRACE] | None = None
+    based_on: Annotated[list[_Id], _BASED_ON] | None = None
+    version: Annotated[_Id, _VERSION] = ""
+
+    @property
+    def work(self) -> Work:
+        return Work(*(getattr(self, name) for name in Work.__struct_fields__))
 
 
 def checked(work: Work, steps: list[Step]) -> Work:

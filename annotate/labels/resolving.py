@@ -33,7 +33,7 @@ def resolve(
         return _voted([ruling], None)
     if said := opinions(annotations):
         return _voted(said, skills)
-    return Label(accepted.ratings, "machine") if accepted else None
+    return Label(accepted.ratings, "machine") if accepted and not accepted.in_doubt else None
 
 
 def ruling_in(annotations: Sequence[AnnotationRecord]) -> AnnotationRecord | None:

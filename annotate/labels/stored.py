@@ -5,8 +5,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from django.db.models import BooleanField, ExpressionWrapper, Q
 
 from annotate.compiling import compiled_once
+from annotate.formats.ratings import notes_that_fit
 from annotate.formats.records import (
     AcceptedLabel,
     AnnotationRecord,
@@ -23,7 +25,7 @@ ANNOTATION_COLUMNS: tuple[str, ...] = (
     "pk",
     "trace_id",
     "annotator__name",
-    "assignment_id",
+    "digest",
     "ratings",
     "finish",
     "notes",
@@ -52,6 +54,7 @@ _ACCEPTED_COLUMNS: tuple[str, ...] = (
     "acceptance__pool_size",
     "acceptance__audit_size",
     "acceptance__frozen_at",
+    "in_doubt",
 )
 
 
@@ -89,7 +92,10 @@ class Resolver:
 
 def accepted_by_trace(trace_ids: Collection[int]) -> dict[int, AcceptedLabel]:
     entries = PoolEntry.objects.filter(trace_id__in=trace_ids, is_accepted=True)
-    return {pk: AcceptedLabel(*fields) for pk, *fields in entries.values_list(*_ACCEPTED_COLUMNS)}
+    rows = entries.annotate(
+        in_doubt=ExpressionWrapper(Q(acceptance__withdrawn_at__isnull=False), BooleanField())
+    ).values_list(*_ACCEPTED_COLUMNS)
+    return {pk: AcceptedLabel(*fields) for pk, *fields in rows}
 
 
 def gold_by_trace(trace_ids: Collection[int]) -> dict[int, GoldKey]:
@@ -104,6 +110,12 @@ def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRe
     return found
 
 
+def held_on(trace_id: int) -> list[AnnotationRecord]:
+    """Return the opinions and rulings on a trace that await a reviewer's decision."""
+    held = Annotation.objects.filter(trace=trace_id, is_held=True, purpose__in=("", "ruling"))
+    return [as_record(row) for row in held.order_by("pk").values(*ANNOTATION_COLUMNS)]
+
+
 @compiled_once
 def _standing(trace_ids: Collection[int]) -> Any:
     stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
@@ -111,11 +123,15 @@ def _standing(trace_ids: Collection[int]) -> Any:
 
 
 def as_record(row: Any) -> AnnotationRecord:
+    notes = msgspec.convert(row["notes"], list[StepNote])
+    # An imported annotation says what its file said.
+    if notes and row["digest"] is None:
+        notes = notes_that_fit(notes, row["ratings"])
     return AnnotationRecord(
         annotator=row["annotator__name"],
         ratings=row["ratings"],
         finish=row["finish"],
-        notes=msgspec.convert(row["notes"], list[StepNote]),
+        notes=notes,
         comment=row["comment"],
         mode=row["mode"] or None,
         guidelines_version=row["guidelines_version"],

@@ -33,7 +33,10 @@ class Acceptance(models.Model):
     pool_size = models.PositiveIntegerField(default=0)
     # Which audit of its pool this is, from 1. It decides the share of the risk.
     attempt = models.PositiveIntegerField(default=1)
+    # How many it let through. People may have labelled or archived some of them since.
     accepted = models.PositiveIntegerField(default=0)
+    # When its labels went out of use, because it was undone or fell into doubt.
+    withdrawn_at = models.DateTimeField(null=True)
     # It came in a file. The audit was another project's, and only its accepted labels are here.
     is_imported = models.BooleanField(default=False)
     # The share of the accepted traces that the audit expects to be wrong.
@@ -52,6 +55,11 @@ class Acceptance(models.Model):
             f"{counted(self.pool_size, 'trace')} ends up with another label than {people} "
             "would have given it. Another label means another first error."
         )
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """The labels of its sample have so changed that it would no longer accept all it did."""
+        return self.state == self.State.DONE and self.withdrawn_at is not None
 
     @property
     def is_under_way(self) -> bool:

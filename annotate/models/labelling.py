@@ -16,6 +16,10 @@ class Annotator(models.Model):
         PAUSED = "paused", "paused"
         SET_ASIDE = "set_aside", "set aside"
 
+    # In these stages their work is out of use until a reviewer decides.
+    HELD = (Stage.FAILED, Stage.PAUSED)
+    STOPPED = (*HELD, Stage.SET_ASIDE)
+
     project = models.ForeignKey("Project", models.CASCADE, related_name="annotators")
     user = models.ForeignKey("User", models.PROTECT, null=True, related_name="annotators")
     # What exports call them. For an account it is the pseudonym.
@@ -27,11 +31,18 @@ class Annotator(models.Model):
     )
     # Where restoring their work returns them to.
     stage_before = models.CharField(max_length=10, choices=Stage, default=Stage.WORKING)
-    failed_tries = models.PositiveSmallIntegerField(default=0, db_default=0)
-    # How many were right, and of how many, in their last finished try of the entry test.
-    test_result = JsonField(null=True)
-    # Only assignments with higher ids count in this try of the test, or towards a pause.
+    # Their pause was automatic, so it ends by itself if the keys or the pass mark change.
+    is_paused_by_gold = models.BooleanField(default=False, db_default=False)
+    # Only hidden gold that they answered after this counts towards a pause.
+    judged_since = models.DateTimeField(null=True)
+    # A reviewer let them work without passing the entry test.
+    is_test_waived = models.BooleanField(default=False, db_default=False)
+    # Only assignments with higher ids count in the entry test.
     judged_after = models.BigIntegerField(default=0, db_default=0)
+    # The tries that count as used up before `judged_after`.
+    failed_tries = models.PositiveSmallIntegerField(default=0, db_default=0)
+    # How many were right, and of how many. `labelling.stages` derives it from their answers.
+    test_result = JsonField(null=True)
 
     class Meta:
         constraints = [
@@ -45,7 +56,14 @@ class Annotator(models.Model):
 
     @property
     def is_stopped(self) -> bool:
-        return not self.is_new and self.stage != self.Stage.WORKING
+        return self.stage in self.STOPPED
+
+    @property
+    def owes_test(self) -> bool:
+        """Whether the project has an entry test that they have yet to pass, if it is for them."""
+        right, of = self.test_result or (0, 0)
+        has_passed = of and right / of >= self.project.pass_mark
+        return bool(self.project.test_traces) and not (has_passed or self.is_test_waived)
 
     @property
     def shown_name(self) -> str:
@@ -83,11 +101,15 @@ class Assignment(models.Model):
     shown = JsonField(default=list)
     # Empty, or which kind of try at gold it is. Hidden gold has the `reason` of ordinary work.
     purpose = models.CharField(max_length=10, blank=True, default="", db_default="")
-    # Whether the first submission met the gold's key. Null where it says nothing either way.
+    # Whether the latest revision meets the gold's key. Null where it says nothing either way.
     is_right = models.BooleanField(null=True)
+    # Once its try at the entry test is over, the id of that try's last assignment.
+    test_try = models.BigIntegerField(null=True)
     # An answer, a test result or a ruling waits for the person to read it.
     is_unread = models.BooleanField(default=False, db_default=False)
     draft = JsonField(null=True)
+    # Names the latest draft or submission, so that a write can say which one it builds on.
+    version = models.CharField(max_length=64, blank=True, default="", db_default="")
 
     class Meta:
         constraints = [
@@ -143,8 +165,10 @@ class Annotation(models.Model):
     # A note says that a step is badly split, and no reviewer has dismissed that.
     reports_split = models.BooleanField(default=False, db_default=False)
     purpose = models.CharField(max_length=10, blank=True, default="", db_default="")
-    # It has a `superseded_at` only because its annotator's work is set aside.
+    # It has a `superseded_at` only because its annotator's work is set aside or held.
     is_set_aside = models.BooleanField(default=False, db_default=False)
+    # It is out of use only until a reviewer decides, so it still fills its place in the queue.
+    is_held = models.BooleanField(default=False, db_default=False)
     # When the person made it, which an imported file may not say.
     made_at = models.DateTimeField(null=True)
     stored_at = models.DateTimeField(default=timezone.now)
@@ -169,6 +193,11 @@ class Annotation(models.Model):
             models.Index(fields=["project", "id"], condition=models.Q(blind=True), name="blind"),
             models.Index(
                 fields=["project"], condition=models.Q(reports_split=True), name="split_reports"
+            ),
+            models.Index(
+                fields=["project", "superseded_at"],
+                condition=models.Q(is_set_aside=True),
+                name="set_aside",
             ),
         ]
 

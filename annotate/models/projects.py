@@ -21,7 +21,7 @@ def default_error_kinds() -> list[str]:
 
 
 def digest_at(share: float) -> str:
-    """Return the text that this share of all digests sort before."""
+    """Return the text that this share of all hex digests sort before."""
     return f"{int(share * 16**8):08x}" if share < 1 else "g"
 
 
@@ -65,7 +65,7 @@ class Project(models.Model):
         default=1, validators=[MinValueValidator(1), MaxValueValidator(100)]
     )
     overlap_share = models.FloatField(default=1, validators=_SHARE)
-    # That share as a bound on a part of the digest, for SQL. `save` keeps it in step.
+    # That share as a bound on a part of a trace's draw, for SQL. `save` keeps it in step.
     overlap_end = models.CharField(max_length=8, default="g")
     extra_opinion = models.BooleanField(default=False)
     resolution = models.CharField(max_length=20, choices=Resolution, default=Resolution.MAJORITY)

@@ -33,6 +33,8 @@ class Trace(models.Model):
     digest = models.CharField(max_length=32)
     # The same for all the ways of splitting one text into steps.
     text_hash = models.BigIntegerField(null=True)
+    # Random digits that annotators cannot work out. `labelling.draws` says what they decide.
+    draw = models.CharField(max_length=32)
     rateable_steps = models.PositiveIntegerField()
     # The queue serves the lowest rank first.
     rank = models.FloatField()
@@ -53,9 +55,9 @@ class Trace(models.Model):
             models.Index(
                 fields=["project", "rank"], condition=models.Q(wanted__gt=0), name="trace_queue"
             ),
-            # Digests are in no order, so this is the pool shuffled, for the blind set.
+            # Draws are in no order, so this is the pool shuffled, for the blind set.
             models.Index(
-                fields=["project", "digest"], condition=models.Q(wanted__gt=0), name="trace_pool"
+                fields=["project", "draw"], condition=models.Q(wanted__gt=0), name="trace_pool"
             ),
             models.Index(
                 fields=["cut_from"], condition=models.Q(cut_from__isnull=False), name="trace_recut"

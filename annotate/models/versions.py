@@ -1,3 +1,4 @@
+from datetime import datetime
 from functools import cached_property
 
 import msgspec
@@ -27,6 +28,8 @@ class ModelVersion(models.Model):
     # All that people had rated by then, held-out steps too.
     steps_labelled = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
+    # When the project's labels were last seen to be those of its snapshot.
+    labels_read_at = models.DateTimeField(default=timezone.now)
 
     finished_at = models.DateTimeField(null=True)
     check_result = models.CharField(max_length=12, choices=Check, blank=True)
@@ -65,6 +68,27 @@ class ModelVersion(models.Model):
     @property
     def base(self) -> str:
         return str(self.origin["name"] if self.origin else self.settings["base"])
+
+    def outdated_since(self) -> datetime | None:
+        """Return when the latest of its labels was held, set aside or withdrawn, if any was.
+
+        It is derived, so the model is sound again as soon as that work is restored.
+        """
+        if self.origin or not self.settings["alpha"]:  # it learnt no step's label here
+            return None
+        read_at = self.labels_read_at
+        annotations = self.project.annotations.filter(
+            is_set_aside=True,
+            superseded_at__gt=read_at,
+            pk__lte=self.last_annotation_id,
+            purpose__in=("", "ruling"),
+        ).exclude(finish="give_up")
+        audits = self.project.acceptances.filter(ended_at__lte=read_at, withdrawn_at__gt=read_at)
+        times = (
+            annotations.aggregate(last=models.Max("superseded_at"))["last"],
+            audits.aggregate(last=models.Max("withdrawn_at"))["last"],
+        )
+        return max(filter(None, times), default=None)
 
     @cached_property
     def report(self) -> Report:

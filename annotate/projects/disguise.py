@@ -5,8 +5,8 @@ from functools import partial
 
 from django.db.models import Count
 
-from annotate.labelling import gold
-from annotate.labelling.slots import OPINIONS, overlap_of
+from annotate.labelling import draws, gold
+from annotate.labelling.slots import OPINIONS
 from annotate.models import Annotation, Assignment
 from annotate.people.access import Access
 from annotate.projects.progress import Progress, kept_if_large, progress_of
@@ -35,7 +35,7 @@ def _with_gold(access: Access, progress: Progress) -> Progress:
         trace__in=finished.values("pk"), purpose="gold", finish__in=OPINIONS, superseded_at=None
     )
     done = sum(
-        people >= overlap_of(project, digest)
-        for digest, people in tried.values_list("trace__digest").annotate(Count("pk"))
+        people >= draws.overlap_of(project, draw)
+        for draw, people in tried.values_list("trace__draw").annotate(Count("pk"))
     )
     return replace(progress, left=progress.left + gold.in_use(project).count() - done)

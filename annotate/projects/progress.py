@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, F, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
-from annotate.models import Annotation, Annotator, Project, Trace
+from annotate.models import Annotation, Annotator, PoolEntry, Project, Trace
 
 # From this size a count is slow enough to be kept for a moment.
 _LARGE_PROJECT = 50_000
@@ -22,10 +22,12 @@ class Progress:
     rateable: int
     left: int
     annotations_wanted: int
+    # Out of the queue but with no label, until a reviewer decides on someone who is paused.
+    held: int
 
     @property
     def labelled(self) -> int:
-        return self.rateable - self.left
+        return self.rateable - self.left - self.held
 
     @property
     def without_steps(self) -> int:
@@ -52,7 +54,23 @@ def _counted(project: Project) -> Progress:
             rateable=Count("pk", filter=Q(rateable_steps__gt=0)),
             left=Count("pk", filter=Q(wanted__gt=0)),
             annotations_wanted=Sum("wanted", default=0),
-        )
+        ),
+        held=held(project).count(),
+    )
+
+
+def held(project: Project) -> QuerySet[Trace]:
+    work = project.annotations.filter(is_set_aside=True, is_held=True)
+    opinions = standing_of(OuterRef("pk")).filter(purpose__in=("", "ruling"))
+    accepted = PoolEntry.objects.filter(
+        trace=OuterRef("pk"), is_accepted=True, acceptance__withdrawn_at=None
+    )
+    return Trace.objects.filter(
+        ~Exists(opinions.exclude(finish="give_up")) & ~Exists(accepted),
+        pk__in=work.values("trace"),
+        wanted=0,
+        is_archived=False,
+        gold=None,
     )
 
 

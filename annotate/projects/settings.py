@@ -12,13 +12,14 @@ from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.splitting import SplitRule, check_rule
-from annotate.labelling import ranking, slots
+from annotate.labelling import ranking, sample, slots, stages
 from annotate.models import Project
 from inference.criteria import criteria_in
 from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BEAR_ON_LABELS = {"overlap", "overlap_share", "extra_opinion", "resolution", "spot_check_share"}
+_BEAR_ON_STAGES = {"practice_traces", "test_traces", "test_tries", "pass_mark"}
 
 
 class LinesField(forms.CharField):
@@ -249,6 +250,10 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
             summary = f"Changed the settings: {', '.join(changed)}."
             trail.record(project, "settings", "changed", summary, changes=changed)
     ranking.restart_searches(project)
+    if changed.keys() & _BEAR_ON_STAGES:
+        stages.assess_everyone(project)
+    if changed.keys() & _BEAR_ON_LABELS:
+        sample.recheck(project)
 
 
 def _validated(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

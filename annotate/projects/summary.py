@@ -8,12 +8,16 @@ from annotate.projects.settings import settings_of
 
 
 class ProjectSummary(Struct):
-    """`labelled` traces need no one else; `annotations` counts those that stand."""
+    """`labelled` traces need no one else; `annotations` counts those that stand.
+
+    `held` traces have only the work of someone who is paused, and so no label for now.
+    """
 
     slug: str
     traces: int
     labelled: int
     left: int
+    held: int
     annotations: int
     settings: dict[str, Any]
 
@@ -25,6 +29,7 @@ def summary_of(project: Project, progress: Progress | None = None) -> ProjectSum
         traces=progress.traces,
         labelled=progress.labelled,
         left=progress.left,
+        held=progress.held,
         annotations=standing_annotations(project).count(),
         settings=settings_of(project),
     )

@@ -1,18 +1,20 @@
 """Make a trace gold, change its key, make it ordinary again, and see how people do on it."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+import msgspec
 from django.db.models import F, Max, QuerySet
 from django.db.models.functions import Left
 from msgspec import Struct
 
 from annotate import labels, trail
 from annotate.db import writing
-from annotate.errors import InvalidError, NotFoundError
+from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.ratings import checked_key, ratings_up_to
 from annotate.formats.records import GoldKey, StepNote
-from annotate.labelling import cases, gold, ranking, slots
+from annotate.labelling import cases, gold, queue, ranking, sample, slots, stages
 from annotate.labelling.history import OPENING_CHARACTERS
 from annotate.labels import Resolved
 from annotate.models import Annotation, Annotator, Gold, Project, Trace, User
@@ -35,60 +37,55 @@ class GoldTrace(Struct):
     misses: dict[str, int]
 
 
-def mark(trace: Trace, user: User, key: GoldKey) -> GoldKey:
+def version_of(key: GoldKey | None) -> str:
+    """Name a key by its content, so that a page can say which one it showed."""
+    return hashlib.blake2b(msgspec.json.encode(key), digest_size=8).hexdigest()
+
+
+def mark(trace: Trace, user: User, key: GoldKey, replaces: str | None = None) -> GoldKey:
     """Saving the same key again says that it is right, though people miss it."""
-    project, key = trace.project, checked_key(key, trace.text.steps)
-    reviewer = rulings.reviewer_for(user, trace)
+    key, reviewer = checked_key(key, trace.text.steps), queue.annotator_for(user, trace.project)
     with writing():
-        project.lock()
-        slots.lock(trace.pk)
-        resolved = labels.Resolver(project).of([trace.pk])[trace.pk]
-        _pin_label(trace, reviewer, resolved, key)
-        fields = {
-            "project": project,
-            "first_errors": key.first_errors,
-            "explanation": key.explanation,
-            "is_doubted": False,
-            "confirmed_through": trace.assignments.aggregate(last=Max("pk"))["last"] or 0,
-        }
-        Gold.objects.update_or_create(trace=trace, defaults=fields)
-        action, summary = (
-            ("gold_changed", "Saved the key of") if resolved.gold else ("gold", "Marked")
-        )
-        trail.record(
-            project, "labels", action, f"{summary} a gold trace: {key.verdict}.", trace=trace.digest
-        )
-        _follow(trace, key)
-    progress.forget(project)
+        trace.project.lock()
+        _store_key(trace, reviewer, key, replaces)
+    _follow_keys(trace.project)
     return key
 
 
 def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
     """Store a ruling and, if that is asked, make it the trace's key: both, or neither."""
+    reviewer = queue.annotator_for(user, trace.project)
     if not asked.gold:
-        return rulings.rule(trace, user, asked)
+        ruling = rulings.rule(trace, reviewer, asked)
+        sample.recheck_after(ruling)
+        return ruling
     if asked.finish != "complete":
         raise InvalidError("A bad problem cannot be gold.")
     with writing():
         trace.project.lock()
-        ruling = rulings.rule(trace, user, asked)
-        mark(trace, user, GoldKey([ruling.first_error], asked.reason))
+        ruling = rulings.rule(trace, reviewer, asked)
+        key = checked_key(GoldKey([ruling.first_error], asked.reason), trace.text.steps)
+        _store_key(trace, reviewer, key, None)
+    _follow_keys(trace.project)
     return ruling
 
 
-def unmark(trace: Trace) -> None:
+def unmark(trace: Trace, user: User, replaces: str | None = None) -> None:
     """Its label stays, and goes to training. The tries at it count for nothing."""
     project = trace.project
     with writing():
         project.lock()
+        stages.refuse_stopped_reviewer(user, project)
         slots.lock(trace.pk)
-        if not Gold.objects.filter(trace=trace).delete()[0]:
+        if (stored := Gold.objects.filter(trace=trace).first()) is None:
             raise NotFoundError("This trace is not gold.")
+        _refuse_if_changed(stored.key, replaces)
+        stored.delete()
         summary = "Made a gold trace ordinary again."
         trail.record(project, "labels", "gold_removed", summary, trace=trace.digest)
         _follow(trace, None)
     ranking.restart_searches(project)
-    progress.forget(project)
+    _follow_keys(project)
 
 
 def all_gold(project: Project) -> QuerySet[Gold]:
@@ -106,10 +103,9 @@ def described(rows: Collection[Gold]) -> list[GoldTrace]:
     tries = Annotation.objects.filter(
         trace__in=[each.pk for each in rows],
         purpose__in=("screening", "gold"),
-        revision=1,
         assignment__is_right__isnull=False,
     )
-    for each in tries.annotate(is_right=F("assignment__is_right")):
+    for each in gold.latest_revisions(tries).annotate(is_right=F("assignment__is_right")):
         right[each.trace_id].add(each.is_right)
         if not each.is_right:
             misses[each.trace_id][each.verdict] += 1
@@ -128,8 +124,40 @@ def described(rows: Collection[Gold]) -> list[GoldTrace]:
 
 def latest_misses(annotator: Annotator) -> QuerySet[Annotation]:
     missed = annotator.assignments.filter(purpose__gt="", is_right=False)
-    tries = Annotation.objects.filter(assignment__in=missed.exclude(purpose="practice"), revision=1)
-    return tries.select_related("trace__gold").order_by("-pk")[:_MISSES_SHOWN]
+    tries = Annotation.objects.filter(assignment__in=missed.exclude(purpose="practice"))
+    latest = gold.latest_revisions(tries).select_related("trace__gold")
+    return latest.order_by("-pk")[:_MISSES_SHOWN]
+
+
+def _store_key(trace: Trace, reviewer: Annotator, key: GoldKey, replaces: str | None) -> None:
+    """The caller holds the project."""
+    project = trace.project
+    stages.lock(reviewer)
+    stages.refuse_if_stopped(reviewer)
+    slots.lock(trace.pk)
+    resolved = labels.Resolver(project).of([trace.pk])[trace.pk]
+    if key != resolved.gold:
+        _refuse_if_changed(resolved.gold, replaces)
+    _pin_label(trace, reviewer, resolved, key)
+    fields = {
+        "project": project,
+        "first_errors": key.first_errors,
+        "explanation": key.explanation,
+        "is_doubted": False,
+        "confirmed_through": trace.assignments.aggregate(last=Max("pk"))["last"] or 0,
+    }
+    Gold.objects.update_or_create(trace=trace, defaults=fields)
+    action, summary = ("gold_changed", "Saved the key of") if resolved.gold else ("gold", "Marked")
+    trail.record(
+        project, "labels", action, f"{summary} a gold trace: {key.verdict}.", trace=trace.digest
+    )
+    _follow(trace, key)
+
+
+def _refuse_if_changed(stored: GoldKey | None, replaces: str | None) -> None:
+    if replaces not in (None, version_of(stored)):
+        now = f"is now: {stored.verdict}" if stored else "has been removed"
+        raise ConflictError(f"Someone has changed this trace meanwhile. Its key {now}.")
 
 
 def _pin_label(trace: Trace, reviewer: Annotator, resolved: Resolved, key: GoldKey) -> None:
@@ -151,3 +179,9 @@ def _follow(trace: Trace, key: GoldKey | None) -> None:
     trace.project.note_label_change()
     # The reward model must score gold, for it to look like the rest.
     trace.project.call_for_scoring()
+
+
+def _follow_keys(project: Project) -> None:
+    stages.assess_everyone(project)
+    sample.recheck(project)
+    progress.forget(project)

@@ -6,19 +6,14 @@ from typing import NamedTuple
 from django.db.models import Count, Exists, OuterRef
 from django.urls import reverse
 
-from annotate.labelling import feedback, gold, sample
-from annotate.models import Annotator, Project, Suggestion
+from annotate.labelling import feedback, gold, stages
+from annotate.models import Acceptance, Annotator, Project, Suggestion
 from annotate.people.access import Access
 from annotate.words import counted
 
 Stage = Annotator.Stage
 
 _TRACES_LOOKED_AT = 50
-_OWN_STAGES = {
-    Stage.PAUSED: "Your work here is paused until a reviewer has looked at it.",
-    Stage.SET_ASIDE: "Your work here is paused.",
-    Stage.FAILED: "You have no tries left at the entry test. A reviewer can give you another.",
-}
 
 
 class Notice(NamedTuple):
@@ -35,7 +30,7 @@ def notices_for(access: Access) -> list[Notice]:
         notices += _of_acceptances(project)
     own = project.annotators.filter(user=access.user).first()
     if own and own.is_stopped:
-        notices.append(Notice(_OWN_STAGES[Stage(own.stage)], is_bad=True))
+        notices.append(Notice(stages.why_stopped(own), is_bad=True))
     if own and (unread := feedback.unread(own).filter(purpose="").values_list("pk", flat=True)):
         url = reverse("feedback", args=[project.slug, unread[0]])
         notices.append(Notice(f"You have {counted(len(unread), 'ruling')} to read.", "Read", url))
@@ -66,7 +61,7 @@ def of_gold(project: Project) -> Iterator[Notice]:
 
 def _lacking_suggestions(project: Project, supply: int) -> Iterator[tuple[str, int]]:
     """Yield the sources that most of the queue has, each with how much gold it has not seen."""
-    waiting = project.traces.filter(wanted__gt=0).order_by("digest")
+    waiting = project.traces.filter(wanted__gt=0).order_by("draw")
     some = list(waiting.values_list("pk", flat=True)[:_TRACES_LOOKED_AT])
     # A reward model does the gold by itself.
     runs = project.suggestion_runs.filter(is_shown=True, version=None)
@@ -81,15 +76,15 @@ def _lacking_suggestions(project: Project, supply: int) -> Iterator[tuple[str, i
 def _of_people(project: Project) -> Iterator[Notice]:
     members = project.annotators.filter(user__in=project.memberships.values("user"))
     for each in members.filter(stage__in=(Stage.PAUSED, Stage.FAILED)).select_related("user"):
-        said = "is paused, and their work awaits review"
+        said = "is paused, and their work is not used until a reviewer decides"
         text = f"{each.shown_name} {said if each.stage == Stage.PAUSED else Stage.FAILED.label}."
         url = reverse("annotator", args=[project.slug, each.pk])
         yield Notice(text, "Look", url, is_bad=True)
 
 
 def _of_acceptances(project: Project) -> Iterator[Notice]:
-    for each in sample.in_doubt(project):
-        text = f"The audit of {each.source} no longer supports the labels that it let through."
+    for each in project.acceptances.filter(state=Acceptance.State.DONE).exclude(withdrawn_at=None):
+        text = f"The audit of {each.source} no longer supports its labels, so they are not in use."
         yield Notice(text, "Look", reverse("acceptance", args=[project.slug, each.pk]), is_bad=True)
 
 

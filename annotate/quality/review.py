@@ -20,7 +20,8 @@ from annotate.formats.records import (
     SuggestionRecord,
 )
 from annotate.labelling import cases
-from annotate.models import Annotator, Project, ReviewCase, Suggestion, Trace, User
+from annotate.labels.stored import held_on
+from annotate.models import Project, ReviewCase, Suggestion, Trace, User
 from annotate.quality import rulings
 
 Reason = ReviewCase.Reason
@@ -38,7 +39,8 @@ class Why(Struct):
 class Case(Struct):
     """`annotations` go by username. `ruling` names the one that stands, and is 0 if none does.
 
-    `suggestions` holds only a model that disputes the label, so that no other sways the ruling.
+    Those of a paused person have `set_aside`, and no say in the `label`. `suggestions` holds only
+    a model that disputes the label or that gave it, so that no other sways the ruling.
     """
 
     trace_id: str
@@ -53,7 +55,7 @@ class Case(Struct):
 
     @property
     def reason(self) -> str:
-        standing = labels.ruling_in(self.annotations)
+        standing = labels.ruling_in([each for each in self.annotations if not each.set_aside])
         return standing.comment if standing else ""
 
 
@@ -94,14 +96,16 @@ def case_of(trace: Trace) -> Case:
         for each in record.annotations
         if each.purpose in ("", "ruling")
     }
-    annotations = list(shown.values())
-    paused = trace.project.annotators.filter(stage=Annotator.Stage.PAUSED)
-    suspects = {names.get(name, name) for name in paused.values_list("name", flat=True)}
-    for each in record.annotations:
+    held = held_on(trace.pk)
+    annotations = [*shown.values(), *held]
+    for each in (*record.annotations, *held):
         each.annotator = names.get(each.annotator, each.annotator)
+    if record.accepted and record.label_source == "machine":
+        ratings = record.accepted.ratings
+        suggestions.append(SuggestionRecord(record.accepted.source, "correctness", ratings=ratings))
     for row in trace.cases.order_by("rank"):
         if row.reason != Reason.DISPUTED:
-            why.append(_why(Reason(row.reason), record.annotations, suspects))
+            why.append(_why(Reason(row.reason), record.annotations, held))
         elif disputing := trace.suggestions.filter(run__name=row.detail).first():
             why.append(_why_disputed(disputing, record.label))
             suggestions.append(SuggestionRecord(row.detail, "correctness", scores=disputing.scores))
@@ -118,7 +122,7 @@ def case_of(trace: Trace) -> Case:
     )
 
 
-def _why(reason: Reason, annotations: list[AnnotationRecord], paused: set[str]) -> Why:
+def _why(reason: Reason, annotations: list[AnnotationRecord], held: list[AnnotationRecord]) -> Why:
     said = labels.opinions(annotations)
     step = min(filter(None, map(labels.error_of, said)), default=None)
     match reason:
@@ -134,8 +138,9 @@ def _why(reason: Reason, annotations: list[AnnotationRecord], paused: set[str]) 
             text = f"Flagged as unclear: step {', '.join(map(str, flagged))}."
             step = min(flagged, default=None)
         case Reason.PAUSED:
-            names = [each.annotator for each in said if each.annotator in paused]
-            text = f"Labelled by {', '.join(names)}, who is paused."
+            names = list(dict.fromkeys(each.annotator for each in held))
+            text = f"Labelled by {', '.join(names)}, who is paused. That work is not in use."
+            step = min(filter(None, map(labels.error_of, [*said, *held])), default=None)
         case _:
             text = "Drawn at random for a spot check."
     return Why(reason.value, text, step)

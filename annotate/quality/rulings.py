@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, cast
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 from msgspec import Meta, Struct
 
@@ -11,10 +12,10 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode, Ratings, StepNote
-from annotate.labelling import cases, feedback, queue, sample, slots
+from annotate.labelling import cases, feedback, sample, slots, stages
 from annotate.labelling.work import MAX_TEXT, Work, checked, finished, fitting_modes, notes_to_store
-from annotate.labels.stored import standing_by_trace
-from annotate.models import Annotation, Annotator, Assignment, Gold, ReviewCase, Trace, User
+from annotate.labels.stored import accepted_by_trace, held_on, standing_by_trace
+from annotate.models import Annotation, Annotator, Assignment, Gold, ReviewCase, Trace
 
 
 class NewRuling(Struct, forbid_unknown_fields=True):
@@ -33,20 +34,23 @@ class NewRuling(Struct, forbid_unknown_fields=True):
     ] = None
 
 
-def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
+def rule(trace: Trace, reviewer: Annotator, asked: NewRuling) -> Annotation:
     steps = trace.text.steps
     if not trace.rateable_steps:
         raise InvalidError("This trace has no step to rate, so there is nothing to rule on.")
     work = checked(Work(asked.ratings, asked.finish, asked.notes), steps)
     modes = fitting_modes(work, steps, {cast(Mode, trace.project.mode)})
     ratings, mode, _ = finished(work, steps, modes, None)
-    reviewer = reviewer_for(user, trace)
     with writing():
+        stages.lock(reviewer)
+        stages.refuse_if_stopped(reviewer)
         slots.lock(trace.pk)
         if Gold.objects.filter(trace=trace).exists():
             raise ConflictError("This trace is gold. Change its key, or make it ordinary first.")
         if asked.replaces not in (None, standing_id(trace)):
-            raise ConflictError("Someone has ruled on this trace meanwhile. Open it again.")
+            raise ConflictError(
+                "Someone has ruled on this trace meanwhile. Read that before you replace it."
+            )
         if sample.under_audit(trace.pk).exists() and not trace.cases.exists():
             raise ConflictError(
                 "This trace is in the sample of an audit, which rulings on chosen traces would "
@@ -54,13 +58,6 @@ def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
             )
         notes = notes_to_store(work.notes, ratings)
         return store(trace, reviewer, ratings, asked.reason, mode, asked.finish, notes)
-
-
-def reviewer_for(user: User, trace: Trace) -> Annotator:
-    reviewer = queue.annotator_for(user, trace.project)
-    if reviewer.stage == Annotator.Stage.SET_ASIDE:
-        raise ConflictError("Your work in this project is set aside, so you cannot rule.")
-    return reviewer
 
 
 def standing_id(trace: Trace) -> int:
@@ -79,7 +76,11 @@ def store(
     """The caller holds the trace. What its annotators saw has reached the reviewer through them."""
     project, now, standing = trace.project, timezone.now(), standing_by_trace([trace.pk])[trace.pk]
     disputing = trace.cases.filter(reason=ReviewCase.Reason.DISPUTED)
-    seen = {source for each in standing for source in each.suggested_by}
+    seen = {source for each in (*standing, *held_on(trace.pk)) for source in each.suggested_by}
+    # With no person's label, the reviewer started from the machine's.
+    accepted = accepted_by_trace([trace.pk]).get(trace.pk)
+    if accepted and (label := labels.resolve(standing, None, accepted)):
+        seen.update([accepted.source] if label.source == "machine" else [])
     seen.update(disputing.values_list("detail", flat=True))
     said = labels.opinions(standing)
     feedback.rulings().filter(trace=trace).update(superseded_at=now)
@@ -109,7 +110,8 @@ def store(
 
 def _tell_annotators(ruling: Annotation) -> None:
     """Those who were simply right can look it up, and are not interrupted."""
-    theirs = Annotation.objects.filter(trace=ruling.trace_id, superseded_at=None, purpose="")
+    is_current = Q(superseded_at=None) | Q(is_held=True)
+    theirs = Annotation.objects.filter(is_current, trace=ruling.trace_id, purpose="")
     told = [
         each.pk
         for each in theirs.exclude(annotator=ruling.annotator_id)

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from annotate import trail
 from annotate.db import writing
-from annotate.errors import ConflictError, NotFoundError
-from annotate.labelling import cases, gold, precedence, ranking, slots, stages
-from annotate.models import Annotation, Annotator, Project
+from annotate.errors import ConflictError, ForbiddenError, NotFoundError
+from annotate.labelling import gold, holding, stages
+from annotate.models import Annotation, Annotator, Project, Role, User
 from annotate.projects import progress
 from annotate.words import counted
 from inference.comparison import Share
@@ -22,9 +22,9 @@ Action = Literal["pause", "resume", "retest", "set_aside", "restore"]
 
 # The stage that each leads to, its name in the trail, and how it is told.
 _ACTIONS: dict[Action, tuple[Annotator.Stage, str, str]] = {
-    "pause": (Stage.PAUSED, "paused", "Paused {person}. Their work awaits review."),
+    "pause": (Stage.PAUSED, "paused", "Paused {person}. Their work is not used for now."),
     "resume": (Stage.WORKING, "resumed", "{person} can work, and their labels stand."),
-    "retest": (Stage.TEST, "test_granted", "{person} has one more try at the entry test."),
+    "retest": (Stage.TEST, "test_granted", "{person} takes the entry test next."),
     "set_aside": (Stage.SET_ASIDE, "work_set_aside", "Set aside {count} by {person}."),
     "restore": (Stage.WORKING, "work_restored", "Restored {count} by {person}."),
 }
@@ -35,7 +35,11 @@ class AnnotatorChange(Struct, forbid_unknown_fields=True):
 
 
 class AnnotatorStatus(Struct):
-    """`test` is their last try at the entry test. `actions` are those that apply now."""
+    """`held` annotations are out of use until a reviewer decides.
+
+    `test` is the try at the entry test that they passed, or else their last. `actions` are those
+    that apply now.
+    """
 
     id: int
     name: str
@@ -44,6 +48,7 @@ class AnnotatorStatus(Struct):
     gold: Share
     test: Share | None
     annotations: int
+    held: int
     set_aside: int
     actions: list[Action]
 
@@ -73,13 +78,15 @@ def named(project: Project, name: str) -> Annotator:
     raise NotFoundError(f"No one called “{name}” has labelled in this project.")
 
 
-def statuses(project: Project, annotators: Collection[Annotator]) -> list[AnnotatorStatus]:
+def statuses(
+    project: Project, annotators: Collection[Annotator], reader: User | None = None
+) -> list[AnnotatorStatus]:
     scores = gold.scores_of(project)
     theirs = Annotation.objects.filter(
         Q(superseded_at=None) | Q(is_set_aside=True), annotator__in=annotators
     )
-    rows = theirs.values_list("annotator", "is_set_aside").annotate(Count("pk"))
-    counts = Counter({(pk, is_set_aside): count for pk, is_set_aside, count in rows})
+    rows = theirs.values_list("annotator", "is_set_aside", "is_held").annotate(Count("pk"))
+    counts = Counter({row[:3]: row[3] for row in rows})
     return [
         AnnotatorStatus(
             id=each.pk,
@@ -88,68 +95,103 @@ def statuses(project: Project, annotators: Collection[Annotator]) -> list[Annota
             stage=each.stage,
             gold=scores.get(each.pk, Share()),
             test=each.test_result and Share(*each.test_result),
-            annotations=counts[each.pk, False],
-            set_aside=counts[each.pk, True],
-            actions=_offered(each, has_set_aside=counts[each.pk, True] > 0),
+            annotations=counts[each.pk, False, False],
+            held=counts[each.pk, True, True],
+            set_aside=counts[each.pk, True, False],
+            actions=[] if reader and why_not_over(reader, each) else _offered(each),
         )
         for each in annotators
     ]
 
 
-def act(annotator: Annotator, action: Action) -> str:
-    """Return what happened, in words."""
+def why_not_over(user: User, annotator: Annotator) -> str:
+    """Say why this reviewer has no say over that person, if so."""
+    if annotator.user_id == user.pk:
+        return "No one can do this to themselves. Ask another reviewer."
+    if annotator.user and _rank(annotator.user, annotator.project) > _rank(user, annotator.project):
+        return f"{annotator.shown_name} has a higher role than yours."
+    return ""
+
+
+def act(annotator: Annotator, action: Action, user: User | None = None) -> str:
+    """Return what happened, in words. With no `user` it is a command, which may do anything."""
     project, (stage, event, told) = annotator.project, _ACTIONS[action]
+    if user and (why := why_not_over(user, annotator)):
+        raise ForbiddenError(why)
     with writing():
         project.lock()
+        if user:
+            stages.refuse_stopped_reviewer(user, project)
         stages.lock(annotator)
-        has_set_aside = annotator.annotations.filter(is_set_aside=True).exists()
-        if action not in _offered(annotator, has_set_aside=has_set_aside):
-            now = Stage(annotator.stage).label
-            raise ConflictError(f"{annotator.shown_name} is {now}, so that does not apply.")
-        if action == "set_aside":
-            annotator.stage_before = annotator.stage
-        elif action == "restore":
-            is_set_aside = annotator.stage == Stage.SET_ASIDE
-            stage = Stage(annotator.stage_before if is_set_aside else annotator.stage)
-        elif action == "retest":
-            annotator.failed_tries = project.test_tries - 1
-        annotator.save(update_fields=["stage_before", "failed_tries"])
-        stages.move(annotator, stage)
-        if action in ("set_aside", "restore"):
-            told = told.replace("{count}", counted(_move_work(annotator, action), "annotation"))
+        if action not in _offered(annotator):
+            raise ConflictError(_why_not_offered(annotator, action))
+        told = told.replace("{count}", counted(_apply(annotator, action, stage), "annotation"))
         project.note_label_change()
         summary = told if annotator.user else told.replace("{person}", annotator.name)
         topic: trail.Topic = "labels" if action in ("set_aside", "restore") else "roles"
         trail.record(project, topic, event, summary, about=annotator.user)
-    cases.refresh_work_of(annotator)
-    ranking.restart_searches(project)
+    stages.follow_work_of(annotator)
+    if action == "restore":
+        stages.assess(annotator)
     progress.forget(project)
     return told.replace("{person}", annotator.shown_name)
 
 
-def _offered(annotator: Annotator, *, has_set_aside: bool) -> list[Action]:
-    if annotator.stage == Stage.SET_ASIDE:
+def _rank(user: User, project: Project) -> int:
+    if user.is_admin:
+        return len(Role)
+    membership = project.memberships.filter(user=user).first()
+    return Role.values.index(membership.role) if membership else 0
+
+
+def _offered(annotator: Annotator) -> list[Action]:
+    stage = annotator.stage
+    if stage == Stage.SET_ASIDE:
         return ["restore"]
-    if has_set_aside:  # a file brought it so
-        return ["restore", "set_aside"]
-    if annotator.stage == Stage.FAILED:
-        return ["retest", "resume"]
-    if annotator.is_new:
-        return ["resume"]
-    return ["resume" if annotator.stage == Stage.PAUSED else "pause", "set_aside"]
+    applies: dict[Action, bool] = {
+        "retest": not _why_no_test(annotator),
+        "resume": stage != Stage.WORKING,
+        "pause": stage == Stage.WORKING or annotator.is_new,
+        # A file can bring work that is set aside.
+        "restore": annotator.annotations.filter(is_set_aside=True, is_held=False).exists(),
+        "set_aside": True,
+    }
+    return [action for action, does_apply in applies.items() if does_apply]
 
 
-def _move_work(annotator: Annotator, action: Action) -> int:
-    """Set-aside work counts as superseded, so all that reads standing labels passes over it."""
-    project, work = annotator.project, annotator.annotations
-    if action == "set_aside":
-        count = work.filter(superseded_at=None).update(
-            is_set_aside=True, superseded_at=timezone.now()
-        )
+def _why_no_test(annotator: Annotator) -> str:
+    if not annotator.project.test_traces:
+        return "This project has no entry test. Set its number of traces first."
+    if not gold.is_tested(annotator):
+        return "Only members with the role annotator take the entry test."
+    if annotator.stage != Stage.FAILED and not gold.unseen(annotator).exists():
+        return f"There is no gold that {annotator.shown_name} has not seen. Add some first."
+    return ""
+
+
+def _why_not_offered(annotator: Annotator, action: Action) -> str:
+    if action == "retest" and (why := _why_no_test(annotator)):
+        return why
+    return f"{annotator.shown_name} is {Stage(annotator.stage).label}, so that does not apply."
+
+
+def _apply(annotator: Annotator, action: Action, stage: Annotator.Stage) -> int:
+    """Return how many annotations were set aside or restored."""
+    before = annotator.stage
+    if action == "pause":
+        annotator.is_paused_by_gold = False
+    elif action == "set_aside":
+        annotator.stage_before = before
+    elif action == "restore":
+        stage = Stage(annotator.stage_before if before == Stage.SET_ASIDE else before)
     else:
-        count = work.filter(is_set_aside=True).update(is_set_aside=False, superseded_at=None)
-    precedence.settle(work.filter(purpose="ruling").values("trace"))
-    slots.recount_among(work.values("trace"))
-    ranking.rerank(project, work.values("trace"))
-    project.call_for_scoring()
-    return count
+        annotator.judged_since = timezone.now()
+    if action == "resume" and before != Stage.PAUSED:
+        annotator.is_test_waived = annotator.is_test_waived or annotator.owes_test
+    elif action == "retest" and not annotator.is_new:
+        stages.start_test_afresh(annotator)
+    annotator.save(update_fields=stages.FIELDS)
+    stages.move(annotator, stage)
+    if action == "set_aside":
+        return holding.set_aside(annotator)
+    return holding.restore(annotator) if action == "restore" else 0

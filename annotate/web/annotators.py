@@ -18,8 +18,9 @@ def annotator_page(request: SignedInRequest, slug: str, annotator_id: int) -> Ht
     annotator = supervising.find(access.project, annotator_id)
     if request.method == "POST":
         asked = convert({"action": request.POST.get("action")}, supervising.AnnotatorChange)
-        messages.success(request, supervising.act(annotator, asked.action))
+        messages.success(request, supervising.act(annotator, asked.action, request.user))
         return redirect("annotator", slug, annotator_id)
-    (person,) = supervising.statuses(access.project, [annotator])
+    (person,) = supervising.statuses(access.project, [annotator], request.user)
     context = {"access": access, "person": person, "misses": keys.latest_misses(annotator)}
+    context["why_not"] = supervising.why_not_over(request.user, annotator)
     return render(request, "gold/annotator.html", context)

@@ -10,11 +10,11 @@ from annotate import labels
 from annotate.corpus import browsing
 from annotate.corpus.history import usernames_in
 from annotate.corpus.loading import Corpus
-from annotate.errors import InvalidError
+from annotate.errors import ConflictError, InvalidError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.records import GoldKey
 from annotate.labelling import gold
-from annotate.models import Role
+from annotate.models import Role, Trace
 from annotate.people.access import access_for
 from annotate.quality import keys, notices, supervising
 from annotate.web.request import SignedInRequest
@@ -44,34 +44,45 @@ def gold_list(request: SignedInRequest, slug: str) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.REVIEWER)
-    trace, error = browsing.find(access.project, trace_id), ""
-    if "remove" in request.POST:
-        keys.unmark(trace)
-        messages.success(request, f"Trace {trace_id[:8]} is an ordinary trace again.")
-        return redirect("gold", slug)
+    trace, error = browsing.find(access.project, trace_id), None
     if request.method == "POST":
         try:
-            key = keys.mark(trace, request.user, _key_in(request.POST))
-        except InvalidError as fault:
-            error = str(fault)
+            messages.success(request, f"Trace {trace_id[:8]} {_save(request, trace)}.")
+        except (InvalidError, ConflictError) as fault:
+            error = fault
         else:
-            messages.success(request, f"Trace {trace_id[:8]} is gold: {key.verdict}.")
             return redirect("gold", slug)
     record = Corpus(access.project).some_traces([trace.pk])[trace.pk]
     settled = labels.settled_error(record.label, record.annotations)
     ticked = record.gold.first_errors if record.gold else [] if settled is None else [settled]
+    if error:
+        ticked = [int(each) for each in request.POST.getlist("first_error") if _is_step(each)]
     record.annotations = [each for each in record.annotations if each.purpose in ("", "ruling")]
     context = {
         "access": access,
         "trace": trace,
         "record": record,
         "table": table_of(record, usernames_in(trace)),
-        "ticked": [] if error else [number or 0 for number in ticked],
+        "ticked": [number or 0 for number in ticked],
+        "replaces": keys.version_of(record.gold),
+        "is_stale": isinstance(error, ConflictError),
         "explanation": request.POST.get("explanation", record.gold and record.gold.explanation),
         "gold": next(iter(keys.described(keys.all_gold(access.project).filter(pk=trace.pk))), None),
         "error": error,
     }
-    return render(request, "gold/edit.html", context, status=400 if error else 200)
+    return render(request, "gold/edit.html", context, status=error.status if error else 200)
+
+
+def _save(request: SignedInRequest, trace: Trace) -> str:
+    replaces = request.POST.get("replaces")
+    if "remove" in request.POST:
+        keys.unmark(trace, request.user, replaces)
+        return "is an ordinary trace again"
+    return f"is gold: {keys.mark(trace, request.user, _key_in(request.POST), replaces).verdict}"
+
+
+def _is_step(text: str) -> bool:
+    return text.isdecimal() and len(text) < 9
 
 
 def _key_in(posted: QueryDict) -> GoldKey:

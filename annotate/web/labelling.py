@@ -15,13 +15,13 @@ from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.decoding import convert, parse_json
 from annotate.labelling import (
     annotations,
+    entry_test,
     feedback,
     finding,
     hints,
     history,
     queue,
     showing,
-    stages,
 )
 from annotate.models import Annotator, Assignment
 from annotate.people.access import Access, access_for, assignment_for
@@ -52,6 +52,8 @@ def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None
         assignment = queue.next_for(annotator)
         if unread := feedback.to_read_first(annotator):
             return redirect("feedback", slug, unread.pk)
+    elif trace := request.GET.get("trace"):
+        assignment = _assignment_of(annotator, trace)
     else:
         assignment = assignment_in(access, assignment_id)
     context = _sheet(access, annotator, assignment) | _tally(access, annotator)
@@ -109,6 +111,17 @@ def assignment_in(access: Access, assignment_id: int) -> Assignment:
     return assignment
 
 
+def _assignment_of(annotator: Annotator, trace: str) -> Assignment:
+    """Work that a browser kept goes by its trace, since a restored site may have other ids."""
+    traces = annotator.project.traces.filter(digest=trace)
+    if assignment := annotator.assignments.filter(trace__in=traces).first():
+        return assignment
+    raise NotFoundError(
+        "That trace is not assigned to you, perhaps because the site was restored from a backup. "
+        "Your ratings stay in this browser, and come back with the trace if you are given it again."
+    )
+
+
 def _enter(request: SignedInRequest, slug: str) -> tuple[Access, Annotator]:
     access = access_for(request.user, slug)
     return access, queue.annotator_for(request.user, access.project)
@@ -118,7 +131,6 @@ def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) 
     if assignment is None:
         return {"access": access, "shortage": finding.shortage(annotator)}
     trace, offered = showing.show(assignment)
-    work, revision = annotations.current_work(assignment)
     return {
         "access": access,
         "assignment": assignment,
@@ -126,9 +138,9 @@ def _sheet(access: Access, annotator: Annotator, assignment: Assignment | None) 
         "mode": showing.mode_of(assignment, trace),
         "hints": offered,
         "groups": step_groups(trace, offered),
-        "exercise": stages.exercise_of(assignment),
-        "work": work,
-        "revision": revision,
+        "exercise": entry_test.exercise_of(assignment),
+        "current": annotations.current_of(assignment),
+        "archived": assignment.trace.is_archived and showing.why_archived(assignment.trace),
     }
 
 

@@ -4,12 +4,13 @@ from itertools import chain
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 from django.utils.deprecation import MiddlewareMixin
 
 from annotate import trail
 from annotate.errors import UserError
+from annotate.models import User
 from annotate.web.errors import error_page
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -55,6 +56,17 @@ def readers_time_zone(handler: Handler) -> Handler:
             return handler(request)
 
     return respond
+
+
+class PersonCheck(MiddlewareMixin):
+    """A page's script names the person that it works for, as a form's token does."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        named, user = request.headers.get("Steplabel-Person"), request.user
+        if not named or not isinstance(user, User) or named == str(user.pseudonym):
+            return None
+        detail = f"{user.username} is signed in now, and this screen was opened by someone else."
+        return JsonResponse({"detail": detail, "signed_in": user.username}, status=409)
 
 
 def naming_the_actor(handler: Handler) -> Handler:

@@ -11,10 +11,10 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from annotate import labels
 from annotate.corpus import browsing
-from annotate.errors import ConflictError, InvalidError
+from annotate.errors import ConflictError, InvalidError, UserError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.ratings import marks_in, verdict_of
-from annotate.formats.records import Mode, TraceRecord
+from annotate.formats.records import Label, Mode, TraceRecord
 from annotate.labelling import cases
 from annotate.labelling.work import asked_mode
 from annotate.models import ReviewCase, Role, Trace
@@ -56,11 +56,12 @@ def case(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
         earlier = request.session.get(_skipped(access), [])
         request.session[_skipped(access)] = [*earlier, trace_id][-_MOST_SKIPPED:]
     else:
+        asked = None
         try:
             asked = _asked(request.POST)
             ruling = keys.rule(trace, request.user, asked)
         except (InvalidError, ConflictError) as error:
-            return _page(request, access, trace, str(error), error.status)
+            return _page(request, access, trace, error, asked)
         gold = " It is gold now." if asked.gold else ""
         messages.success(request, f"Ruled on trace {trace_id[:8]}: {ruling.verdict}.{gold}")
     request.session[_previous(access)] = trace_id
@@ -80,8 +81,13 @@ def _asked(posted: QueryDict) -> NewRuling:
 
 
 def _page(
-    request: SignedInRequest, access: Access, trace: Trace, error: str = "", status: int = 200
+    request: SignedInRequest,
+    access: Access,
+    trace: Trace,
+    error: UserError | None = None,
+    refused: NewRuling | None = None,
 ) -> HttpResponse:
+    """A ruling that was `refused` stays on the page, beside whatever stands now."""
     shown = review.case_of(trace)
     record = TraceRecord(
         shown.problem,
@@ -99,27 +105,32 @@ def _page(
         "verdicts": [
             (each, verdict_of(each.finish, labels.error_of(each))) for each in shown.annotations
         ],
-        "start": _start(shown, cast(Mode, access.project.mode)),
+        "start": _start(shown, cast(Mode, access.project.mode), refused),
+        "is_gold": refused and refused.gold,
         "back": previous not in (None, trace.digest)
         and _address(request, "case", access.project.slug, previous),
         "error": error,
         "typed": request.POST.get("reason", shown.reason),
     }
-    return render(request, "review/case.html", context, status=status)
+    return render(request, "review/case.html", context, status=error.status if error else 200)
 
 
-def _start(shown: Case, mode: Mode) -> dict[str, Any]:
+def _start(shown: Case, mode: Mode, refused: NewRuling | None) -> dict[str, Any]:
     """What the page's script begins from."""
-    steps = len(shown.steps)
+    steps, label = len(shown.steps), shown.label
+    if refused:
+        label = Label(refused.ratings, "human", marks_in(refused.notes, steps))
+    elif label is None:
+        label = labels.resolve([each for each in shown.annotations if each.set_aside])
     return {
         "mode": asked_mode(mode, (step.kind for step in shown.steps)),
         "rateable": [step.takes_rating for step in shown.steps],
-        "label": shown.label and {"ratings": shown.label.ratings, "marks": shown.label.marks},
+        "label": label and {"ratings": label.ratings, "marks": label.marks},
         "versions": [
             {"ratings": each.ratings, "marks": marks_in(each.notes, steps)}
             for each in shown.annotations
         ],
-        "step": next(filter(None, (each.step for each in shown.why)), None),
+        "step": None if refused else next(filter(None, (each.step for each in shown.why)), None),
     }
 
 

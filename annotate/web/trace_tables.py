@@ -87,9 +87,8 @@ def _rows(steps: list[Step], columns: list[Column]) -> list[Row]:
 
 def _by_person(name: str, annotation: AnnotationRecord) -> Column:
     role = "assisted" if annotation.suggested_by else "blind" if annotation.blind else "person"
-    return Column(
-        name, _PURPOSES.get(annotation.purpose, role), list(map(Cell, annotation.ratings))
-    )
+    role = "paused" if annotation.set_aside else _PURPOSES.get(annotation.purpose, role)
+    return Column(name, role, list(map(Cell, annotation.ratings)))
 
 
 def _by_machine(suggestion: SuggestionRecord, length: int) -> Column:

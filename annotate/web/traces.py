@@ -91,6 +91,7 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     trace = browsing.find(access.project, trace_id)
     record, usernames = browsing.record_of(trace), usernames_in(trace)
     reported = resplitting.reported_steps(trace)
+    old = trace if trace.is_archived else trace.cut_from or trace
     resolved = Resolved(record.annotations, record.label, record.accepted, record.gold)
     status = browsing.status_of(
         trace, resolved, is_reported=bool(reported), has_case=trace.cases.exists()
@@ -107,6 +108,7 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
         "history": history_of(trace),
         "seen": [(each, _indented(each.meta)) for each in record.seen],
         "in_use": archiving.other_splits_in_use(trace.pk).first(),
+        "open_warning": old.is_archived and resplitting.open_warning(old),
         "can_cut": any(step.kind in CUTTABLE_KINDS for step in record.steps or ()),
     }
     return render(request, "traces/trace.html", context)
@@ -142,7 +144,7 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
                 cause = "the reports changed while that page was open"
                 messages.error(request, f"Nothing was dismissed, because {cause}.")
             else:
-                resplitting.keep_steps(trace)
+                resplitting.keep_steps(trace, request.user)
                 messages.success(request, "The report is dismissed. The steps stay as they are.")
         return redirect("trace", slug, trace_id)
     numbers = resplitting.reported_steps(trace)
@@ -159,6 +161,7 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     ]
     context: dict[str, object] = {"access": access, "trace": trace, "pieces": pieces}
     context["annotations"] = trace.annotations.filter(superseded_at=None).count()
+    context["open_warning"] = resplitting.open_warning(trace)
     return render(request, "traces/split.html", context)
 
 

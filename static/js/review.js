@@ -1,5 +1,6 @@
 // The review screen: build a ruling from the keyboard, beside the annotations that it settles.
 
+import { TOO_SOON, VerdictGuard } from "./label/guard.js";
 import {
   CORRECT,
   CORRECTED_LATER,
@@ -18,6 +19,8 @@ const rows = [...form.querySelectorAll(".opinions tbody tr")];
 const headings = [...form.querySelectorAll("th.opinion")];
 const ruleButton = document.getElementById("rule");
 
+const guard = new VerdictGuard();
+
 let work;
 let taken = null;
 let digits = { typed: "", at: 0 };
@@ -35,6 +38,7 @@ function startFrom(version, cursor) {
 
 function take(direction) {
   if (!versions.length) return;
+  guard.open();
   taken = ((taken ?? (direction > 0 ? -1 : 0)) + direction + versions.length) % versions.length;
   startFrom(versions[taken]);
 }
@@ -42,6 +46,7 @@ function take(direction) {
 function edit(change) {
   if (!rateable[work.cursor]) return;
   taken = null;
+  guard.open();
   change();
 }
 
@@ -56,6 +61,7 @@ const KEYS = {
   k: () => work.stopsAtError || edit(() => work.toggleMark(CORRECTED_LATER)),
   a: () => {
     taken = null;
+    guard.open();
     work.rateRestCorrect();
   },
   u: () => work.undo(),
@@ -137,6 +143,9 @@ form.addEventListener("click", ({ target }) => {
 
 form.addEventListener("submit", (event) => {
   const isRuling = event.submitter === ruleButton;
+  const isTooSoon = !guard.allows();
+  document.getElementById("too-soon").textContent = isTooSoon ? TOO_SOON : "";
+  if (isTooSoon) return event.preventDefault();
   if (isSent || (isRuling && work.firstUnrated !== null)) {
     event.preventDefault();
     work.moveTo(work.firstUnrated ?? work.cursor);
@@ -149,6 +158,8 @@ form.addEventListener("submit", (event) => {
   form.ratings.value = JSON.stringify(ratings);
   form.notes.value = JSON.stringify(notes.filter((note) => note.mark));
 });
+
+form.reason.addEventListener("input", () => guard.open());
 
 addEventListener("pageshow", () => {
   isSent = false;

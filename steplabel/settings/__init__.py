@@ -110,6 +110,7 @@ MIDDLEWARE = [
     "annotate.web.rates.RateLimit",  # before all that asks who is signed in
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "annotate.web.middleware.PersonCheck",
     "annotate.web.middleware.RefusingNul",
     "annotate.web.middleware.readers_time_zone",
     "annotate.web.middleware.naming_the_actor",

@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 from tests.support.people import PASSWORD
 
 expect.set_options(timeout=20_000)
+VERDICTS = ("Enter", "s", "g", "p")
 
 
 def sign_in(page, name):
@@ -27,8 +28,14 @@ class Screen:
     def finish(self, keys):
         """Press keys that end this trace, and wait for whatever comes next."""
         current = self.page.locator("[data-trace]").get_attribute("data-trace")
+        if keys.split()[0] in VERDICTS:
+            self.read()
         self.press(keys)
         self.page.wait_for_selector(f'[data-trace]:not([data-trace="{current}"]), [data-shortage]')
+
+    def read(self):
+        """Wait as the screen demands before a verdict on a trace that is not yet touched."""
+        self.page.wait_for_timeout(550)
 
     def step(self, number):
         return self.page.locator(f'[data-step="{number}"]')

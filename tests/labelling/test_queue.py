@@ -9,7 +9,7 @@ from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from annotate.labelling import annotations
-from annotate.labelling.work import Work
+from annotate.labelling.work import Write
 from annotate.models import Annotation, Assignment
 from annotate.people.access import assignment_for
 from tests.support.records import numbered, rated
@@ -286,7 +286,7 @@ def test_a_submission_that_crosses_a_change_of_overlap_counts_by_the_new_one(
     loaded_before = assignment_for(annotator.user, annotator.next())
     researcher.configure(overlap=2)
 
-    annotations.submit(loaded_before, Work(SOUND))
+    annotations.submit(loaded_before, Write(SOUND))
 
     assert researcher.summary()["left"] == 1
 

@@ -246,3 +246,32 @@ def test_evaluate_needs_labels(steplabel, write):
 
     assert result.status == 1
     assert "finished label" in result.err
+
+
+def test_no_text_is_shown_from_a_source_that_may_have_seen_a_hidden_reference(
+    researcher, annotator, prelabel, model
+):
+    told = {"source": "theirs", "ratings": [1, -1], "evidence": {"summary": "It should be 42."}}
+    record = planted(2) | {"steps": ["15 × 4 = 50", "A blunder.", "Done."], "suggestions": [told]}
+    researcher.upload([record])
+    prelabel("arithmetic"), prelabel("rollouts")
+    researcher.configure(judge_prompt="{problem} {steps} The answer is {answer}.")
+    usual = model.script
+    model.script = lambda asked, index: f"It should be 42. {usual(asked, index)}"
+    prelabel("judge")
+
+    def seen():
+        reply = annotator.ask().json()
+        evidence = annotator.page(f"label/{reply['assignment']}/evidence/2/").text
+        suggestions = reply["hints"]["suggestions"]
+        return suggestions, str(suggestions) + evidence + annotator.page("label/").text
+
+    _, with_references = seen()
+    researcher.configure(show_references=False)
+    suggestions, without = seen()
+
+    gives_it_away = re.compile(r"(be|is|boxed\{) ?42")
+    assert gives_it_away.search(with_references)
+    assert not gives_it_away.search(without)
+    assert len(suggestions) == 4
+    assert [each["source"] for each in suggestions if any(each["notes"])] == ["arithmetic"]

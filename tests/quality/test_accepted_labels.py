@@ -25,6 +25,10 @@ def accepted(admin, annotator, steplabel, transactional_db):
     assert steplabel("accept", *TERMS).json["accepted"] == 20
 
 
+def count_of(person):
+    return sum(each["accepted"] for each in person.get("acceptances/").json()["acceptances"])
+
+
 def card_of(person):
     folder = b"".join(person.get("exports/huggingface/").streaming_content)
     return zipfile.ZipFile(io.BytesIO(folder)).read("README.md").decode()
@@ -47,11 +51,45 @@ def test_the_card_states_the_promise_while_the_audit_supports_it(admin, accepted
 
     assert promise not in card_of(admin)
     assert "no longer supports" in admin.page().text
+
+
+def test_an_acceptance_in_doubt_returns_its_traces_until_its_sample_is_mended(admin, accepted):
+    earlier, sampled = admin.export_text("traces"), admin.find(source="human")[0]["trace_id"]
+
+    admin.rule(sampled, [-1])
+    admin.upload(earlier)
+
+    assert (admin.summary()["left"], len(admin.export("stepwise")), count_of(admin)) == (20, 10, 0)
+    assert len(snapshots.take(admin.project, Settings()).examples) == 10
     losses = admin.get("exports/csv/report/").json()["losses"]
-    assert losses["accepted labels in the project that their audit no longer supports"] == 20
+    assert losses["accepted labels left out, as their audit no longer supports them"] == 20
     copy = admin.in_new_project("copy")
     copy.upload(admin.export_text("traces"))
-    assert "no longer support a promise" in card_of(copy)
+    assert (copy.summary()["left"], len(copy.export("stepwise"))) == (20, 10)
+
+    admin.rule(sampled, SOUND)
+
+    assert (admin.summary()["left"], len(admin.export("stepwise")), count_of(admin)) == (0, 30, 20)
+
+
+def test_every_count_of_accepted_labels_follows_rulings_gold_and_the_archive(admin, accepted):
+    ruled, made_gold, archived = (each["trace_id"] for each in admin.find(source="machine")[:3])
+
+    admin.rule(ruled, [-1]), admin.mark_gold(made_gold, None)
+    admin.post("traces/actions/", action="archive", where={"trace": [archived]})
+
+    exported = [row["label_source"] for row in admin.export("stepwise")].count("machine")
+    assert exported == count_of(admin) == admin.page().context["accepted"].labels == 17
+
+
+def test_a_ruling_that_starts_from_an_accepted_label_is_assisted(admin, accepted):
+    ruled, made_gold = (each["trace_id"] for each in admin.find(source="machine")[:2])
+    pages = [admin.page(f"review/{ruled}/"), admin.page(f"gold/{made_gold}/")]
+
+    admin.rule(ruled, SOUND), admin.mark_gold(made_gold, None)
+
+    assert all("the machine's, from my-prm" in page.text for page in pages)
+    assert {each["trace_id"] for each in admin.find(source="assisted")} == {ruled, made_gold}
 
 
 def test_no_one_can_pick_out_and_mend_an_audits_misses(

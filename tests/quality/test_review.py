@@ -201,20 +201,22 @@ def test_one_persons_work_is_set_aside_in_one_act_and_restored(
     assert (researcher.export("traces"), reviewer.cases()) == (before, {"tie": 1})
 
 
-def test_what_comes_later_from_that_person_is_set_aside_too(researcher, annotator, steplabel):
+def test_what_comes_later_from_that_person_is_refused_or_set_aside(
+    researcher, annotator, steplabel
+):
     first, second, third = numbered(3)
     researcher.upload([first, rated(SOUND, record=second)])
     in_hand = annotator.next()
     for name in ("annotator", "ann-1"):
         assert steplabel("annotator", name, "--project", "maths", "--set-aside").status == 0
 
-    assert annotator.submit(in_hand, SOUND).status_code == 201
+    assert annotator.submit(in_hand, SOUND).status_code == 409
     researcher.upload([rated(SOUND, record=third)])
 
     assert researcher.export("stepwise") == []
     assert researcher.summary()["left"] == 3
     listed = steplabel("annotator", "--project", "maths", "--json").json["annotators"]
-    assert {each["name"]: each["set_aside"] for each in listed} == {"annotator": 1, "ann-1": 2}
+    assert {each["name"]: each["set_aside"] for each in listed} == {"annotator": 0, "ann-1": 2}
 
 
 def test_dawid_skene_sides_with_the_person_whose_record_is_better(researcher):

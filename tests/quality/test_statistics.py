@@ -7,6 +7,7 @@ import pytest
 from django.utils import timezone
 
 from annotate import tasks
+from annotate.labelling import slots
 from annotate.labels import skills
 from annotate.models import Acceptance, Gold, Job, Statistics
 from annotate.quality.statistics import computing, job, reading
@@ -99,11 +100,14 @@ def test_the_overview_says_where_and_what_the_errors_are(researcher, project):
 
 
 def test_time_left_and_time_saved_come_from_the_measured_time(researcher, annotator, project):
-    researcher.upload(numbered(12))
+    researcher.upload(numbered(132))
     annotator.label(SOUND, active_ms=45_000)
     annotator.label(SOUND, active_ms=75_000)
     audit = {"project": project, "max_error": 0.05, "audit_size": 100}
-    Acceptance.objects.create(**audit, state="done", accepted=120)
+    done = Acceptance.objects.create(**audit, state="done", accepted=120)
+    for trace in project.traces.order_by("-pk")[:120]:
+        done.pool.create(trace=trace, is_accepted=True, ratings=SOUND, confidence=1)
+    slots.recount_project(project)
     Acceptance.objects.create(**audit, state="undone", accepted=999)
 
     words = words_on(researcher.page())

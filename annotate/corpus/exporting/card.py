@@ -12,7 +12,6 @@ from django.template.loader import render_to_string
 from annotate import labels
 from annotate.corpus.exporting.material import Material
 from annotate.formats.records import Label, TraceRecord
-from annotate.labelling import sample
 from annotate.models import Acceptance
 from annotate.projects.settings import guidelines_of
 
@@ -70,7 +69,7 @@ def card_of(material: Material, census: Census) -> str:
         "more_imported": len(imported[_NAMED:]),
         "machine": run and _code(", ".join(filter(None, [run.name, run.method, run.model]))),
         "acceptances": [
-            (each, _code(each.source), count, sample.is_in_doubt(each))
+            (each, _code(each.source), count)
             for each in project.acceptances.filter(state=Acceptance.State.DONE).order_by("pk")
             if (count := census.accepted[each.source, each.frozen_at])
         ],

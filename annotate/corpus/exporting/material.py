@@ -19,14 +19,14 @@ from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.protocol import Writing
 from annotate.formats.records import Json, Label, LabelSource, Split, TraceRecord
-from annotate.labelling import sample
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion, Trace
 from annotate.projects.progress import archived, standing_of
 from annotate.words import counted
 from inference.distilling import Teacher
 
-_IN_DOUBT = "accepted labels in the project that their audit no longer supports"
+_IN_DOUBT = "accepted labels left out, as their audit no longer supports them"
+_HELD = "annotations left out, as their annotator is paused"
 _GOLD = "gold traces left out (--status gold exports them)"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
 _PROBLEMS_A_PAGE = 50
@@ -117,7 +117,12 @@ class Material:
         self._gold_left_out: set[int] = set()
         self.report = ExportReport(losses=self.writing.losses)
         if not options.blind_only:
-            self.writing.lose(_IN_DOUBT, sum(each.accepted for each in sample.in_doubt(project)))
+            self.writing.lose(
+                _IN_DOUBT, sum(each.accepted for each in accepted if each.is_in_doubt)
+            )
+        if not holds_everything:
+            held = project.annotations.filter(is_set_aside=True, is_held=True, purpose="")
+            self.writing.lose(_HELD, held.count())
         if options.status is None:
             labelled = archived(project).filter(Exists(standing_of(OuterRef("pk"))))
             self.writing.lose("labelled traces in the archive, left out", labelled.count())

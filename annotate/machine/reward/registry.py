@@ -22,11 +22,13 @@ from training.report import Report
 class Version(Struct):
     """`check` is passed, worse, unchecked or comparison, and `verdict` says why.
 
+    `is_outdated` says that it learnt from labels which have since gone out of use.
     Quote the figures under `report.test`: the validation split has had a say in the model.
     """
 
     number: int
     in_use: bool
+    is_outdated: bool
     preset: str
     base: str
     check: str
@@ -58,6 +60,7 @@ def described(version: ModelVersion) -> Version:
     return Version(
         number=version.number,
         in_use=version.pk == version.project.model_in_use_id,
+        is_outdated=version.outdated_since() is not None,
         preset=version.preset,
         base=version.base,
         check=version.check_result,
@@ -115,6 +118,12 @@ def roll_back(project: Project) -> None:
         summary = f"Rolled back from {project.model_in_use.name} to {target}."
         _record(project, "rolled_back", summary, earlier)
         _put_into_use(project, earlier)
+
+
+def stop_using(project: Project) -> None:
+    """The caller holds the project."""
+    _record(project, "rolled_back", "Took the model out of use.", None)
+    _put_into_use(project, None)
 
 
 def _record(project: Project, action: str, summary: str, new: ModelVersion | None) -> None:

@@ -17,7 +17,7 @@ from annotate.formats.decoding import convert
 from annotate.jobs import leases, lifecycle
 from annotate.machine.reward import registry, snapshots
 from annotate.machine.reward.snapshots import Snapshot
-from annotate.models import Annotation, Job, Project, SuggestionRun, User
+from annotate.models import Annotation, Job, ModelVersion, Project, SuggestionRun, User
 from inference.backends.protocol import ModelSpec
 from inference.backends.table import faults_of
 from training.errors import TrainingError
@@ -29,7 +29,9 @@ _CHECKED_AT_ONCE = 500
 
 
 class NothingNewError(ConflictError):
-    pass
+    def __init__(self, message: str, same: ModelVersion | None = None) -> None:
+        super().__init__(message)
+        self.same = same
 
 
 class Origin(Struct, forbid_unknown_fields=True):
@@ -133,7 +135,8 @@ def check_worthwhile(project: Project, order: Order, snapshot: Snapshot) -> str:
     fingerprint = order.fingerprint(snapshot)
     if same := registry.versions_of(project).filter(fingerprint=fingerprint).first():
         what = "model" if order.origin else "settings"
-        raise NothingNewError(f"Nothing has changed: {same.name} has these very labels and {what}.")
+        message = f"Nothing has changed: {same.name} has these very labels and {what}."
+        raise NothingNewError(message, same)
     if order.origin is None:
         try:
             Supply.of(snapshot.data.train, order.settings).check(order.settings)

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -44,6 +45,7 @@ def work(shift: Shift, whole: Batch) -> None:
 def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
     watch = Watch(shift)
     watch(Progress("Reading the labels"))
+    began = timezone.now()
     try:
         version, data = _begin(shift.job, order)
     except (NothingNewError, InvalidError) as error:
@@ -51,7 +53,8 @@ def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
         if not (order.is_automatic or isinstance(error, NothingNewError)):
             raise
         with shift.committing() as job:
-            _end(job, Outcome(str(error)))
+            instead = _replace_outdated(job, error, began) if order.origin is None else ""
+            _end(job, Outcome(f"{error}{instead}"))
             shift.finish(whole)
         return
     watch.follow(version)
@@ -73,6 +76,25 @@ def _make_version(shift: Shift, whole: Batch, order: Order) -> None:
         best_of_n.follow(version)
 
 
+def _replace_outdated(job: Job, error: UserError, began: datetime) -> str:
+    """No new version came. An outdated one gives way to one with today's labels, or to none."""
+    project = Project.objects.get(jobs=job)
+    project.lock()
+    same = error.same if isinstance(error, NothingNewError) else None
+    if same:
+        project.versions.filter(pk=same.pk).update(labels_read_at=began)
+    in_use = project.model_in_use
+    if in_use is None or in_use == same or not in_use.outdated_since():
+        return ""
+    if same is None:
+        registry.stop_using(project)
+        return f" {in_use.name} learnt from labels that are out of use, so no model is in use."
+    if same.check_result == Check.COMPARISON:
+        return ""
+    registry.promote(project, same)
+    return f" It takes the place of {in_use.name}, which learnt from labels that are out of use."
+
+
 def _tidy_after(version: ModelVersion, order: Order) -> None:
     """A run that was cut off keeps its checkpoint until one with the same settings has finished."""
     with suppress(storage.StorageError):  # the job is done, and the next one tidies too
@@ -89,7 +111,7 @@ def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
     if own and storage.models().exists(folders.snapshot_of(own)):
         with storage.models().open(folders.snapshot_of(own)) as file:
             return own, snapshots.read(project, file)
-    snapshot = snapshots.take(project, order.settings)
+    began, snapshot = timezone.now(), snapshots.take(project, order.settings)
     fingerprint = retraining.check_worthwhile(project, order, snapshot)
     unfinished = project.versions.filter(finished_at=None)
     with writing():
@@ -104,7 +126,7 @@ def _begin(job: Job, order: Order) -> tuple[ModelVersion, Data]:
             settings=None if order.origin else asdict(order.settings),
             origin=msgspec.to_builtins(order.origin),
         )
-        version.job = job
+        version.job, version.labels_read_at = job, began
         version.save()
         verb = "Add" if order.origin else "Train"
         Job.objects.filter(pk=job.pk).update(title=f"{verb} model {version.name}")
@@ -157,6 +179,8 @@ def _check(
         return Check.UNCHECKED, lack
     if rival is None:
         return Check.PASSED, "No other model was in use to compare it with."
+    if rival.outdated_since():
+        return Check.PASSED, f"It replaces {rival.name}, which learnt from labels now out of use."
     stage = f"Comparing with {rival.name}"
     try:
         old = run.score_all(folders.opened(rival).scorer, data.validation, watch, stage)

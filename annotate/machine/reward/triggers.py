@@ -3,14 +3,14 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.formats.decoding import convert
 from annotate.machine.reward import rescoring, retraining
-from annotate.models import Job, Project
+from annotate.models import Acceptance, Annotation, Job, Project
 from training.settings import Settings
 
 
@@ -25,6 +25,10 @@ def start_what_is_due() -> None:
         elif _is_due(project):
             with suppress(ConflictError):
                 _start(project)
+    for project in _with_labels_out_of_use().filter(~Exists(busy.filter(project=OuterRef("pk")))):
+        if _has_outdated_model(project):
+            with suppress(ConflictError):
+                _replace_model(project)
 
 
 def annotations_to_go(project: Project) -> int:
@@ -40,6 +44,28 @@ def _is_due(project: Project) -> bool:
     waited = timezone.now() - (project.trained_at or project.created_at)
     is_time = 0 < project.retrain_hours <= waited / timedelta(hours=1)
     return new > 0 and (is_time or 0 < every <= new)
+
+
+def _with_labels_out_of_use() -> QuerySet[Project]:
+    """Those in which labels went out of use after training last started."""
+    own, since = {"project": OuterRef("pk")}, OuterRef("trained_at")
+    set_aside = Annotation.objects.filter(**own, is_set_aside=True, superseded_at__gt=since)
+    withdrawn = Acceptance.objects.filter(**own, withdrawn_at__gt=since)
+    return Project.objects.filter(Exists(set_aside) | Exists(withdrawn)).exclude(model_in_use=None)
+
+
+def _has_outdated_model(project: Project) -> bool:
+    """Once for each change: a run that fails is not started again and again."""
+    since = project.model_in_use and project.model_in_use.outdated_since()
+    return bool(since and project.trained_at and since > project.trained_at)
+
+
+def _replace_model(project: Project) -> None:
+    with writing():
+        project.lock()
+        if project.model_in_use and _has_outdated_model(project):
+            settings = convert(project.model_in_use.settings, Settings)
+            retraining.add(project, retraining.Order(settings, is_automatic=True), None)
 
 
 def _start(project: Project) -> None:

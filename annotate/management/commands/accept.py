@@ -98,7 +98,7 @@ class Command(SteplabelCommand):
     def report(self, acceptance: Acceptance) -> None:
         report = reports.report_on(acceptance)
         lines = [f"Acceptance {report.id}: {report.message}"]
-        if report.accepted:
+        if report.let_through:
             lines.append(report.doubt or acceptance.promise)
         if report.accepted and report.estimated_error is not None:
             lines.append(f"Among the accepted alone, about {report.estimated_error:.1%} are wrong.")

@@ -9,9 +9,9 @@ from annotate.quality.supervising import Action, AnnotatorStatus
 from annotate.words import counted
 
 _HELP = {
-    "pause": "give them no more traces, and send their work to review",
+    "pause": "give them no more traces, and keep their work out of use for review",
     "resume": "let them work",
-    "retest": "give them one more try at the entry test",
+    "retest": "send them to the entry test, or give them one more try",
     "set_aside": "take all of their work out of the labels",
     "restore": "bring back work that was set aside",
 }
@@ -46,6 +46,8 @@ class Command(SteplabelCommand):
 
 def _line(person: AnnotatorStatus) -> str:
     parts = [person.stage_name, counted(person.annotations, "annotation")]
+    if person.held:
+        parts.append(f"{person.held:,} held for review")
     if person.set_aside:
         parts.append(f"{person.set_aside:,} set aside")
     if person.gold.of:

@@ -72,7 +72,8 @@ def _save(version: ModelVersion, path: Path) -> None:
 
 
 def _line_of(version: Version) -> str:
-    state = ", ".join(filter(None, [version.check, "in use" * version.in_use]))
+    check = "outdated" if version.is_outdated else version.check
+    state = ", ".join(filter(None, [check, "in use" * version.in_use]))
     measured = version.report.test.auroc if version.report.is_measured else None
     auroc = f"AUROC {written(measured, 2)}" if measured else "too few held out to measure"
     figures = f"{version.steps_labelled:,} steps labelled, {auroc}"

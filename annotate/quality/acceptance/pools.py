@@ -1,6 +1,6 @@
 """Which traces a new audit takes, and how much of the risk is left for them."""
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotate.errors import ConflictError
 from annotate.models import Acceptance, Annotation, Assignment, PoolEntry, Project, Trace
@@ -15,8 +15,20 @@ def standing(project: Project) -> QuerySet[Acceptance]:
     return project.acceptances.filter(state=State.DONE, accepted__gt=0)
 
 
+def in_use(acceptance: Acceptance) -> QuerySet[PoolEntry]:
+    """Return the accepted labels that exports hold: no one has labelled or archived the trace."""
+    if acceptance.withdrawn_at:
+        return PoolEntry.objects.none()
+    theirs = Annotation.objects.filter(
+        trace=OuterRef("trace"), superseded_at=None, purpose__in=("", "ruling")
+    )
+    accepted = acceptance.pool.filter(is_accepted=True, trace__is_archived=False, trace__gold=None)
+    return accepted.exclude(Exists(theirs.exclude(finish="give_up")))
+
+
 def unlabelled(project: Project) -> QuerySet[Trace]:
-    theirs = Annotation.objects.filter(trace=OuterRef("pk"), superseded_at=None)
+    is_current = Q(superseded_at=None) | Q(is_held=True)
+    theirs = Annotation.objects.filter(is_current, trace=OuterRef("pk"))
     return project.traces.filter(wanted__gt=0).exclude(Exists(theirs.exclude(finish="give_up")))
 
 

@@ -10,7 +10,7 @@ from annotate.labelling import sample
 from annotate.labelling.slots import OPINIONS
 from annotate.models import Acceptance, Annotation, Job, Project
 from annotate.models.acceptance import as_limit
-from annotate.quality.acceptance import outcomes, settling
+from annotate.quality.acceptance import outcomes, pools, settling
 from annotate.quality.acceptance.outcomes import AuditFindings
 from annotate.words import counted
 from training.quality import audits
@@ -19,13 +19,13 @@ State = Acceptance.State
 Phase = Literal["freezing", "auditing", "done", "cancelled", "undone"]
 
 _IN_DOUBT = (
-    "Labels of the audit have changed since, and it would no longer accept all of these. "
-    "The promise does not hold for them: undo this acceptance, or restore those labels."
+    "Labels of the audit have changed since, and it would no longer accept all that it did. "
+    "Its machine labels return if those labels are restored. Undo it to audit the traces again."
 )
 
 
 class SampleProgress(Struct):
-    """`tied` traces wait for a ruling. `lost` ones will get no blind label, and count as wrong."""
+    """`tied` traces await a reviewer. `lost` ones will get no blind label, and count as wrong."""
 
     labelled: int = 0
     awaited: int = 0
@@ -36,6 +36,7 @@ class SampleProgress(Struct):
 class AcceptanceReport(Struct):
     """`estimated_error` is among the accepted traces alone; `max_error` is of the whole `pool`.
 
+    `accepted` counts the traces that have its label now, of the `let_through` at the start.
     `risk` is this `attempt`'s share of the 5%. `doubt` is empty unless the promise has lapsed.
     """
 
@@ -43,6 +44,7 @@ class AcceptanceReport(Struct):
     source: str
     state: Phase
     accepted: int
+    let_through: int
     message: str
     promise: str | None
     doubt: str
@@ -79,14 +81,15 @@ def report_on(acceptance: Acceptance) -> AcceptanceReport:
     if acceptance.state == State.AUDITING:
         stages: Counter[str] = Counter(each.stage for each in sample.read(acceptance))
         progress = SampleProgress(**stages)
-    is_in_doubt = sample.is_in_doubt(acceptance)
+    is_in_doubt, in_use = acceptance.is_in_doubt, pools.in_use(acceptance).count()
     has_promise = acceptance.is_under_way or (acceptance.accepted and not is_in_doubt)
     return AcceptanceReport(
         id=acceptance.pk,
         source=acceptance.source,
         state=cast(Phase, acceptance.state),
-        accepted=acceptance.accepted,
-        message=_of_progress(acceptance, progress) if progress else _of_state(acceptance),
+        accepted=in_use,
+        let_through=acceptance.accepted,
+        message=_of_progress(acceptance, progress) if progress else _of_state(acceptance, in_use),
         promise=acceptance.promise if has_promise else None,
         doubt=_IN_DOUBT if is_in_doubt else "",
         estimated_error=acceptance.estimated_error,
@@ -118,7 +121,9 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
         ):
             said.append(f"Of those, {count:,} have one person's label and need another's.")
     if progress.tied:
-        said.append(f"Tied, and waiting for a reviewer's ruling: {progress.tied:,}.")
+        said.append(
+            f"Tied or by someone who is paused, and waiting for a reviewer: {progress.tied:,}."
+        )
     if progress.lost:
         said.append(f"Left without a blind label, and so counted as wrong: {progress.lost:,}.")
     if size == acceptance.pool_size:
@@ -126,7 +131,7 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
     return " ".join(said)
 
 
-def _of_state(acceptance: Acceptance) -> str:
+def _of_state(acceptance: Acceptance, in_use: int) -> str:
     why = outcomes.outcome_of(acceptance).why_nothing
     if acceptance.state == State.FREEZING:
         stopped = Job.objects.filter(pk=acceptance.job_id or 0).exclude(state=Job.State.ACTIVE)
@@ -140,6 +145,11 @@ def _of_state(acceptance: Acceptance) -> str:
     if not acceptance.accepted:
         return f"Nothing was accepted. {why}"
     traces = counted(acceptance.accepted, "trace")
+    if acceptance.is_in_doubt:
+        return f"Its labels are not in use, so people label its {traces}."
+    said = f"{traces} left the queue with the machine's label. People label the rest of the pool."
     if acceptance.is_imported:
-        return f"{traces} came in a file with labels that another project's audit accepted."
-    return f"{traces} left the queue with the machine's label. People label the rest of the pool."
+        said = f"{traces} came in a file with labels that another project's audit accepted."
+    if gone := acceptance.accepted - in_use:
+        said += f" Labelled by a person or archived since: {gone:,}."
+    return said

@@ -5,6 +5,7 @@ from functools import partial
 
 from django.db import transaction
 from django.db.models import Exists, Min, OuterRef
+from django.utils import timezone
 
 from annotate import trail
 from annotate.db import writing
@@ -12,7 +13,7 @@ from annotate.errors import ConflictError
 from annotate.jobs import lifecycle
 from annotate.labelling import ranking, sample, slots
 from annotate.labelling.sample import Audited
-from annotate.models import Acceptance, Job, Project, ReviewCase
+from annotate.models import Acceptance, Job, Project
 from annotate.projects import progress
 from annotate.quality.acceptance import outcomes, pools
 from annotate.quality.acceptance.outcomes import AuditFindings, Outcome
@@ -26,8 +27,7 @@ def settle_what_is_due() -> None:
     """It runs on every tick, so a tie is known here by its review case alone."""
     under_way = Acceptance.objects.filter(state__in=(State.FREEZING, State.AUDITING))
     for acceptance in under_way.select_related("project"):
-        sampled = sample.entries_of(acceptance).values("trace")
-        if not ReviewCase.objects.filter(trace__in=sampled, reason=ReviewCase.Reason.TIE).exists():
+        if not sample.awaiting_review(acceptance).exists():
             catch_up(acceptance)
 
 
@@ -77,10 +77,12 @@ def undo(acceptance: Acceptance) -> None:
         project = outcomes.lock(acceptance)
         if acceptance.state != State.DONE or not acceptance.accepted:
             raise ConflictError(f"Acceptance {acceptance.pk} has no accepted labels to undo.")
-        summary = f"Took back {counted(acceptance.accepted, 'label')} from {acceptance.source}."
+        in_use = counted(pools.in_use(acceptance).count(), "label")
+        summary = f"Took back {in_use} from {acceptance.source}."
         acceptance.pool.filter(is_accepted=True).update(is_accepted=False)
         acceptance.state, acceptance.accepted = State.UNDONE, 0
-        acceptance.save(update_fields=["state", "accepted"])
+        acceptance.withdrawn_at = acceptance.withdrawn_at or timezone.now()
+        acceptance.save(update_fields=["state", "accepted", "withdrawn_at"])
         slots.recount_among(acceptance.pool.exclude(confidence=None).values("trace"))
         project.call_for_scoring()
         _announce(project)

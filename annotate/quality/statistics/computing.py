@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from annotate.db import writing
-from annotate.labelling import cases
+from annotate.labelling import cases, sample, stages
 from annotate.labels import Resolver, skills
 from annotate.models import Project, Statistics, Trace
 from annotate.quality.statistics.counting import Counts
@@ -59,6 +59,9 @@ def refresh(project: Project, advance: Callable[[int, int], None]) -> None:
 
     began, clock = timezone.now(), time.monotonic()
     project.refresh_from_db()
+    # Each change does this at once. Here it is made good if that was cut off, or was an import.
+    stages.assess_everyone(project)
+    sample.recheck(project)
     newest = project.annotations.order_by("-pk").values_list("pk", flat=True).first()
     covered = {"last_annotation_id": newest or 0, "label_changes": project.label_changes}
     imports = project.imports.filter(report__isnull=False).count()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
-from annotate.labelling import sample
-from annotate.models import Acceptance, Project
+from annotate.models import Project
 from annotate.projects.progress import Progress
+from annotate.quality.acceptance import pools
 from annotate.quality.statistics.figures import Figures
 from training.bootstrap import Estimate
 
@@ -48,12 +48,12 @@ def time_left(progress: Progress, figures: Figures) -> TimeLeft:
 
 
 def accepted_in(project: Project) -> Accepted:
-    done = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
+    in_use = {each: pools.in_use(each).count() for each in pools.standing(project)}
     return Accepted(
-        sum(each.accepted for each in done),
-        max((each.max_error for each in done), default=None),
-        sum(each.accepted for each in done if not each.is_imported),
-        any(map(sample.is_in_doubt, done)),
+        sum(in_use.values()),
+        max((each.max_error for each, count in in_use.items() if count), default=None),
+        sum(count for each, count in in_use.items() if not each.is_imported),
+        any(each.is_in_doubt for each in in_use),
     )
 
 

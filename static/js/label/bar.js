@@ -1,10 +1,11 @@
 // The bar at the foot of the screen: what Enter will do, and what is saved.
 
+import { paintConflict } from "./conflict.js";
 import { byId } from "./dom.js";
-import { MARK_NAMES } from "./work.js";
+import { session } from "./server.js";
+import { MARK_NAMES, RATING_NAMES } from "./work.js";
 
 const HINT_MS = 4000;
-const RATING_NAMES = { 1: "correct", 0: "neutral", "-1": "incorrect", null: "not rated" };
 const DRAFT_TEXTS = { saved: "Draft saved", offline: "Draft kept here" };
 
 let hintTimer = 0;
@@ -16,14 +17,21 @@ export function hint(text) {
 }
 
 export function paintBar({ sheet, outbox, supplyTrouble }) {
-  for (const button of document.querySelectorAll(".verdicts button")) button.disabled = !sheet;
+  const isStopped = Boolean(session.otherPerson);
+  byId("stage").inert = isStopped;
+  for (const button of document.querySelectorAll(".verdicts button")) {
+    button.disabled = !sheet || isStopped;
+  }
   byId("submit").textContent = sheet ? submitText(sheet) : "Submit";
   const isReady = sheet?.work.firstUnrated === null || sheet?.awaitsConfirmation;
   byId("submit").classList.toggle("unready", !isReady);
   byId("submit").classList.toggle("doubtful", Boolean(sheet?.isWarned));
   byId("skip").textContent = sheet?.isSubmitted ? "Leave" : "Skip";
   paintSaving(sheet, outbox);
-  paintTrouble(outbox, supplyTrouble);
+  paintTrouble(outbox, supplyTrouble, sheet);
+  paintConflict(sheet);
+  byId("notice").hidden = !outbox.notice;
+  byId("notice-text").textContent = outbox.notice && `About the last trace: ${outbox.notice}`;
 }
 
 /** Tell a screen reader where the cursor is. */
@@ -68,15 +76,18 @@ function paintSaving(sheet, outbox) {
   }
 }
 
-function paintTrouble(outbox, supplyTrouble) {
-  const [refused] = outbox.refused;
-  const delay = outbox.trouble ?? supplyTrouble;
+function paintTrouble(outbox, supplyTrouble, sheet) {
+  const shown = sheet?.conflict ? outbox.refusedFor(sheet).map((entry) => entry.key) : [];
+  const refused = outbox.refused.find((entry) => !shown.includes(entry.key));
+  const delay = session.otherPerson ? { outcome: "signed_out" } : (outbox.trouble ?? supplyTrouble);
   byId("trouble").hidden = !delay && !refused;
   byId("trouble-sign-in").hidden = delay?.outcome !== "signed_out";
   byId("trouble-retry").hidden = !delay;
   byId("trouble-open").hidden = byId("trouble-discard").hidden = Boolean(delay);
   let text = "";
-  if (outbox.trouble) {
+  if (session.otherPerson) {
+    text = `${session.otherPerson} The work here is kept in this browser until they sign in again.`;
+  } else if (outbox.trouble) {
     text = `Not saved yet. ${delay.cause} Your ratings are kept in this browser, and will be sent as soon as they can be.`;
   } else if (delay) {
     text = `Could not fetch the next trace. ${delay.cause}`;

@@ -5,21 +5,35 @@ import { switchTheme } from "../theme.js";
 import { hint } from "./bar.js";
 import { checklistPanel, criteriaAbout } from "./checklist.js";
 import { byId, piece } from "./dom.js";
+import { TOO_SOON } from "./guard.js";
 import { endNumber, MOVES, moveTo } from "./moves.js";
 import { alternativesPanel, kindPanel, outlinePanel, textPanel } from "./panels.js";
+import { session } from "./server.js";
 import { alternativesOf, isRatedByPerson } from "./step.js";
 import { CORRECT, CORRECTED_LATER, EXPLORATION, INCORRECT, NEUTRAL } from "./work.js";
 
 const RATINGS = { correct: CORRECT, neutral: NEUTRAL, incorrect: INCORRECT, clear: null };
+const VERDICTS = ["submit", "skip", "giveUp", "badProblem"];
 
 export function run(desk, name, argument) {
+  if (session.otherPerson && name !== "retry") return;
   if (name !== "digit") endNumber();
   if (name in RATINGS) return run(desk, "rate", RATINGS[name]);
   hint("");
   if (name in ANY_TIME) return ANY_TIME[name](desk);
   if (desk.panel?.[name] && name !== "close") return desk.panel[name](argument);
   desk.closePanel();
-  if (desk.sheet) ON_A_TRACE[name]?.(desk, desk.sheet.work, argument);
+  if (!desk.sheet || (VERDICTS.includes(name) && !mayLeave(desk, name))) return;
+  ON_A_TRACE[name]?.(desk, desk.sheet.work, argument);
+}
+
+function mayLeave(desk, name) {
+  const { guard, conflict } = desk.sheet;
+  if (!guard.allows()) return hint(TOO_SOON);
+  // A conflict that was there when the trace opened has been read. One that came later has not.
+  if (conflict?.isSeen && name === "submit") desk.resolve({ keepThis: true });
+  else if (conflict) return hint("Choose which version to keep first.");
+  return true;
 }
 
 const ANY_TIME = {
@@ -35,7 +49,14 @@ const ANY_TIME = {
     desk.outbox.send();
     desk.supply();
   },
-  discard: (desk) => desk.outbox.discardRefused(desk.outbox.refused[0]?.assignment),
+  discard({ outbox }) {
+    const [first] = outbox.refused;
+    outbox.discard(outbox.refused.filter((entry) => entry.page === first.page));
+  },
+  dismiss({ outbox }) {
+    outbox.notice = "";
+    outbox.onChange();
+  },
 };
 
 const ON_A_TRACE = {
@@ -53,6 +74,9 @@ const ON_A_TRACE = {
     if (work.stopsAtError) return hint("Here the first error ends the trace, corrected or not.");
     judge(desk, () => work.toggleMark(CORRECTED_LATER));
   },
+
+  keepThis: (desk) => desk.resolve({ keepThis: true }),
+  keepOther: (desk) => desk.resolve({ keepThis: false }),
 
   rest(desk, work) {
     work.rateRestCorrect();
@@ -124,9 +148,10 @@ const ON_A_TRACE = {
   },
 
   comment(desk, work) {
-    const note = work.noteOn(work.cursor);
+    const note = work.noteOn(work.stepToMend);
     editText(desk, {
       command: "comment",
+      parent: desk.sheet.steps[work.stepToMend],
       name: `Comment on step ${note.step}`,
       text: note.comment ?? "",
       write: (text) => Object.assign(note, { comment: text }),
@@ -163,7 +188,8 @@ const ON_A_TRACE = {
     desk.reveal();
   },
 
-  alternatives(desk) {
+  alternatives(desk, work) {
+    if (work.stepToMend !== work.cursor) moveTo(desk, work.stepToMend);
     if (!isRatedByPerson(desk.sheet.currentStep)) return hint("Rate the step itself first.");
     if (!alternativesOf(desk.sheet.currentStep).length)
       return hint("This step has no alternatives.");
@@ -192,7 +218,7 @@ const ON_A_TRACE = {
     target.textContent = "Fetching…";
     window.htmx.ajax(
       "GET",
-      `${config.home}${sheet.assignment}/evidence/${work.cursor + 1}/`,
+      `${config.home}${sheet.assignment}/evidence/${work.stepToMend + 1}/`,
       target,
     );
     byId("evidence").showModal();
@@ -222,13 +248,13 @@ function judge(desk, rate) {
 function toggle(desk, field) {
   const { work } = desk.sheet;
   work.remember();
-  const note = work.noteOn(work.cursor);
+  const note = work.noteOn(work.stepToMend);
   note[field] = !note[field];
   desk.edited();
   return note[field];
 }
 
 function editText(desk, options) {
-  desk.panel = textPanel(desk, { parent: desk.sheet.currentStep, ...options });
+  desk.panel = textPanel(desk, options);
   desk.reveal();
 }

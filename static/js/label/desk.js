@@ -2,6 +2,7 @@ import { hint, paintBar, speakCursor } from "./bar.js";
 import { startClock } from "./clock.js";
 import { afterPaint, byId, element } from "./dom.js";
 import { Drafts } from "./drafts.js";
+import { VerdictGuard } from "./guard.js";
 import { Outbox } from "./outbox.js";
 import { post } from "./server.js";
 import { Sheet } from "./sheet.js";
@@ -47,6 +48,7 @@ export class Desk {
     }
     paintBar(this);
     this.outbox.send();
+    storage.onChange((key, value) => this.#follow(key, value));
   }
 
   moved() {
@@ -55,6 +57,7 @@ export class Desk {
 
   edited() {
     this.sheet.isWarned = false;
+    this.sheet.guard.open();
     this.#refresh(true);
   }
 
@@ -72,7 +75,7 @@ export class Desk {
   submit(finish) {
     const { sheet } = this;
     sheet.stored = { ...sheet.work.submission(), finish, active_ms: sheet.activeMs };
-    this.#send(sheet.isSubmitted ? "revise" : "submit", sheet.stored);
+    this.#send(sheet.isSubmitted ? "revise" : "submit", sheet.stamp(sheet.stored));
     sheet.state = "submitted";
     this.#leave();
   }
@@ -82,12 +85,32 @@ export class Desk {
     const { sheet } = this;
     if (sheet.isSubmitted) {
       sheet.work.load(sheet.stored);
-      this.outbox.discardRefused(sheet.assignment);
+      this.outbox.discard(this.outbox.refusedFor(sheet));
     } else {
-      this.#send("skip");
+      const { work, trace } = sheet;
+      this.#send("skip", work.isBlank ? { trace } : sheet.stamp(work.content()));
       sheet.state = "skipped";
     }
     this.#leave();
+  }
+
+  /** End a conflict. The side that is not chosen is one undo away. */
+  resolve({ keepThis }) {
+    const { sheet } = this;
+    const { work, conflict } = sheet;
+    const sides = keepThis ? [conflict.work, work.content()] : [work.content(), conflict.work];
+    this.closePanel();
+    work.load(sides[0]);
+    work.remember();
+    work.load(sides[1]);
+    Object.assign(sheet, { conflict: null, stored: conflict.work, versions: [conflict.version] });
+    sheet.state = conflict.state === "submitted" ? "submitted" : "open";
+    if (conflict.state === "skipped") this.#send("resume", { trace: sheet.trace });
+    this.outbox.discard(this.outbox.refusedFor(sheet));
+    this.outbox.send();
+    this.#setAddress();
+    this.drafts.forget(sheet);
+    this.#refresh(keepThis);
   }
 
   back() {
@@ -146,18 +169,37 @@ export class Desk {
   }
 
   #sheetFrom(root) {
-    const sheet = new Sheet(root);
+    const sheet = new Sheet(root, this.config.project);
     if (sheet.state === "reserved") sheet.state = "open";
-    const unsent = this.outbox.lastFor(sheet.assignment);
-    if (unsent?.body) sheet.work.load(unsent.body);
+    const unsent = this.outbox.lastFor(sheet);
+    const body = unsent?.body?.ratings ? unsent.body : null;
+    const versions = body?.version ? [...body.based_on, body.version] : [];
     // What the server refused has not happened, so then its own word on the state stands.
-    if (unsent && !unsent.refusal) {
-      sheet.stored = unsent.body ?? sheet.stored;
-      sheet.state = { skip: "skipped", resume: "open" }[unsent.action] ?? "submitted";
+    if (unsent?.refusal) {
+      if (sheet.hasStoredWork && !versions.includes(sheet.current.version)) {
+        sheet.conflict = { ...sheet.current, isSeen: true };
+        sheet.versions = [...versions, ""];
+      }
+      sheet.work.load(body);
+      sheet.draftState = "edited";
+      return sheet;
     }
-    if (unsent?.refusal) sheet.draftState = "edited";
-    else this.drafts.restore(sheet);
+    if (unsent) sheet.state = { skip: "skipped", resume: "open" }[unsent.action] ?? "submitted";
+    if (body) {
+      sheet.work.load(body);
+      sheet.stored = { ...sheet.work.content(), finish: body.finish };
+      if (versions.length) sheet.versions = versions;
+    }
+    this.drafts.restore(sheet);
     return sheet;
+  }
+
+  #follow(key, value) {
+    if (this.sheet && this.drafts.follow(this.sheet, key, value)) {
+      this.closePanel();
+      this.sheet.paint();
+    }
+    paintBar(this);
   }
 
   #reopen(sheet) {
@@ -165,7 +207,7 @@ export class Desk {
     const wasSkipped = sheet.state === "skipped";
     if (wasSkipped) sheet.state = "open";
     this.#show(sheet);
-    if (wasSkipped) this.#send("resume");
+    if (wasSkipped) this.#send("resume", { trace: sheet.trace });
     const verdict = { give_up: "gave up on this trace", bad_problem: "called this a bad problem" };
     if (sheet.isSubmitted && verdict[sheet.stored.finish])
       hint(`You ${verdict[sheet.stored.finish]}.`);
@@ -181,8 +223,8 @@ export class Desk {
   }
 
   #send(action, body) {
-    const { assignment } = this.sheet;
-    this.outbox.add(assignment, action, body, this.#pageOf(assignment));
+    const { sheet } = this;
+    this.outbox.add(sheet, action, body, `${this.#pageOf(sheet.assignment)}?trace=${sheet.trace}`);
   }
 
   #leave() {
@@ -205,10 +247,9 @@ export class Desk {
     this.sheet = sheet;
     this.stage.classList.add("arriving");
     this.stage.replaceChildren(sheet?.root ?? "");
-    // While revising, a reload must come back to this trace and not to the queue.
-    const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
-    if (location.pathname !== page) history.replaceState(null, "", page);
+    this.#setAddress();
     if (sheet) {
+      sheet.guard ??= new VerdictGuard();
       sheet.view.enter();
       this.moved();
       sheet.list.focus({ preventScroll: true });
@@ -219,6 +260,13 @@ export class Desk {
       this.supply();
       this.stage.classList.remove("arriving");
     });
+  }
+
+  /** While revising, a reload must come back to this trace and not to the queue. */
+  #setAddress() {
+    const { sheet } = this;
+    const page = sheet?.isSubmitted ? this.#pageOf(sheet.assignment) : this.config.home;
+    if (location.pathname !== page) history.replaceState(null, "", page);
   }
 
   #refresh(edited) {

@@ -6,12 +6,7 @@ const RETRY_MS = 4000;
 // Each step of undo holds all ratings and notes, so a long trace keeps fewer of them over a reload.
 const KEPT_FOR_UNDO = 5000;
 
-const keyOf = (sheet) => `draft:${sheet.assignment}`;
-
-/** What a draft builds on: nothing, or the ratings that it revises. */
-function baseOf({ isSubmitted, stored, steps }) {
-  return isSubmitted ? steps.map((_, step) => stored.ratings[step]).join() : "new";
-}
+const keyOf = (sheet) => `draft:${sheet.name}`;
 
 /** Keeps every key press in the browser at once, and on the server soon after. */
 export class Drafts {
@@ -25,17 +20,24 @@ export class Drafts {
   /** Put back what this browser knows of a sheet, unless the server has something newer. */
   restore(sheet) {
     const draft = storage.get(keyOf(sheet));
-    if (draft?.base !== baseOf(sheet)) return;
-    // Active time only grows, so more of it means that another browser took the draft further.
-    const isOvertaken = draft.sentMs !== null && sheet.activeMs > draft.sentMs;
-    if (isOvertaken) return;
-    sheet.work.moveTo(draft.cursor);
-    sheet.activeMs = Math.max(sheet.activeMs, draft.activeMs);
-    if (!draft.content) return;
-    sheet.work.load(draft.content);
-    sheet.work.history = draft.history;
-    sheet.draftState = draft.sentMs === null ? "edited" : "saved";
-    sheet.sentMs = draft.sentMs;
+    if (!draft) return;
+    const latest = sheet.versions.at(-1);
+    const isOvertaken = !draft.versions.includes(latest) && sheet.hasStoredWork;
+    if (isOvertaken && (draft.isSent || !draft.content)) return;
+    if (isOvertaken) sheet.conflict = { ...sheet.current, isSeen: true };
+    this.#load(sheet, { ...draft, isSent: draft.isSent && draft.versions.at(-1) === latest });
+    if (isOvertaken) sheet.versions = draft.versions;
+  }
+
+  /** Catch up with another tab of this browser. Return whether it changed this sheet. */
+  follow(sheet, key, draft) {
+    const isSameWork =
+      key === keyOf(sheet) &&
+      draft?.content &&
+      draft.isSubmitted === sheet.isSubmitted &&
+      draft.versions.some((version) => sheet.versions.includes(version));
+    if (isSameWork) this.#load(sheet, draft);
+    return isSameWork;
   }
 
   save(sheet, { edited }) {
@@ -49,15 +51,28 @@ export class Drafts {
     storage.remove(keyOf(sheet));
   }
 
+  #load(sheet, draft) {
+    sheet.work.moveTo(draft.cursor);
+    sheet.activeMs = Math.max(sheet.activeMs, draft.activeMs);
+    if (!draft.content) return;
+    sheet.work.load(draft.content);
+    sheet.work.history = draft.history;
+    sheet.draftState = draft.isSent ? "saved" : "edited";
+    sheet.versions = draft.isSent
+      ? draft.versions
+      : [...new Set([...sheet.versions, ...draft.versions])];
+  }
+
   #keep(sheet) {
-    const { work, draftState, activeMs } = sheet;
+    const { work, draftState, activeMs, versions, isSubmitted } = sheet;
     storage.set(keyOf(sheet), {
-      base: baseOf(sheet),
+      versions,
+      isSubmitted,
       content: draftState === "none" ? null : work.content(),
       history: work.history.slice(-Math.ceil(KEPT_FOR_UNDO / work.ratings.length)),
       cursor: work.cursor,
       activeMs,
-      sentMs: draftState === "saved" ? sheet.sentMs : null,
+      isSent: draftState === "saved",
     });
   }
 
@@ -69,16 +84,22 @@ export class Drafts {
   }
 
   async #send(sheet) {
-    if (!["edited", "offline"].includes(sheet.draftState) || sheet.isSubmitted) return;
+    const isDue = ["edited", "offline"].includes(sheet.draftState);
+    if (!isDue || sheet.isSubmitted || sheet.conflict) return;
     sheet.draftState = "sending";
-    sheet.sentMs = sheet.activeMs;
-    const body = { ...sheet.work.content(), active_ms: sheet.sentMs };
-    const { outcome, waitMs = 0 } = await post(actionUrl(sheet.assignment, "draft"), body);
-    if (sheet.draftState !== "sending") return;
-    sheet.draftState = outcome === "done" ? "saved" : "offline";
+    const body = sheet.stamp({ ...sheet.work.content(), active_ms: sheet.activeMs });
     this.#keep(sheet);
-    if (outcome === "failed" || outcome === "signed_out") {
-      this.#sendSoon(sheet, Math.max(RETRY_MS, waitMs));
+    const { outcome, current, waitMs = 0 } = await post(actionUrl(sheet.assignment, "draft"), body);
+    if (outcome === "done") sheet.acknowledge(body.version);
+    if (sheet.draftState === "sending") {
+      sheet.draftState = outcome === "done" ? "saved" : "offline";
+      this.#keep(sheet);
+    }
+    if (sheet.draftState === "offline") {
+      if (current && !sheet.versions.includes(current.version)) sheet.conflict = current;
+      else if (outcome !== "refused" || current?.state === "open") {
+        this.#sendSoon(sheet, Math.max(RETRY_MS, waitMs));
+      }
     }
     this.onChange();
   }

@@ -124,6 +124,8 @@ function onClick(desk, { target, detail }) {
   const togglesAlternatives = button?.dataset.command === "alternatives";
   const staysPut =
     step === desk.sheet?.currentStep && (!button || togglesAlternatives) && step.contains(target);
+  // A click means the step that it is on, and not an error just marked above it.
+  if (staysPut) desk.sheet.work.moveTo(desk.sheet.work.cursor);
   if (alternative) {
     run(desk, "point", alternative);
   } else if (step && !target.closest(".panel") && !staysPut) {

@@ -8,6 +8,8 @@ const SLOW_MS = 2000;
 export class Outbox {
   /** Why sending is held up, or null. */
   trouble = null;
+  /** What the server had to say of a submission that it stored. */
+  notice = "";
   #failures = 0;
   #retry = 0;
   #isSending = false;
@@ -31,27 +33,31 @@ export class Outbox {
     return this.entries.filter((entry) => entry.refusal);
   }
 
-  lastFor(assignment) {
-    return this.entries.findLast((entry) => entry.assignment === assignment);
+  lastFor(sheet) {
+    return this.entries.findLast((entry) => isFor(entry, sheet));
   }
 
   /** Keep an entry. It goes out at the next `send`. */
-  add(assignment, action, body, page) {
+  add(sheet, action, body, page) {
+    const { assignment, name } = sheet;
     const order = (this.entries.at(-1)?.order ?? 0) + 1;
     storage.set(`outbox:${assignment}:${Date.now()}:${order}`, {
       order,
       assignment,
+      name,
       action,
       body,
       page,
     });
-    this.discardRefused(assignment);
+    this.discard(this.refusedFor(sheet));
   }
 
-  discardRefused(assignment) {
-    for (const entry of this.refused) {
-      if (entry.assignment === assignment) storage.remove(entry.key);
-    }
+  refusedFor(sheet) {
+    return this.refused.filter((entry) => isFor(entry, sheet));
+  }
+
+  discard(entries) {
+    for (const entry of entries) storage.remove(entry.key);
     this.onChange();
   }
 
@@ -87,8 +93,9 @@ export class Outbox {
         if (reply.waitMs) break;
         continue;
       }
-      // A refused skip loses nothing. Refused ratings stay until the person decides.
-      const isKept = reply.outcome === "refused" && entry.body;
+      // A bare skip loses nothing. Refused work stays until the person decides.
+      const isKept = reply.outcome === "refused" && entry.body?.ratings;
+      if (reply.text?.includes('"is_archived":true')) this.notice = JSON.parse(reply.text).warning;
       if (isKept) storage.set(entry.key, { ...entry, refusal: reply.cause });
       else storage.remove(entry.key);
       document.body.dispatchEvent(new Event("saved"));
@@ -110,4 +117,10 @@ export class Outbox {
     this.trouble = trouble;
     this.onChange();
   }
+}
+
+/** Refused work goes with its trace, under whatever id that is handed out again. */
+function isFor({ assignment, name, refusal }, sheet) {
+  const isSameId = assignment === sheet.assignment;
+  return name ? name === sheet.name && (isSameId || Boolean(refusal)) : isSameId;
 }

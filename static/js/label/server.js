@@ -1,4 +1,5 @@
 import { readCookie } from "../cookies.js";
+import { byId } from "./dom.js";
 
 const TIMEOUT_MS = 10_000;
 const LONGEST_WAIT_MS = 60_000;
@@ -6,17 +7,31 @@ const KEEPALIVE_CHARACTERS = 8_000;
 
 export const actionUrl = (assignment, action) => `/api/v1/assignments/${assignment}/${action}/`;
 
+/** While someone else is signed in to this browser, `otherPerson` says so in words. */
+export const session = { otherPerson: "" };
+
 /**
- * POST JSON, and never throw. `outcome` is "done", "refused" (the same again would be too),
- * "signed_out" or "failed" (both worth another try, though not before `waitMs`).
+ * POST JSON as the person whose screen this is, and never throw. `outcome` is "done", "refused"
+ * (the same again would be too), "signed_out" or "failed" (both worth another try, though not
+ * before `waitMs`). A refusal of a stale write comes with the server's `current` work.
  */
 export async function post(url, data = {}) {
+  const reply = await send(url, data);
+  if (reply.outcome !== "failed") session.otherPerson = reply.isOtherPerson ? reply.cause : "";
+  return reply;
+}
+
+async function send(url, data) {
   const body = JSON.stringify(data);
   try {
     const response = await fetch(url, {
       method: "POST",
       body,
-      headers: { "Content-Type": "application/json", "X-CSRFToken": readCookie("csrftoken") },
+      headers: {
+        "Content-Type": "application/json",
+        "X-CSRFToken": readCookie("csrftoken"),
+        "Steplabel-Person": byId("desk").dataset.person,
+      },
       redirect: "manual",
       signal: AbortSignal.timeout(TIMEOUT_MS),
       keepalive: body.length < KEEPALIVE_CHARACTERS,
@@ -32,8 +47,9 @@ export async function post(url, data = {}) {
       const waitMs = Math.min(1000 * Number(headers.get("Retry-After")) || 0, LONGEST_WAIT_MS);
       return { outcome: "failed", cause: "The server is busy.", waitMs };
     }
-    const detail = [400, 404, 409].includes(status) && JSON.parse(text).detail;
-    if (detail) return { outcome: "refused", cause: detail };
+    const { detail, current, signed_in } = [400, 404, 409].includes(status) ? JSON.parse(text) : {};
+    if (signed_in) return { outcome: "signed_out", cause: detail, isOtherPerson: true };
+    if (detail) return { outcome: "refused", cause: detail, current };
     return { outcome: "failed", cause: `The server answered with error ${status}.` };
   } catch {
     return { outcome: "failed", cause: "The server does not answer." };

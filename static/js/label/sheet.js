@@ -14,13 +14,16 @@ import { View } from "./view.js";
 import { INCORRECT, Work } from "./work.js";
 
 const OUTLINE_FROM_STEPS = 20;
+const MOST_UNANSWERED = 90;
 
 /** One trace on the screen: its elements, and the work that they show. */
 export class Sheet {
   /** "none", "edited", "sending", "saved" or "offline". */
   draftState = "none";
-  /** The active time of the last draft that was sent. */
-  sentMs = null;
+  /** Other work that the server holds for this trace, until the person chooses between them. */
+  conflict = null;
+  /** Set when the trace first shows. */
+  guard = null;
   /** Whether the person has just been told that a trace they find sound has a wrong answer. */
   isWarned = false;
   /** Whether the checklist of the whole trace has been put to the person. */
@@ -29,8 +32,13 @@ export class Sheet {
   #painted = [];
   #prepared = new Set();
 
-  constructor(root) {
+  constructor(root, project) {
     this.root = root;
+    this.trace = root.dataset.trace;
+    // After a site is restored an assignment's id can be another trace's, so work is kept by this.
+    this.name = `${project}:${this.trace}`;
+    // The version that the server is known to hold, and those sent since.
+    this.versions = [root.dataset.version];
     this.assignment = Number(root.dataset.assignment);
     this.state = root.dataset.state;
     this.list = root.querySelector(".steps");
@@ -50,6 +58,27 @@ export class Sheet {
 
   get isSubmitted() {
     return this.state === "submitted";
+  }
+
+  get hasStoredWork() {
+    return this.isSubmitted || !this.work.isBlank;
+  }
+
+  /** What the server sent, in the shape of a conflict. */
+  get current() {
+    return { state: this.state, work: this.stored, version: this.versions.at(-1) };
+  }
+
+  /** Return `work` as a write, which names its trace and the versions that it builds on. */
+  stamp(work) {
+    const based_on = [this.versions[0], ...this.versions.slice(1).slice(-MOST_UNANSWERED)];
+    const version = crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+    this.versions = [...based_on, version];
+    return { ...work, trace: this.trace, based_on, version };
+  }
+
+  acknowledge(version) {
+    this.versions = this.versions.slice(Math.max(0, this.versions.indexOf(version)));
   }
 
   get currentStep() {

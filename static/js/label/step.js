@@ -1,7 +1,7 @@
 // The controls and notes of one step's element.
 
 import { element, piece, setAttribute } from "./dom.js";
-import { CORRECTED_LATER, EXPLORATION, MARK_NAMES } from "./work.js";
+import { CORRECTED_LATER, EXPLORATION, INCORRECT, MARK_NAMES } from "./work.js";
 
 const MARK_COMMANDS = { [EXPLORATION]: "exploration", [CORRECTED_LATER]: "correctedLater" };
 export const MARK_SIGNS = { [EXPLORATION]: "⤳", [CORRECTED_LATER]: "↺" };
@@ -25,13 +25,14 @@ export function addControls(step) {
 
 export function paintControls(step, index, work, rating) {
   const note = work.notes.get(index) ?? {};
+  const unused = rating === INCORRECT ? "" : " (used only if the step is incorrect)";
   paintRating(step, rating);
   paintNotes(step.querySelector(".notes"), [
     [MARK_COMMANDS[note.mark], MARK_SIGNS[note.mark], MARK_NAMES[note.mark]],
     ["flag", "⚑", note.flagged && "Unclear"],
     ["badSplit", "✂", note.bad_split && "Bad split"],
-    ["errorKind", "Kind", note.error_kind],
-    ["correction", "Should be", work.correctionOf(index)],
+    ["errorKind", `Kind${unused}`, note.error_kind],
+    ["correction", `Should be${unused}`, work.correctionOf(index)],
     ["comment", "Comment", note.comment],
     ["alternatives", "Alternatives", alternativesSummary(step, index, work)],
     ["checklist", "Checklist", checksSummary(work.checksOf(index))],

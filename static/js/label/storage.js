@@ -32,6 +32,13 @@ export const storage = {
     return [...new Set([...kept, ...inMemory.keys()])].filter((key) => key.startsWith(start));
   },
 
+  /** Call `listener` with the key and value of whatever another tab stores. */
+  onChange(listener) {
+    addEventListener("storage", ({ key, newValue }) => {
+      if (key?.startsWith(PREFIX)) listener(key.slice(PREFIX.length), JSON.parse(newValue));
+    });
+  },
+
   get isOnlyInMemory() {
     return inMemory.size > 0;
   },

@@ -6,6 +6,8 @@ export const EXPLORATION = "exploration";
 export const CORRECTED_LATER = "corrected_later";
 export const MARK_NAMES = { [EXPLORATION]: "Exploration", [CORRECTED_LATER]: "Corrected later" };
 
+export const RATING_NAMES = { 1: "correct", 0: "neutral", "-1": "incorrect", null: "not rated" };
+
 const UNDO_DEPTH = 50;
 
 /** A person's ratings and notes on one trace, with undo. Steps count from 0 here. No DOM. */
@@ -113,7 +115,7 @@ export class Work {
     this.moveTo(this.firstError);
   }
 
-  /** The step that a correction or kind of error is for: an error just marked, else the current. */
+  /** The step that a note is for: an error just marked, else the current. */
   get stepToMend() {
     return this.ratings[this.justRated] === INCORRECT ? this.justRated : this.cursor;
   }

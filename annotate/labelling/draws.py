@@ -1,0 +1,54 @@
+"""The random draws that treat traces differently: blind or not, overlap, spot checks, gold's order.
+
+Annotators know a trace's text and can read this code, so the draws are keyed with the site's secret
+key. They are stored with the trace and the problem, and a new key changes only later imports.
+"""
+
+import hashlib
+from functools import cache
+
+from django.conf import settings
+from django.utils.crypto import salted_hmac
+
+from annotate.formats.records import Split
+from annotate.models import Project
+from annotate.models.projects import digest_at
+from training.examples import hashed_split, problem_digest
+
+# A draw has 32 hex digits. The first eight place a trace in the blind set, the second eight in the
+# overlap's share, the third eight among the spot checks, and the last eight order the gold.
+GOLD_ORDER_FROM = 25
+
+
+def draw_for(digest: str) -> str:
+    return hashlib.blake2b(
+        digest.encode(), key=_key(settings.SECRET_KEY), digest_size=16
+    ).hexdigest()
+
+
+def split_for(problem: str) -> Split:
+    """Held-out problems are blind, so this is keyed too. A site's projects all agree on it."""
+    return hashed_split(draw_for(problem_digest(problem)))
+
+
+def overlap_of(project: Project, draw: str) -> int:
+    return project.overlap if draw[8:16] < project.overlap_end else 1
+
+
+def is_spot_checked(project: Project, draw: str) -> bool:
+    return draw[16:24] < digest_at(project.spot_check_share)
+
+
+def is_public(draw: str, digest: str) -> bool:
+    """Traces from before the draws were keyed keep their digest, so their blind set stays valid."""
+    return draw[:24] == digest[:24]
+
+
+def public_guess(project: Project, digest: str, problem: str) -> bool:
+    """Whether anyone could work out from this text that a trace with a public draw is blind."""
+    return digest < digest_at(project.blind_share) or hashed_split(problem) != "train"
+
+
+@cache
+def _key(secret: str) -> bytes:
+    return salted_hmac("steplabel.draws", "", secret=secret, algorithm="sha256").digest()
