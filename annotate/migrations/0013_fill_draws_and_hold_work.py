@@ -72,7 +72,7 @@ def _group_last_try(annotator: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("annotate", "0011_held_work_and_keyed_draws")]
+    dependencies = [("annotate", "0012_held_work_and_keyed_draws")]
 
     operations = [
         migrations.RunPython(step, migrations.RunPython.noop)

@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("annotate", "0010_closed_accounts_and_days"),
+        ("annotate", "0011_json_as_text_and_restores"),
     ]
 
     operations = [
