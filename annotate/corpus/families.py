@@ -43,6 +43,11 @@ def is_right(trace: TraceRecord, grade: Grade) -> bool | None:
 def without_large_fields(trace: TraceRecord) -> TraceRecord:
     """All of a problem's traces are held at once, so drop what comparing them does not read."""
     trace.history, trace.suggestions, trace.references = [], [], References(trace.references.answer)
+    return with_verdicts_only(trace)
+
+
+def with_verdicts_only(trace: TraceRecord) -> TraceRecord:
+    """Of `meta`, keep what says whether the trace is right."""
     for each in trace.seen:
         each.meta = {name: each.meta[name] for name in _OWN_VERDICTS if name in each.meta}
     return trace

@@ -11,6 +11,7 @@ from annotate import trail
 from annotate.corpus import identity
 from annotate.corpus.archiving import keep_one_split_in_use
 from annotate.corpus.choices import ImportOptions
+from annotate.corpus.own_exports import OwnExports
 from annotate.corpus.report import ImportReport
 from annotate.corpus.sightings import store_sightings
 from annotate.corpus.storing import store_traces
@@ -78,7 +79,9 @@ def import_file(
 ) -> ImportReport:
     """Store every good record. After a crash, importing the file again adds the rest."""
     importer = Importer(new_import(project, name, user))
+    own = OwnExports(project)
     for batch in batches(traces_in(stream, options, importer.report, rejects)):
+        batch = own.new_in(batch, importer.report)
         with writing():
             importer.store(batch)
     with writing():
@@ -103,7 +106,9 @@ def dry_run(
 def count_new(
     project: Project | None, traces: Iterable[TraceRecord], report: ImportReport, seen: set[str]
 ) -> None:
+    own = OwnExports(project)
     for batch in batches(traces):
+        batch = own.new_in(batch, report)
         digests = [digest for digest in map(identity.trace_digest, batch) if digest]
         if project:
             seen.update(project.traces.filter(digest__in=digests).values_list("digest", flat=True))

@@ -6,7 +6,6 @@ from django.utils import timezone
 
 from annotate import labels
 from annotate.corpus import identity
-from annotate.corpus.matching import differ
 from annotate.corpus.report import ImportReport
 from annotate.corpus.storing import Stored
 from annotate.db import insert
@@ -26,10 +25,8 @@ _OTHER_SUGGESTION = (
     "A suggestion was left out: its source already has a different one for that trace. "
     "Give the new run a name of its own."
 )
-_ECHO = "A label that names no annotator was left out: the trace has that label already."
 _ONE_MORE_VOTE = (
-    "A label that names no annotator counts as one more person's, beside those that the trace has. "
-    "Import a project's own export only in the format `traces`, or with --without-labels."
+    "A label that names no annotator counts as one more person's, beside those that the trace has."
 )
 # The names that readers give to labels whose annotators a format does not name.
 _NO_ONE = frozenset(
@@ -62,8 +59,8 @@ def store_annotations(project: Project, batch: list[Stored], report: ImportRepor
             by_content = (each.trace_id, digest)
             if by_content in known or (each.trace_id, annotator, annotation.timestamp) in known:
                 continue
-            if _is_echo(annotation, earlier.get(each.trace_id, []), report):
-                continue
+            if annotation.annotator in _NO_ONE and labels.resolve(earlier.get(each.trace_id, [])):
+                report.warn(_ONE_MORE_VOTE)
             known.add(by_content)
             keys = {"project_id": project.pk, "trace_id": each.trace_id, "annotator_id": annotator}
             is_held = annotation.set_aside and stopped.get(annotation.annotator) in Annotator.HELD
@@ -126,17 +123,6 @@ def _earlier_opinions(batch: list[Stored]) -> dict[int, list[AnnotationRecord]]:
         if not each.trace_is_new and any(a.annotator in _NO_ONE for a in each.record.annotations)
     ]
     return standing_by_trace(ids) if ids else {}
-
-
-def _is_echo(new: AnnotationRecord, earlier: list[AnnotationRecord], report: ImportReport) -> bool:
-    """A project's own labels, back from a format that names no one, must not vote again."""
-    label = labels.resolve(earlier) if new.annotator in _NO_ONE else None
-    if label is None:
-        return False
-    # ProcessBench's name may be the benchmark's own, and to drop only its agreements would bias it.
-    is_echo = new.annotator != processbench.ANNOTATOR and not differ(label, new.ratings)
-    report.warn(_ECHO if is_echo else _ONE_MORE_VOTE)
-    return is_echo
 
 
 def _is_of(suggestion: SuggestionRecord, run: SuggestionRun) -> bool:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from annotate.corpus.choices import ImportOptions
 from annotate.corpus.importing import Importer, batches, new_import, traces_in
+from annotate.corpus.own_exports import OwnExports
 from annotate.corpus.report import ImportReport
 from annotate.db import in_bulk, writing
 from annotate.errors import InvalidError
@@ -97,7 +98,9 @@ def work(shift: Shift, whole: Batch) -> None:
             for _ in islice(traces, saved.records_stored):
                 pass
             importer.report.restore(saved)
+        own = OwnExports(importer.run.project)
         for records in batches(traces, _BATCH_RECORDS):
+            records = own.new_in(records, importer.report)
             with shift.committing() as job:
                 importer.store(records)
                 job.done = job.total if file.closed else file.tell()  # reading ends by closing it

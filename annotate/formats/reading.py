@@ -113,6 +113,7 @@ def _read(
             raise InvalidError("The problem is empty.")
         if len(trace.steps or ()) > limits.MAX_STEPS:
             raise InvalidError(limits.TOO_MANY_STEPS)
+        trace.format = name
         if pieces[0].cells:
             check_no_date(trace, [date for piece in pieces for date in piece.dates])
         if pieces[0].split:

@@ -183,6 +183,8 @@ class TraceRecord(Struct):
     is_archived: bool = False
     gold: GoldKey | None = None
     accepted: AcceptedLabel | None = None
+    # The format that it was read in, if it comes from a file.
+    format: str = ""
     # What a reader kept in another way than the file may have meant.
     warnings: list[str] = []
 

@@ -1,5 +1,6 @@
 """Resolve a trace's label. Exports, training and statistics all come through here."""
 
+from annotate.labels.alternatives import alternatives_of, borne_out
 from annotate.labels.resolving import (
     deciding,
     error_of,
@@ -16,6 +17,8 @@ from annotate.labels.stored import Resolved, Resolver
 __all__ = [
     "Resolved",
     "Resolver",
+    "alternatives_of",
+    "borne_out",
     "deciding",
     "error_of",
     "is_bad_problem",

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from annotate.formats.prm800k.origin import steps_written_in
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import (
     AcceptedLabel,
@@ -107,21 +108,28 @@ def _voted(said: list[AnnotationRecord], skills: Skills | None) -> Label | None:
         skills = None
     ratings: Ratings = []
     is_past_error = False
-    for votes in zip(*(each.ratings for each in voters), strict=True):
+    for votes in zip(*map(_votes_of, voters), strict=True):
         main = votes[: len(whole)]
         # Those who stopped at an error leave the later steps to the very people they outvoted.
         silent = main.count(None)
         is_too_few = is_past_error and silent >= len(votes) - votes.count(None)
         if skills and -1 in votes and (0 in votes or 1 in votes):
             rating = _weighed(voters, votes, skills)
-        elif (rating := _majority(votes)) is None:
-            rating = _majority(main)
+        elif (rating := majority(votes)) is None:
+            rating = majority(main)
         ratings.append(None if is_too_few else rating)
         is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
     if all(rating is None for rating in ratings):
         return None
     is_assisted = any(each.suggested_by for each in said)
     return Label(ratings, "assisted" if is_assisted else "human", _marks(rated, ratings))
+
+
+def _votes_of(annotation: AnnotationRecord) -> Ratings:
+    """In PRM800K a step that the labeller wrote has no rating, and is right."""
+    if not (written := steps_written_in(annotation)):
+        return annotation.ratings
+    return [1 if r is None and at in written else r for at, r in enumerate(annotation.ratings)]
 
 
 def _weighed(
@@ -131,7 +139,7 @@ def _weighed(
     chance = skills.chance_incorrect({a.annotator: v == -1 for a, v in cast if v is not None})
     if abs(chance - 0.5) < _TOO_CLOSE:
         return None
-    return -1 if chance > 0.5 else _majority([vote for vote in votes if vote != -1])
+    return -1 if chance > 0.5 else majority([vote for vote in votes if vote != -1])
 
 
 def _marks(rated: Sequence[AnnotationRecord], ratings: Ratings) -> Marks | None:
@@ -148,7 +156,7 @@ def _marks(rated: Sequence[AnnotationRecord], ratings: Ratings) -> Marks | None:
     return marks if any(marks) else None
 
 
-def _majority(votes: Sequence[Rating | None]) -> Rating | None:
+def majority(votes: Sequence[Rating | None]) -> Rating | None:
     """Settle first whether the step is incorrect, so correct and neutral don't split a vote."""
     correct, neutral, incorrect = votes.count(1), votes.count(0), votes.count(-1)
     if incorrect == correct + neutral:

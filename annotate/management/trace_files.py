@@ -11,7 +11,7 @@ from annotate.corpus.choices import ImportChoices
 from annotate.errors import InvalidError
 from annotate.formats.reading import Reading, read_file
 from annotate.formats.records import TraceRecord
-from annotate.machine.reward.examples import example_of
+from annotate.machine.reward.examples import alternative_examples, example_of
 from annotate.management.base import SteplabelCommand, UsageError, opened, text
 from annotate.management.struct_flags import add_flags, from_flags
 from annotate.models import Project
@@ -74,10 +74,15 @@ class TraceFiles:
                 )
             self.rejected += count
 
-    def records(self) -> list[TraceRecord]:
-        """A trace that comes again, as in PRM800K, is one trace with more annotations."""
+    def records(self, *kept_fields: str) -> list[TraceRecord]:
+        """A trace that comes again, as in PRM800K, is one trace with more annotations.
+
+        All are held at once, so of `meta` only the `kept_fields` stay.
+        """
         merged: dict[object, TraceRecord] = {}
         for record in (each.trace for each in self.readings() if each.trace.steps):
+            for seen in record.seen:
+                seen.meta = {name: seen.meta[name] for name in kept_fields if name in seen.meta}
             key = (record.problem, *((step.kind, step.text) for step in record.steps or ()))
             if (first := merged.setdefault(key, record)) is not record:
                 first.annotations += record.annotations
@@ -97,19 +102,28 @@ class TraceFiles:
             )
         return list(merged.values())
 
-    def examples(self, outcome_field: str | None = None, machine_source: str = "") -> list[Example]:
-        records = [record for record in self.records() if not record.gold]
+    def examples(
+        self,
+        outcome_field: str | None = None,
+        machine_source: str = "",
+        *,
+        with_alternatives: bool = False,
+    ) -> list[Example]:
+        records = [record for record in self.records(outcome_field or "") if not record.gold]
         examples = [example_of(record, machine_source) for record in records]
         if machine_source and not any(each.is_machine for each in examples):
             raise InvalidError(
                 f"No unlabelled training trace has suggestions by “{machine_source}”."
             )
+        alternatives = [
+            each for record in records if with_alternatives for each in alternative_examples(record)
+        ]
         if not outcome_field:
-            return examples
+            return examples + alternatives
         given = [record.seen[0].meta.get(outcome_field) for record in records]
         if not any(isinstance(value, bool) for value in given):
             raise InvalidError(f"No record has a field “{outcome_field}” that is true or false.")
         return [
             replace(example, outcome=value) if isinstance(value, bool) else example
             for example, value in zip(examples, given, strict=True)
-        ]
+        ] + alternatives

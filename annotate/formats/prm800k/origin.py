@@ -37,6 +37,12 @@ def origin_of(annotation: AnnotationRecord) -> Origin | None:
     return None if stored is None else convert(stored, Origin)
 
 
+def steps_written_in(annotation: AnnotationRecord) -> set[int]:
+    """Return the indexes of the trace's steps that this labeller wrote."""
+    own = annotation.origin.get("prm800k", {}).get("own") or ()
+    return {at for at, choice in enumerate(own) if choice == HUMAN}
+
+
 def differences(ours: Any, theirs: Any, path: Path) -> Iterator[Difference]:
     if ours == theirs:
         return

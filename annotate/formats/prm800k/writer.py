@@ -36,7 +36,7 @@ def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) ->
     line = build(trace, replace(annotation, ratings=ratings), origin)
     for difference in origin.differences:
         apply(difference, line)
-    if annotation.purpose in ("practice", "screening"):
+    if annotation.purpose in ("practice", "screening") and not origin.screening:
         line |= {"generation": _SCREENING_ROUND, "is_initial_screening_question": True}
     elif (trace.gold or annotation.purpose == "gold") and not origin.screening:
         line["is_quality_control_question"] = True

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from annotate import labels
 from annotate.corpus.families import has_right_answer
 from annotate.formats.ratings import ratings_to_learn
-from annotate.formats.records import Label, Step, TraceRecord
+from annotate.formats.records import AnnotationRecord, Label, Step, TraceRecord
 from annotate.labels.skills import Skills
 from inference.grading import Grader, quick_grade
 from inference.reward.protocol import Trace
@@ -45,6 +47,35 @@ def example_of(
         is_machine=label is not None and label.source == "machine",
         by_rollouts=label is not None and _is_by_rollouts(record, label, machine_source),
     )
+
+
+def alternative_examples(record: TraceRecord, skills: Skills | None = None) -> list[Example]:
+    """Only the last step is rated in each, or the steps before it would count many times over.
+
+    A model is measured on models' steps, so a held-out trace gives no correction.
+    """
+    split, annotations = record.split or hashed_split(record.problem), record.annotations
+    if split == "train":
+        label = labels.resolve(annotations, skills)
+    else:
+        label = _unassisted_label(record, skills)
+        ruling = labels.ruling_in(annotations)
+        unassisted = (each for each in annotations if not each.suggested_by)
+        annotations = [] if ruling and ruling.suggested_by else list(map(_uncorrected, unassisted))
+    examples = []
+    for each in labels.alternatives_of(replace(record, annotations=annotations, label=label)):
+        trace = as_reward_trace(each.problem, each.steps or ())
+        last = each.label.ratings[-1] if each.label else None
+        examples.append(Example(trace, (*[None] * (len(trace.rateable) - 1), last), split))
+    return examples
+
+
+def _uncorrected(annotation: AnnotationRecord) -> AnnotationRecord:
+    notes = [
+        replace(note, alternatives=[each for each in note.alternatives if each.source == "model"])
+        for note in annotation.notes
+    ]
+    return replace(annotation, notes=notes)
 
 
 def _is_by_rollouts(record: TraceRecord, label: Label, machine_source: str) -> bool:

@@ -18,10 +18,16 @@ from annotate import storage
 from annotate.corpus.loading import Corpus, load_traces, project_snapshot
 from annotate.corpus.paging import PAGE, pages_of
 from annotate.labels import skills
-from annotate.machine.reward.examples import as_reward_trace, example_of, outcome_of
+from annotate.machine.reward.examples import (
+    alternative_examples,
+    as_reward_trace,
+    example_of,
+    outcome_of,
+)
 from annotate.models import Annotation, PoolEntry, Project, Suggestion
 from annotate.projects.progress import archived
 from inference.grading import Grader
+from inference.reward.protocol import Trace
 from training.examples import Data, Example, Split
 from training.settings import Settings
 
@@ -35,12 +41,14 @@ class _Line(Struct, omit_defaults=True):
     outcome: bool | None = None
     is_machine: bool = False
     by_rollouts: bool = False
+    # So many of the trace's steps, and then this text in place of the next.
+    alternative: tuple[int, str] | None = None
 
 
 @dataclass
 class Snapshot:
-    # By the trace's opaque id.
-    examples: dict[str, Example]
+    # By the trace's opaque id, and 0 for the trace itself or the number of an alternative.
+    examples: dict[tuple[str, int], Example]
     last_annotation_id: int
 
     @cached_property
@@ -65,9 +73,11 @@ class Snapshot:
             storage.models().save(name, File(file))
 
     def _lines(self) -> Iterator[bytes]:
-        for trace_id, each in self.examples.items():
+        for (trace_id, number), each in self.examples.items():
             made = (each.is_machine, each.by_rollouts)
             line = _Line(trace_id, each.split, each.ratings, each.outcome, *made)
+            if number:
+                line.alternative = (len(each.trace.steps) - 1, each.trace.steps[-1])
             yield msgspec.json.encode(line) + b"\n"
 
 
@@ -77,7 +87,7 @@ def take(project: Project, settings: Settings) -> Snapshot:
         return Snapshot(_examples(project, settings), newest or 0)
 
 
-def _examples(project: Project, settings: Settings) -> dict[str, Example]:
+def _examples(project: Project, settings: Settings) -> dict[tuple[str, int], Example]:
     weights = skills.stored(project)
     corpus, source = Corpus(project), settings.machine_labels
     unrated = Q(Exists(PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)))
@@ -92,12 +102,13 @@ def _examples(project: Project, settings: Settings) -> dict[str, Example]:
     examples = {}
     for page in pages_of(sorted(ids), with_suggestions=bool(source)):
         for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
-            example = example_of(record, source, weights)
-            if settings.has_use_for(example):
-                # Grading that finishes later is no news to a model that ignores it.
-                examples[str(record.trace_id)] = (
-                    example if settings.beta else replace(example, outcome=None)
-                )
+            own = example_of(record, source, weights)
+            for number, example in enumerate([own, *alternative_examples(record, weights)]):
+                if settings.has_use_for(example):
+                    # Grading that finishes later is no news to a model that ignores it.
+                    examples[str(record.trace_id), number] = (
+                        example if settings.beta else replace(example, outcome=None)
+                    )
     return examples
 
 
@@ -119,5 +130,9 @@ def read(project: Project, source: Path | IO[bytes], grader: Grader | None = Non
         for line in some:
             (trace, graded), made = traces[line.trace_id], (line.is_machine, line.by_rollouts)
             outcome = graded if grader else line.outcome
+            if line.alternative:
+                at, text = line.alternative
+                context = frozenset(each for each in trace.context if each < at)
+                trace, outcome = Trace(trace.problem, (*trace.steps[:at], text), context), None
             examples.append(Example(trace, line.ratings, line.split, outcome, *made))
     return Data.of(examples)

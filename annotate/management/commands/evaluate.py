@@ -7,6 +7,7 @@ import msgspec
 from django.core.management.base import CommandParser
 from rich.progress import MofNCompleteColumn, TimeRemainingColumn
 
+from annotate.corpus.families import with_verdicts_only
 from annotate.errors import InvalidError
 from annotate.machine.evaluation import evaluate, examples_in
 from annotate.machine.reward.examples import example_of
@@ -80,7 +81,8 @@ class Command(SteplabelCommand):
 
     def of_labeller(self, files: TraceFiles, options: dict[str, Any]) -> None:
         recipe = labelling_flags.recipe_from(options, None)
-        records = [each.trace for each in files.readings()]
+        read = (each.trace for each in files.readings())
+        records = list(read if recipe.labeller.reads == "meta" else map(with_verdicts_only, read))
         examples = self.chosen(examples_in(records, recipe.labeller), len(records), options)
         for source in (recipe.settings[method] for method in recipe.labeller.builds_on):
             if not any(source in each.trace.rated_by for each in examples):

@@ -77,7 +77,9 @@ class Command(SteplabelCommand):
 
     def on_files(self, chosen: Settings, options: dict[str, Any]) -> None:
         files, folder = TraceFiles(self, options["data"], options), options["output"]
-        examples = files.examples(options["outcome_field"], chosen.machine_labels)
+        examples = files.examples(
+            options["outcome_field"], chosen.machine_labels, with_alternatives=True
+        )
         data = Data.of(filter(chosen.has_use_for, examples))
         with reward_models.watched() as watch:
             manifest = run.train(data, chosen, folder, watch, folders.states_cache())

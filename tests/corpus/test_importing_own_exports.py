@@ -1,0 +1,104 @@
+"""A project's own export, imported into it, adds no trace, sample, vote or suggestion."""
+
+import pytest
+
+from annotate.corpus.exporting import EXPORTERS
+from tests.support.records import SLIP, agent_run, numbered, position, prm800k_line, rated
+
+OF_TRACES = [name for name, each in EXPORTERS.items() if not each.is_derived]
+BENCHMARK = [
+    each | {"id": f"b-{n}", "generator": "m", "final_answer_correct": False, "label": 1}
+    for n, each in enumerate(numbered(2))
+]
+
+
+@pytest.fixture
+def varied(researcher, annotator):
+    """Labels, made here or imported: cut, marked, corrected, with context, and a machine's."""
+    numbered_steps = {"problem": "Steps", "steps": ["Step 1: Add.", "Step 2: Done."]}
+    run = agent_run(("f", {}, "ok"), {"role": "assistant", "content": "Done."})
+    researcher.upload([SLIP, numbered_steps, run])
+    correction = {"step": 2, "alternatives": [{"text": "300 + 60 = 360", "source": "human"}]}
+    annotator.label([0, -1], notes=[correction], comment="A slip.")
+    annotator.label([1, 1])
+    annotator.label([1, None, -1])
+    marked, voted, guessed, unlabelled = numbered(4)
+    notes = [{"step": 1, "mark": "corrected_later"}]
+    marked["annotations"] = [
+        {"ratings": [-1, 1, 1], "notes": notes, "timestamp": "2024-01-02T03:04:05"}
+    ]
+    guessed["suggestions"] = [{"source": "m", "ratings": [1, -1, None]}]
+    phase_one = prm800k_line(
+        [position(("2", 1), ("3", -1)), position(("5", -1), chosen=None, human="4")]
+    )
+    researcher.upload(
+        [marked, rated([1, -1], [1, -1], [-1], record=voted), guessed, unlabelled, phase_one]
+    )
+
+
+def download(person, name, query=""):
+    reply = person.api.get(f"/api/v1/projects/{person.project.slug}/exports/{name}/?{query}")
+    return b"".join(reply.streaming_content)
+
+
+@pytest.mark.parametrize("name", OF_TRACES)
+def test_an_export_adds_nothing_whatever_its_options(researcher, varied, name):
+    before = researcher.export("traces")
+
+    for options, reading in (
+        ("", ""),
+        ("", "labelled_by=people"),
+        ("", "without_labels=true"),
+        ("machine_labels=m&neutral=false&forgive_corrected=true&for_training=true", ""),
+    ):
+        report = researcher.upload(download(researcher, name, options), reading)
+
+        assert (report["added"], report["rejected"]) == (0, []), (options, reading)
+        assert researcher.export("traces") == before, (options, reading)
+
+
+@pytest.mark.parametrize("name", ["processbench", "stepwise", "csv", "prm800k"])
+def test_an_export_from_before_a_revision_brings_no_vote_back(researcher, annotator, trace, name):
+    assignment = annotator.label([-1])
+    earlier = download(researcher, name)
+    assert annotator.act(assignment, "revise", ratings=[1, 1, 1]).status_code in (200, 201)
+    before = researcher.export("traces")
+
+    researcher.upload(earlier)
+
+    assert researcher.export("traces") == before
+
+
+def test_a_dry_run_says_that_it_would_add_nothing(researcher, varied, steplabel, write):
+    path = write(download(researcher, "processbench"))
+
+    report = steplabel("import", path, "--project", "maths", "--dry-run", "--json").json
+
+    assert (report["added"], report["annotations"]) == (0, 0)
+
+
+def test_an_edited_sheet_adds_only_the_label_that_was_changed(researcher):
+    researcher.upload([rated([1, 1, 1], record=each) for each in numbered(2)])
+    sheet = download(researcher, "csv").replace(b"Step 3 of problem 2,1", b"Step 3 of problem 2,-1")
+
+    report = researcher.upload(sheet)
+
+    assert [len(each["annotations"]) for each in researcher.export("traces")] == [1, 2]
+    assert "one more person's" in next(iter(report["warnings"]))
+    assert not any("seen" in each for each in researcher.export("traces"))
+
+
+def test_the_benchmarks_own_labels_count_where_they_agree_too(researcher, annotator):
+    researcher.upload(BENCHMARK, "without_labels=true")
+    annotator.label([1, -1])
+    annotator.label([-1])
+
+    assert researcher.upload(BENCHMARK)["annotations"] == 2
+
+
+def test_an_entry_test_in_prm800k_is_no_vote_and_comes_out_as_it_was(researcher):
+    line = prm800k_line([position(("5", 1))], ["5"], is_initial_screening_question=True)
+
+    researcher.upload([line])
+
+    assert (researcher.export("stepwise"), researcher.export("prm800k")) == ([], [line])
