@@ -18,6 +18,9 @@ def read_ahead(chunks: Generator[bytes]) -> Generator[bytes]:
     must not last as long as a paused download. The thread has a connection of its own, so the
     reader may write meanwhile. Closing this generator stops the thread at its next chunk.
     """
+    if connection.in_atomic_block:  # no other connection can see this transaction's writes
+        yield from chunks
+        return
     with TemporaryFile() as file, closing(_Backlog(file)) as backlog:
 
         def produce() -> None:
@@ -26,10 +29,7 @@ def read_ahead(chunks: Generator[bytes]) -> Generator[bytes]:
             finally:
                 connection.close()
 
-        if connection.in_atomic_block:
-            backlog.fill(chunks)  # no other connection can see this transaction's writes
-        else:
-            threading.Thread(target=produce, name="read-ahead", daemon=True).start()
+        threading.Thread(target=produce, name="read-ahead", daemon=True).start()
         yield from backlog.drain()
 
 

@@ -86,7 +86,7 @@ class Presence(models.Model):
     # The queues that it works on, and "scheduler" if it is one.
     duties = JsonField()
     gpus = JsonField()
-    # The optional installs that it has: "ml" and "vllm".
-    extras = JsonField(default=list)
     version = models.CharField(max_length=40)
     seen_at = models.DateTimeField()
+    # The optional installs that it has: "ml" and "vllm".
+    extras = JsonField(default=list)

@@ -1,5 +1,6 @@
 """The export page: download a data set, count what it would hold, or keep it as a snapshot."""
 
+import math
 from typing import Any, get_args
 
 from django import forms
@@ -7,8 +8,8 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods
-from msgspec.structs import asdict
+from django.views.decorators.http import require_GET, require_http_methods
+from msgspec.structs import asdict, replace
 
 from annotate.corpus import snapshots
 from annotate.corpus.exporting import EXPORTERS, Export, ExportOptions
@@ -24,6 +25,7 @@ from annotate.projects.summary import summary_of
 from annotate.web.forms import options
 from annotate.web.request import SignedInRequest, filter_in, posted
 
+_PREVIEW_SECONDS = 1.5
 _CREDITS = {"tree-grpo": "Tree-GRPO", "ms-grpo": "MS-GRPO", "toolpo": "ToolPO", "pure": "PURE"}
 # The fields that only some formats take.
 _OWN_FIELDS = {
@@ -45,6 +47,9 @@ class ExportForm(forms.Form):
         coerce=lambda value: value == "true",
     )
     blind_only = forms.BooleanField(label="Of people's labels, only blind ones", required=False)
+    with_gold = forms.BooleanField(
+        label="Keep gold traces, as PRM800K and Steplabel traces always do", required=False
+    )
     label_source = forms.BooleanField(
         label="Say in each row whether its label is human, assisted or a machine's", required=False
     )
@@ -94,23 +99,26 @@ class ExportForm(forms.Form):
 @require_http_methods(["GET", "POST"])
 def exports(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.RESEARCHER)
-    project, where, report = access.project, filter_in(request.GET), None
+    project, where, counted = access.project, filter_in(request.GET), {}
     form = ExportForm(project, where, posted(request))
     if form.is_valid():
         chosen, name = form.cleaned_data["format"], form.cleaned_data["name"]
-        try:
-            how = form.options()
-            if "snapshot" in request.POST:
-                snapshots.start(project, name, chosen, how, request.user)
-                messages.success(request, f"The snapshot {name} is queued.")
-                return redirect(request.get_full_path())
-            export = Export(project, chosen, how)
-            if "count" not in request.POST:
-                address = reverse("api:export", args=[slug, chosen])
-                return redirect(f"{address}?{as_query(how)}")
-            report = export.count()
-        except UserError as error:
-            form.add_error(None, str(error))
+        counted = _counted(project, form, math.inf if "count" in request.POST else _PREVIEW_SECONDS)
+        is_empty = counted.get("is_whole") and not counted["report"].rows
+        if not ("count" in request.POST or "error" in counted or is_empty):
+            try:
+                how = form.options()
+                if "snapshot" in request.POST:
+                    snapshots.start(project, name, chosen, how, request.user)
+                    messages.success(request, f"The snapshot {name} is queued.")
+                    return redirect(request.get_full_path())
+                Export(project, chosen, how)  # a choice that only a snapshot takes fails here
+                return redirect(f"{reverse('api:export', args=[slug, chosen])}?{as_query(how)}")
+            except UserError as error:
+                form.add_error(None, str(error))
+    elif not (form.is_bound or request.headers.get("HX-Request")):
+        first = {"format": form["format"].initial, "neutral": "true", "split": where.split}
+        counted = _counted(project, ExportForm(project, where, first), _PREVIEW_SECONDS)
     kept = [
         (snapshots.summary_of(each), None if each.sha256 else each.job and status_of(each.job))
         for each in project.snapshots.select_related("job").order_by("-pk")
@@ -124,8 +132,33 @@ def exports(request: SignedInRequest, slug: str) -> HttpResponse:
             for title, is_derived in (("Labelled traces", False), ("For one way of training", True))
         },
         "summary": summary_of(project),
-        "report": report,
+        "counted": counted,
+        "where_but_split": as_query(replace(where, split=None)),
         "snapshots": kept,
         "is_busy": any(job and job.is_active for _, job in kept),
     }
     return render(request, "project/export.html", context)
+
+
+@require_GET
+def preview(request: SignedInRequest, slug: str) -> HttpResponse:
+    """The page asks again whenever a choice changes."""
+    project = access_for(request.user, slug, Role.RESEARCHER).project
+    form = ExportForm(project, filter_in(request.GET), request.GET)
+    counted = _counted(project, form, _PREVIEW_SECONDS)
+    return render(request, "exports/preview.html", {"counted": counted})
+
+
+def _counted(project: Project, form: ExportForm, seconds: float) -> dict[str, Any]:
+    """Say what the export would hold and lose, or why it cannot be made."""
+    if not form.is_valid():
+        return {
+            "error": " ".join(f"{each.label}: {each.errors[0]}" for each in form if each.errors)
+        }
+    try:
+        chosen = form.cleaned_data["format"]
+        export = Export(project, chosen, replace(form.options(), server=""))
+        is_whole = export.preview(seconds)
+    except UserError as error:
+        return {"error": str(error)}
+    return {"format": chosen, "report": export.report, "is_whole": is_whole}

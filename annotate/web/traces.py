@@ -70,6 +70,8 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
     project = access_for(request.user, slug, Role.RESEARCHER).project
     name, shown = request.POST.get("action", ""), from_query(request.GET.lists(), PageQuery)
     chosen = Filter.within(shown) if "all" in request.POST else _ticked(request.POST)
+    if name == "export" and shown.status == "gold":
+        chosen.status = "gold"  # that asks for gold, whether the rows are ticked or not
     if name in _PAGES:
         return redirect(f"{reverse(_PAGES[name], args=[slug])}?{as_query(chosen)}")
     if name not in ACTIONS:

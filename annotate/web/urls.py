@@ -59,6 +59,7 @@ in_project = [
     path("import/<int:import_id>/rejected/", imports.rejected, name="rejected"),
     path("generate/", generating.generate, name="generate"),
     path("export/", exports.exports, name="export"),
+    path("export/preview/", exports.preview, name="export_preview"),
     path("prelabels/", prelabels.prelabels, name="prelabels"),
     path("prelabels/<int:source_id>/", prelabels.change_source, name="change_source"),
     path("quality/", quality.quality, name="quality"),

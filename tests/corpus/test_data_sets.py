@@ -99,13 +99,22 @@ def test_export_then_import_gives_the_same_steps_and_ratings(admin, traces):
 def test_what_a_format_cannot_hold_is_reported_by_every_doorway(
     researcher, mixed, steplabel, tmp_path
 ):
-    losses = {"unrated steps left out": 2, "neutral ratings written as correct": 2}
+    losses = {
+        "unrated steps left out": 2,
+        "neutral ratings written as correct": 2,
+        "traces left out, as their annotations give no label": 1,
+    }
 
     report = researcher.get("exports/stepwise/report/", label_source="true").json()
     page = researcher.send_form("export/", format="stepwise", neutral="true", count="")
     command = steplabel("export", "--project", "maths", "--format", "stepwise")
 
-    assert report == {"rows": 2, "labels": {"human": 1, "assisted": 1}, "losses": losses}
+    assert report == {
+        "rows": 2,
+        "labels": {"human": 1, "assisted": 1},
+        "losses": losses,
+        "traces": 2,
+    }
     for told in (page.text, command.err):
         assert "Neutral ratings written as correct: 2" in told
         assert "suggestion in sight" in told
@@ -176,7 +185,7 @@ def test_an_export_sends_bytes_before_it_has_read_the_project(
 def test_an_export_of_labels_reads_no_unlabelled_trace(researcher, django_assert_max_num_queries):
     researcher.upload([*numbered(1500), rated([-1])])
 
-    with django_assert_max_num_queries(14):
+    with django_assert_max_num_queries(20):
         assert len(researcher.export("stepwise")) == 1
 
 

@@ -336,6 +336,7 @@ def test_none_holds_gold_or_a_machines_labels_unasked(researcher, name):
 
 
 def test_the_page_passes_on_only_the_options_of_the_chosen_format(researcher):
+    researcher.upload(attempts("a 42", "b 41"))
     form = {"neutral": "true", "stages": 3, "credit": "ms-grpo"}
 
     reply = researcher.send_form("export/", format="advantages", **form)

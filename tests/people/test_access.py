@@ -92,6 +92,7 @@ TABLE = [
     ("generate", "POST", RESEARCHERS, {}),
     ("export", "GET", RESEARCHERS, None),
     ("export", "POST", RESEARCHERS, {}),
+    ("export_preview", "GET", RESEARCHERS, None),
     ("traces", "GET", REVIEWERS, None),
     ("count_traces", "GET", REVIEWERS, None),
     ("trace", "GET", REVIEWERS, None),

@@ -38,9 +38,9 @@ def configure(settings, monkeypatch, project):
 
 @pytest.fixture
 def bucket(configure, seaweed):
-    """Move the site into a bucket, and return a function that lists what it has there."""
+    """Move the site into a bucket, and return a function that lists the data that it has there."""
     configure(**(variables := seaweed.variables()))
-    return lambda: seaweed.keys(variables["STEPLABEL_STORAGE"])
+    return lambda: [k for k in seaweed.keys(variables["STEPLABEL_STORAGE"]) if k != "database-id"]
 
 
 @pytest.fixture

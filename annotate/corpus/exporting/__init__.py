@@ -1,12 +1,14 @@
 """Export a project as a stream of bytes, in any format."""
 
-from collections.abc import Callable, Generator, Iterator
+import math
+import time
+from collections.abc import Callable, Collection, Generator, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from annotate.corpus.exporting import hugging_face, lines
 from annotate.corpus.exporting.encoding import json_lines
-from annotate.corpus.exporting.material import ExportOptions, ExportReport, Material
+from annotate.corpus.exporting.material import ExportOptions, Material, OutOfTimeError
 from annotate.corpus.exporting.methods import (
     advantages,
     critiques,
@@ -15,6 +17,7 @@ from annotate.corpus.exporting.methods import (
     preferences,
     verdicts,
 )
+from annotate.corpus.exporting.report import ALL_REMARKS, ExportReport, Remark
 from annotate.corpus.loading import project_snapshot
 from annotate.errors import NotFoundError
 from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
@@ -34,17 +37,24 @@ class Exporter(NamedTuple):
     content_type: str = "application/x-ndjson"
     # It is shaped for one way of training, and does not import again as what it was.
     is_derived: bool = False
+    # The remarks that it writes, or counts as lost by itself. The others are counted for it.
+    handles: Collection[Remark] = ()
 
 
-def _derived(title: str, description: str, rows: Callable[[Material], Iterator[Json]]) -> Exporter:
-    return Exporter(title, description, lambda each: json_lines(rows(each)), is_derived=True)
+def _derived(
+    title: str, description: str, rows: Callable[[Material], Iterator[Json]], *handles: Remark
+) -> Exporter:
+    return Exporter(
+        title, description, lambda each: json_lines(rows(each)), is_derived=True, handles=handles
+    )
 
 
 EXPORTERS = {
     "prm800k": Exporter(
         "PRM800K",
-        "A line for each annotation, with pseudonyms, corrections and rated alternatives.",
+        "A line for each annotation, with pseudonyms, corrections, alternatives and gold.",
         lines.prm800k_lines,
+        handles=ALL_REMARKS,
     ),
     "stepwise": Exporter(
         "Stepwise",
@@ -79,18 +89,24 @@ EXPORTERS = {
         lines.csv_lines,
         ".csv",
         "text/csv; charset=utf-8",
+        handles=ALL_REMARKS - {"checks"},
     ),
     "traces": Exporter(
         "Steplabel traces",
         "Every trace, labelled or not, with comments and history. It imports again without loss.",
         lines.native_lines,
+        handles=ALL_REMARKS,
     ),
     "step-dpo": _derived(
         "Step DPO",
         "A prefix with a better and a worse next step, from corrections, ratings and the tree.",
         preferences.step_dpo,
+        "alternatives",
+        "flags",
     ),
-    "kto": _derived("KTO", "A prefix and a next step, good or bad.", preferences.kto),
+    "kto": _derived(
+        "KTO", "A prefix and a next step, good or bad.", preferences.kto, "alternatives", "flags"
+    ),
     "advantages": _derived(
         "Advantages",
         "Each step's credit, by Tree-GRPO, MS-GRPO, ToolPO or PURE.",
@@ -110,6 +126,9 @@ EXPORTERS = {
         "Critiques",
         "Chats to train a judge on: its reasoning where people bore it out, and their comments.",
         critiques.rows,
+        "comments",
+        "kinds",
+        "alternatives",
     ),
     "outcomes": _derived(
         "Outcomes", "A problem, a response, and whether its answer is right.", verdicts.outcomes
@@ -118,11 +137,15 @@ EXPORTERS = {
         "Checklist",
         "A response, the answers to the project's criteria, and their weighted score.",
         verdicts.checklists,
+        "checks",
     ),
     "lessons": _derived(
         "Lessons",
         "Demonstrations, and mistakes by kind with their corrections. A model can distil them.",
         lessons.rows,
+        "comments",
+        "kinds",
+        "alternatives",
     ),
 }
 
@@ -146,7 +169,11 @@ class Export:
         self.exporter = EXPORTERS[format_name]
         self._project = project
         self._material_of = partial(
-            Material, options=options, teacher=teacher, holds_everything=format_name == "traces"
+            Material,
+            options=options,
+            teacher=teacher,
+            holds_everything=format_name == "traces",
+            handles=self.exporter.handles,
         )
         self.exporter.chunks(self._material_of(project))  # checks the choices, and reads no more
         self.report = ExportReport()
@@ -159,8 +186,21 @@ class Export:
             pass
         return self.report
 
-    def _read(self) -> Generator[bytes]:
+    def preview(self, seconds: float) -> bool:
+        """Count for about so long. Return whether `report` covers the whole export."""
+        try:
+            for _ in self._read(seconds):
+                pass
+        except OutOfTimeError:
+            return False
+        return True
+
+    def _read(self, seconds: float = math.inf) -> Generator[bytes]:
         with project_snapshot(self._project) as project:
-            material = self._material_of(project)
+            material = self._material_of(project, deadline=time.monotonic() + seconds)
             self.report = material.report
-            yield from self.exporter.chunks(material)
+            material.start_report()
+            try:
+                yield from self.exporter.chunks(material)
+            finally:
+                material.finish_report()

@@ -37,7 +37,7 @@ def _rows(material: Material, split: Split, census: Census) -> Iterator[Json]:
     # What the stepwise columns lose, the others hold.
     writing = replace(material.writing, losses=Counter())
     for trace, label in material.labelled(split):
-        material.count(label.source, is_named=True)
+        material.count([trace], label.source, is_named=True)
         census.add(trace, label)
         row = parquet_rows.write(trace, label, writing)
         material.writing.lose(_NO_COMPLETIONS, not row["completions"])

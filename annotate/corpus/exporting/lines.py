@@ -29,7 +29,7 @@ def labelled_lines(
     def rows() -> Iterator[Json]:
         for trace, label in material.labelled():
             if row := write(trace, material.writing):
-                material.count(label.source)
+                material.count([trace], label.source)
                 yield row
 
     return json_lines(rows())
@@ -46,7 +46,7 @@ def native_lines(material: Material) -> Iterator[bytes]:
         is_whole = replace(asked, split=None) == Filter(status="any")
         problems = material.corpus.problems_without_trace(asked.split) if is_whole else ()
         for trace in chain(material.traces(with_suggestions=True), problems):
-            material.count(trace.label_source, is_named=True)
+            material.count([trace], trace.label_source, is_named=True)
             yield {key: msgspec.Raw(_encode_sorted(v)) for key, v in traces.write(trace).items()}
 
     return json_lines(rows())
@@ -56,19 +56,20 @@ def csv_lines(material: Material) -> Iterator[bytes]:
     def rows() -> Iterator[Json]:
         for trace in material.traces():
             steps = step_rows.write(trace, material.writing)
-            material.count(trace.label_source, len(steps), is_named=True)
+            if steps:
+                material.count([trace], trace.label_source, len(steps), is_named=True)
             yield from steps
 
     return step_rows.lines(rows())
 
 
 def _by_people(material: Material) -> Iterator[Json]:
-    for trace, annotation in material.corpus.annotations(material.selection.among):
+    for trace, annotation in material.annotations():
         ruling = labels.ruling_in(trace.annotations)
         if ruling and not annotation.purpose and labels.is_overruled(annotation, ruling):
             material.writing.lose("annotations left out, as a reviewer overruled them")
             continue
-        material.count("assisted" if annotation.suggested_by else "human")
+        material.count([trace], "assisted" if annotation.suggested_by else "human")
         yield prm800k.write(trace, annotation, material.writing)
 
 
@@ -83,5 +84,5 @@ def _by_machine(material: Material) -> Iterator[Json]:
             is_whole = first_unrated(ratings, trace.steps or (), "first_error") is None
             finish: Finish = "complete" if is_whole else "partial"
             annotation = AnnotationRecord(f"machine:{source}", ratings, finish)
-            material.count("machine")
+            material.count([trace], "machine")
             yield prm800k.write(trace, annotation, material.writing) | {SOURCE_FIELD: "machine"}

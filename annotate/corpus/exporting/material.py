@@ -1,16 +1,20 @@
 """What goes into an export: the chosen traces with the chosen labels, and a count of it all."""
 
-from collections import Counter
-from collections.abc import Iterator
+import math
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Annotated, Literal
 
+import numpy as np
 from django.db.models import Exists, OuterRef, Q
-from django.utils.text import capfirst
-from msgspec import Meta, Struct, field
+from msgspec import Meta
 from msgspec.structs import replace
 
 from annotate import labels
+from annotate.corpus.exporting.report import ExportReport, Remark, dropped_remarks
 from annotate.corpus.families import without_large_fields
 from annotate.corpus.filters import Filter
 from annotate.corpus.loading import Corpus
@@ -18,16 +22,16 @@ from annotate.corpus.paging import pages_of
 from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.protocol import Writing
-from annotate.formats.records import Json, Label, LabelSource, Split, TraceRecord
+from annotate.formats.records import AnnotationRecord, Json, Label, LabelSource, Split, TraceRecord
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion, Trace
 from annotate.projects.progress import archived, standing_of
-from annotate.words import counted
 from inference.distilling import Teacher
 
 _IN_DOUBT = "accepted labels left out, as their audit no longer supports them"
 _HELD = "annotations left out, as their annotator is paused"
-_GOLD = "gold traces left out (--status gold exports them)"
+_GOLD = "gold traces left out (--with-gold adds them)"
+_NO_LABEL = "traces left out, as their annotations give no label"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
 _PROBLEMS_A_PAGE = 50
 
@@ -42,6 +46,9 @@ class ExportOptions(Filter, kw_only=True):
     machine_labels: Annotated[
         str, Meta(description="where people have given no label, use this source's")
     ] = ""
+    with_gold: Annotated[
+        bool, Meta(description="keep gold traces, as prm800k, traces and the status gold do")
+    ] = False
     label_source: Annotated[
         bool, Meta(description="add `label_source` to each row, as machine labels always do")
     ] = False
@@ -74,19 +81,8 @@ class ExportOptions(Filter, kw_only=True):
     )
 
 
-class ExportReport(Struct):
-    """`labels` counts those written, by source. `losses` counts what the format could not hold."""
-
-    rows: int = 0
-    labels: dict[str, int] = field(default_factory=Counter)
-    losses: dict[str, int] = field(default_factory=Counter)
-
-    def summary(self) -> str:
-        sources = ", ".join(f"{count:,} {source}" for source, count in self.labels.items())
-        return f"{counted(self.rows, 'row')}." + (f" Labels: {sources}." if sources else "")
-
-    def details(self) -> list[str]:
-        return [f"{capfirst(what)}: {count:,}." for what, count in self.losses.items()]
+class OutOfTimeError(Exception):
+    """A preview has used up its time."""
 
 
 class Material:
@@ -97,30 +93,43 @@ class Material:
         teacher: Teacher | None,
         *,
         holds_everything: bool,
+        handles: Collection[Remark],
+        deadline: float = math.inf,
     ) -> None:
         source = options.machine_labels
         self._run_id = run_named(project, source) if source else None
-        if options.status is None and (holds_everything or options.trace):
+        # A filter chooses what the trace browser lists for it, in every format.
+        is_filtered = Filter.within(replace(options, split=None))
+        if options.status is None and (options.trace or (holds_everything and not is_filtered)):
             options = replace(options, status="any")
         self.project, self.options, self.teacher = project, options, teacher
         self.selection = Selection(project, options)
         self.corpus = Corpus(project, blind_only=options.blind_only)
         accepted = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
         self.has_machine_labels = bool(source) or (accepted.exists() and not options.blind_only)
-        self._holds_gold = holds_everything or options.status in ("gold", "any")
+        self._holds_gold = holds_everything or options.with_gold or options.status == "gold"
         self.writing = Writing(
             neutral=options.neutral,
             forgive_corrected=options.forgive_corrected,
             for_training=options.for_training,
             names_source=options.label_source or self.has_machine_labels,
         )
-        self._gold_left_out: set[int] = set()
+        self._handles, self._deadline = handles, deadline
+        # Some formats go through the traces more than once.
+        self._left_out: defaultdict[str, set[object]] = defaultdict(set)
+        # Hashes of the traces that gave rows, and the ids of those on the present page.
+        self._included, self._included_lately = array("q"), set[str | None]()
         self.report = ExportReport(losses=self.writing.losses)
+        self._accepted, self._holds_everything = accepted, holds_everything
+
+    def start_report(self) -> None:
+        """Count the labels that the project keeps out of its exports."""
+        project, options = self.project, self.options
         if not options.blind_only:
             self.writing.lose(
-                _IN_DOUBT, sum(each.accepted for each in accepted if each.is_in_doubt)
+                _IN_DOUBT, sum(each.accepted for each in self._accepted if each.is_in_doubt)
             )
-        if not holds_everything:
+        if not self._holds_everything:
             held = project.annotations.filter(is_set_aside=True, is_held=True, purpose="")
             self.writing.lose(_HELD, held.count())
         if options.status is None:
@@ -137,8 +146,19 @@ class Material:
             suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id)
             has_opinion |= Q(Exists(suggested))
         selection = Selection(self.project, conditions, has_opinion, *further)
-        traces = self._traces(selection, with_suggestions)
-        return ((trace, trace.label) for trace in traces if trace.label)
+        for trace in self._traces(selection, with_suggestions):
+            if trace.label:
+                yield trace, trace.label
+            elif not further and trace.annotations:
+                self._leave_out(_NO_LABEL, trace.trace_id)
+
+    def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
+        def chosen_among(ids: set[int]) -> list[int]:
+            self._check_time()
+            self._included_lately.clear()
+            return self.selection.among(ids)
+
+        return self.corpus.annotations(chosen_among)
 
     def traces(self, *, with_suggestions: bool = False) -> Iterator[TraceRecord]:
         return self._traces(self.selection, with_suggestions)
@@ -146,6 +166,7 @@ class Material:
     def by_problem(self) -> Iterator[dict[int, TraceRecord]]:
         """Yield each problem's chosen traces together, with their text, labels and outcomes."""
         for _, group in groupby(self._in_order_of_problems(), lambda each: each[1].problem):
+            self._included_lately.clear()
             yield {pk: without_large_fields(trace) for pk, trace in group}
 
     def _in_order_of_problems(self) -> Iterator[tuple[int, TraceRecord]]:
@@ -162,33 +183,62 @@ class Material:
         self, selection: Selection, with_suggestions: bool = False
     ) -> Iterator[TraceRecord]:
         is_suggested = with_suggestions or bool(self._run_id)
-        for ids in selection.pages(with_suggestions=is_suggested):
-            yield from (trace for _, trace in self._loaded(ids, with_suggestions))
+        for found in selection.windows():
+            self._check_time()
+            for ids in pages_of(found.ids, with_suggestions=is_suggested):
+                self._included_lately.clear()
+                yield from (trace for _, trace in self._loaded(ids, with_suggestions))
 
     def _loaded(
         self, ids: list[int], with_suggestions: bool = False
     ) -> Iterator[tuple[int, TraceRecord]]:
+        self._check_time()
         source = self.options.machine_labels
         page = self.corpus.some_traces(ids, with_suggestions=with_suggestions or bool(source))
         # Annotations that are left out as not blind still overrule a machine.
         hinted = standing_by_trace(ids) if source and self.options.blind_only else {}
         for pk, trace in page.items():
             if trace.gold and not self._holds_gold:
-                self._gold_left_out.add(pk)
-                self.writing.losses[_GOLD] = len(self._gold_left_out)
+                self._leave_out(_GOLD, pk)
                 continue
             if source and trace.label is None and pk not in hinted:
                 trace.label = labels.suggested(trace, source)
             yield pk, trace
+            self._check_time()  # grading one trace can take seconds
 
-    def row(self, fields: Json, source: LabelSource | None) -> Json:
+    def row(self, fields: Json, source: LabelSource | None, *traces: TraceRecord) -> Json:
         """Count a row, and say whose label it rests on, where that is asked for."""
-        self.count(source)
+        self.count(traces, source)
         return fields | {SOURCE_FIELD: source} if self.writing.names_source else fields
 
-    def count(self, source: LabelSource | None, rows: int = 1, *, is_named: bool = False) -> None:
+    def count(
+        self,
+        traces: Iterable[TraceRecord],
+        source: LabelSource | None,
+        rows: int = 1,
+        *,
+        is_named: bool = False,
+    ) -> None:
+        """Count rows, and the traces that they come from, with what those lose."""
         self.report.rows += rows
         if source:
             self.report.labels[source] += 1
         if source == "assisted" and not (is_named or self.writing.names_source):
             self.writing.lose(_UNMARKED)
+        for trace in traces:
+            if trace.trace_id and trace.trace_id not in self._included_lately:
+                self._included_lately.add(trace.trace_id)
+                self._included.append(hash(trace.trace_id))
+                if lost := dropped_remarks(trace, self._handles):
+                    self.writing.losses.update(lost)
+
+    def finish_report(self) -> None:
+        self.report.traces = len(np.unique(self._included))
+
+    def _leave_out(self, what: str, key: object) -> None:
+        self._left_out[what].add(key)
+        self.writing.losses[what] = len(self._left_out[what])
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTimeError

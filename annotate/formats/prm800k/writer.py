@@ -34,6 +34,7 @@ def write(trace: TraceRecord, annotation: AnnotationRecord, writing: Writing) ->
         # Only here: an imported line must not change when the way of finding an answer does.
         origin, trace = _phase_two(trace), _with_final_answer(trace)
     line = build(trace, replace(annotation, ratings=ratings), origin)
+    _count_unlisted(annotation, len(line["label"]["steps"]), writing)
     for difference in origin.differences:
         apply(difference, line)
     if annotation.purpose in ("practice", "screening") and not origin.screening:
@@ -71,6 +72,15 @@ def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, writing: Wri
     writing.lose(LOST_MARKS, sum(note.mark is not None for note in notes))
     context = sum(not step.takes_rating for step in trace.steps or ())
     writing.lose("context steps written as unrated steps", context)
+
+
+def _count_unlisted(annotation: AnnotationRecord, listed: int, writing: Writing) -> None:
+    """A line ends at its error, and has room for one correction a step."""
+    for note in annotation.notes:
+        written = sum(other.source == "human" for other in note.alternatives)
+        lost = len(note.alternatives) if note.step > listed else max(0, written - 1)
+        writing.lose("corrections and alternatives left out", lost)
+        writing.lose("flags on steps left out", note.flagged and note.step > listed)
 
 
 def _phase_two(trace: TraceRecord) -> Origin:

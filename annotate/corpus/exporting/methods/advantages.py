@@ -56,7 +56,7 @@ def _within_problems(material: Material) -> Iterator[Json]:
             context = context_in(traces.values())
             for attempt, (whole, by_step) in credited.items():
                 steps = zip(attempt.steps, by_step, strict=True)
-                material.count(None)
+                material.count(filter(None, [by_id.get(attempt.trace_id)]), None)
                 yield {
                     "prompt": next(iter(by_id.values())).problem,
                     "completions": attempt.steps,
@@ -151,7 +151,7 @@ def _pure(material: Material, source: str) -> Iterator[Json]:
             continue
         shares = dict(zip(rateable, pure_credit(np.clip(scores, 0, 1)).tolist(), strict=True))
         texts = texts_of(trace)
-        material.count(None)
+        material.count([trace], None)
         yield {
             "prompt": trace.problem,
             "completions": texts,

@@ -17,6 +17,7 @@ from inference.labellers.protocol import RATING_NAMES, Trace
 from inference.labellers.verdicts import read_verdicts
 
 _DISAGREEING = "judge's replies left out, as they differ from people or cannot be read"
+_OUTVOTED = "people's critiques left out, as they differ from the label"
 
 
 class Critique(NamedTuple):
@@ -24,7 +25,7 @@ class Critique(NamedTuple):
     reply: str
     origin: str
     has_error: bool
-    label: Label
+    trace: TraceRecord
 
 
 def rows(material: Material) -> Iterator[Json]:
@@ -36,7 +37,7 @@ def rows(material: Material) -> Iterator[Json]:
             "origin": each.origin,
             "has_error": each.has_error,
         }
-        yield material.row(row, each.label.source)
+        yield material.row(row, each.trace.label_source, each.trace)
 
 
 def _balanced(critiques: Iterator[Critique], material: Material) -> Iterator[Critique]:
@@ -63,7 +64,9 @@ def _critiques(material: Material, losses: Counter[str]) -> Iterator[Critique]:
             yield from _by_judges(trace, label, own, losses)
         for annotation in counted_annotations(trace):
             if not differ(label, annotation.ratings):
-                yield from _by_person(trace, label, annotation, own)
+                yield from _by_person(trace, annotation, own)
+            elif annotation.comment or any(map(_remark, annotation.notes)):
+                losses[_OUTVOTED] += 1
 
 
 def _by_judges(
@@ -82,14 +85,14 @@ def _by_judges(
             ratings = shown.by_step({number: each.rating for number, each in verdicts.items()})
             if verdicts and not differ(label, ratings):
                 yield Critique(
-                    judge.prompt_for(shown, settings), reply, "judge", -1 in ratings, label
+                    judge.prompt_for(shown, settings), reply, "judge", -1 in ratings, trace
                 )
             else:
                 losses[_DISAGREEING] += 1
 
 
 def _by_person(
-    trace: TraceRecord, label: Label, annotation: AnnotationRecord, settings: judge.Settings
+    trace: TraceRecord, annotation: AnnotationRecord, settings: judge.Settings
 ) -> Iterator[Critique]:
     """The trace is shown only as far as the person rated it."""
     steps = trace.steps or []
@@ -100,7 +103,7 @@ def _by_person(
     if reasoning and shown.positions:
         lines = (f"Step {n}: {RATING_NAMES[r]}" for n, r in enumerate(ratings, 1) if r is not None)
         reply = "\n".join([f"{reasoning}\n\nVerdicts:", *lines])
-        yield Critique(judge.prompt_for(shown, settings), reply, "people", -1 in ratings, label)
+        yield Critique(judge.prompt_for(shown, settings), reply, "people", -1 in ratings, trace)
 
 
 def _remark(note: StepNote) -> str:

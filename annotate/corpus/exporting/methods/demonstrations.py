@@ -15,7 +15,7 @@ def next_step(material: Material) -> Iterator[Json]:
         material.writing.lose("traces of one step left out", len(starts) == 1)
         for at in starts[1:]:
             row = {"prompt": prompt_of(trace.problem, steps[:at]), "next_step": steps[at].text}
-            yield material.row(row | {"depth": at}, trace.label_source)
+            yield material.row(row | {"depth": at}, trace.label_source, trace)
 
 
 def reverse_curriculum(material: Material) -> Iterator[Json]:
@@ -33,7 +33,7 @@ def reverse_curriculum(material: Material) -> Iterator[Json]:
                 "steps_given": given,
                 "steps_left": len(starts) - given,
             }
-            yield material.row(row, trace.label_source)
+            yield material.row(row, trace.label_source, trace)
 
 
 def _sound(material: Material) -> Iterator[tuple[TraceRecord, list[int]]]:

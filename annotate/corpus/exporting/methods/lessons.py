@@ -52,11 +52,12 @@ def _grouped(material: Material) -> Iterator[Json]:
         for trace in may_be_sound(material):
             if trace.steps and is_sound(trace, material, grader):
                 yield material.row(
-                    _lesson("demonstration", trace, texts_of(trace)), trace.label_source
+                    _lesson("demonstration", trace, texts_of(trace)), trace.label_source, trace
                 )
             for row in _mistakes(trace, material):
                 places[row["error_kind"]].append(spool.tell())
-                spool.write(msgspec.json.encode(material.row(row, trace.label_source)) + b"\n")
+                counted = material.row(row, trace.label_source, trace)
+                spool.write(msgspec.json.encode(counted) + b"\n")
         for kind in sorted(places, key=lambda kind: (kind == _NO_KIND, -len(places[kind]), kind)):
             for place in places[kind]:
                 spool.seek(place)
@@ -110,5 +111,5 @@ def _distilled(
     for (kind, error_kind, _), lesson in zip(groups, lessons, strict=True):
         material.writing.lose("lessons left out, as the model's reply was unreadable", not lesson)
         if lesson:
-            material.count("machine")
+            material.count((), "machine")
             yield {"type": kind, "error_kind": error_kind, **lesson, "model": teacher.spec.model}

@@ -39,6 +39,8 @@ class Option:
     is_flagged: bool = False
     is_context: bool = False
     node: Node | None = None
+    # Those that hold it, as a step or as an alternative.
+    traces: list[TraceRecord] = field(default_factory=list)
 
 
 @dataclass
@@ -75,9 +77,8 @@ def step_dpo(material: Material) -> Iterator[Json]:
                         "depth": len(place.path) - 1,
                         "origin": origin,
                     }
-                    yield material.row(
-                        row, None if origin == "tree" else _source_of(chosen, rejected)
-                    )
+                    source = None if origin == "tree" else _source_of(chosen, rejected)
+                    yield material.row(row, source, *chosen.traces, *rejected.traces)
                 surplus = total - len(pairs)
                 material.writing.lose(_TOO_FEW_TRIALS, _pairs(options, 1)[1] - total)
                 material.writing.lose(f"pairs beyond {_MOST_PAIRS} for one prefix", surplus)
@@ -90,8 +91,12 @@ def kto(material: Material) -> Iterator[Json]:
             for option in filter(_is_usable, place.options.values()):
                 verdicts = {material.options.neutral if r == 0 else r == 1 for r in option.ratings}
                 if len(verdicts) == 1:
-                    row = {"prompt": place.prompt(problem, context), "completion": option.text}
-                    yield material.row(row | {"label": verdicts.pop()}, _source_of(option))
+                    row: Json = {
+                        "prompt": place.prompt(problem, context),
+                        "completion": option.text,
+                    }
+                    row["label"] = verdicts.pop()
+                    yield material.row(row, _source_of(option), *option.traces)
                 material.writing.lose("steps left out, as their ratings clash", len(verdicts) > 1)
 
 
@@ -121,6 +126,7 @@ def _places(root: Node, traces: Iterable[TraceRecord], material: Material) -> di
 
 
 def _rate(option: Option, rating: int | None, trace: TraceRecord) -> None:
+    option.traces.append(trace)
     if rating is not None and trace.label:
         option.ratings.add(rating)
         option.sources.add(trace.label.source)

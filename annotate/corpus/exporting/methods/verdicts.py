@@ -21,7 +21,7 @@ def outcomes(material: Material) -> Iterator[Json]:
             label = is_right(trace, grader.grade)
             material.writing.lose(UNGRADED, label is None)
             if label is not None:
-                material.count(None)
+                material.count([trace], None)
                 yield whole_response(trace, material) | {"label": label}
 
 
@@ -31,7 +31,7 @@ def checklists(material: Material) -> Iterator[Json]:
         if not (answers and on_sound_problem(trace, material)):
             continue
         for name, source, checks in answers:
-            material.count(source, is_named=True)
+            material.count([trace], source, is_named=True)
             yield whole_response(trace, material) | {
                 "score": score_of(checks),
                 "checks": checks,
