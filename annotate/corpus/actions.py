@@ -10,7 +10,7 @@ from annotate.corpus import archiving
 from annotate.corpus.filters import Filter
 from annotate.corpus.selecting import Selection
 from annotate.db import writing
-from annotate.labelling import ranking
+from annotate.labelling import ranking, stages
 from annotate.models import Project, Trace
 from annotate.projects import progress
 from annotate.words import counted
@@ -41,6 +41,8 @@ def act(
             if changed := apply(project, ids):
                 _record(project, name, conditions, ids, changed)
         count += changed
+    if count and name != "queue_first":
+        stages.assess_everyone(project)  # gold in the archive counts against no one
     progress.forget(project)
     if name != "queue_first":
         ranking.announce_traces(project)
