@@ -12,7 +12,7 @@ from annotate.db import writing
 from annotate.errors import ConflictError
 from annotate.formats.ratings import lasting_error, marks_in, notes_that_fit
 from annotate.formats.records import Mode, Ratings
-from annotate.labelling import cases, feedback, gold, queue, ranking, sample, slots, stages
+from annotate.labelling import cases, feedback, gold, queue, ranking, sample, seen, slots, stages
 from annotate.labelling.work import (
     Work,
     Write,
@@ -232,6 +232,7 @@ def _annotation(assignment: Assignment, sent: Write) -> Annotation:
     ratings, mode, finish = finished(work, steps, modes, focus)
     notes = notes_to_store(work.notes, ratings)
     checks = checks_to_store(work.checks, criteria_in(project.checklist)) if work.checks else None
+    sources = seen.sources_for(assignment)
     return Annotation(
         project=project,
         trace_id=assignment.trace_id,
@@ -247,9 +248,9 @@ def _annotation(assignment: Assignment, sent: Write) -> Annotation:
         comment=work.comment,
         active_ms=work.active_ms,
         mode=mode,
-        blind=assignment.is_blind and not assignment.purpose,
+        blind=assignment.is_blind and not (assignment.purpose or sources),
         purpose=assignment.purpose,
-        suggested_by=assignment.shown or None,
+        suggested_by=sources or None,
         guidelines_version=project.guidelines_version,
         made_at=timezone.now(),
     )

@@ -18,7 +18,13 @@ from annotate.models.servers import ModelServer
 from annotate.models.site import SiteSettings
 from annotate.models.snapshots import Snapshot
 from annotate.models.statistics import Statistics
-from annotate.models.suggestions import AutomaticRun, StoredReply, Suggestion, SuggestionRun
+from annotate.models.suggestions import (
+    AutomaticRun,
+    SeenSuggestion,
+    StoredReply,
+    Suggestion,
+    SuggestionRun,
+)
 from annotate.models.traces import Import, Problem, Sighting, Trace, TraceText
 from annotate.models.versions import Forecast, ModelVersion
 from annotate.models.webhooks import Delivery, Webhook
@@ -50,6 +56,7 @@ __all__ = [
     "Project",
     "ReviewCase",
     "Role",
+    "SeenSuggestion",
     "Sighting",
     "SignInAttempt",
     "SiteSettings",

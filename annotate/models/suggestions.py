@@ -70,6 +70,19 @@ class Suggestion(models.Model):
         return ratings
 
 
+class SeenSuggestion(models.Model):
+    """A page other than the labelling screen has shown a person what this source says."""
+
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="+", db_index=False)
+    user = models.ForeignKey("User", models.CASCADE, related_name="+", db_index=False)
+    source = models.CharField(max_length=200)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["trace", "user", "source"], name="seen_once")
+        ]
+
+
 class AutomaticRun(models.Model):
     """A run that goes on to the traces of each later import."""
 

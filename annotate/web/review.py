@@ -15,7 +15,7 @@ from annotate.errors import ConflictError, InvalidError, UserError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.ratings import marks_in, verdict_of
 from annotate.formats.records import Label, Mode, TraceRecord
-from annotate.labelling import cases
+from annotate.labelling import cases, seen
 from annotate.labelling.work import asked_mode
 from annotate.models import ReviewCase, Role, Trace
 from annotate.people.access import Access, access_for
@@ -96,6 +96,7 @@ def _page(
         annotations=shown.annotations,
         suggestions=shown.suggestions,
     )
+    seen.record(request.user, trace, record.suggestions)
     previous = request.session.get(_previous(access))
     context = _frame(request, access) | {
         "trace": trace,

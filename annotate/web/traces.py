@@ -23,7 +23,7 @@ from annotate.errors import InvalidError
 from annotate.formats.decoding import convert
 from annotate.formats.queries import as_query, from_query
 from annotate.formats.recutting import CUTTABLE_KINDS
-from annotate.labelling import sample
+from annotate.labelling import sample, seen
 from annotate.labels import Resolved
 from annotate.models import Project, Role
 from annotate.people.access import access_for
@@ -92,6 +92,7 @@ def trace_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
     access = access_for(request.user, slug, Role.REVIEWER)
     trace = browsing.find(access.project, trace_id)
     record, usernames = browsing.record_of(trace), usernames_in(trace)
+    seen.record(request.user, trace, record.suggestions)
     reported = resplitting.reported_steps(trace)
     old = trace if trace.is_archived else trace.cut_from or trace
     resolved = Resolved(record.annotations, record.label, record.accepted, record.gold)

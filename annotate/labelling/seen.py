@@ -1,0 +1,32 @@
+"""Suggestions that a reviewer has read on a trace's pages, away from the labelling screen.
+
+What they then say of that trace is assisted, and not blind.
+"""
+
+from collections.abc import Iterable
+
+from django.db.models import QuerySet
+
+from annotate.compiling import compiled_once
+from annotate.db import writing
+from annotate.formats.records import SuggestionRecord
+from annotate.models import Assignment, SeenSuggestion, Trace, User
+
+
+def record(user: User, trace: Trace, suggestions: Iterable[SuggestionRecord]) -> None:
+    if new := {each.source for each in suggestions} - set(_sources(user.pk, trace.pk)):
+        rows = [SeenSuggestion(user=user, trace=trace, source=source) for source in sorted(new)]
+        with writing():
+            SeenSuggestion.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def sources_for(assignment: Assignment) -> list[str]:
+    """Return every source that the person has seen for this trace, on any page."""
+    elsewhere = _sources(assignment.annotator.user_id, assignment.trace_id)
+    return list(dict.fromkeys([*assignment.shown, *elsewhere]))
+
+
+@compiled_once
+def _sources(user_id: int, trace_id: int) -> QuerySet[SeenSuggestion, str]:
+    seen = SeenSuggestion.objects.filter(trace=trace_id, user=user_id)
+    return seen.order_by("source").values_list("source", flat=True)

@@ -1,0 +1,16 @@
+from tests.support.records import SLIP
+
+
+def test_a_label_is_not_blind_once_its_author_has_read_a_suggestion_elsewhere(
+    researcher, reviewer, project
+):
+    researcher.configure(blind_share=1, overlap=2)
+    researcher.upload([SLIP | {"suggestions": [{"source": "judge", "ratings": [-1]}]}])
+    for _ in range(2):
+        assert reviewer.page(f"traces/{project.traces.get().digest}/").status_code == 200
+
+    reviewer.label([-1])
+    researcher.label([-1])
+
+    stored = project.annotations.order_by("pk").values_list("blind", "suggested_by")
+    assert list(stored) == [(False, ["judge"]), (True, None)]
