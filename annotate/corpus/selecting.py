@@ -61,10 +61,6 @@ class Selection:
                 return
             after = last
 
-    def pages(self, *, with_suggestions: bool = False) -> Iterator[list[int]]:
-        for found in self.windows():
-            yield from pages_of(found.ids, with_suggestions=with_suggestions)
-
     def ids(self) -> Iterator[int]:
         return chain.from_iterable(found.ids for found in self.windows())
 

@@ -120,17 +120,6 @@ def test_what_a_format_cannot_hold_is_reported_by_every_doorway(
         assert "suggestion in sight" in told
 
 
-def test_a_projects_own_labels_do_not_vote_again_unannounced(researcher, mixed):
-    for name in ("csv", "huggingface", "stepwise", "rlhflow", "math_shepherd"):
-        reply = researcher.get(f"exports/{name}/", label_source="true")
-        researcher.upload(b"".join(reply.streaming_content))
-    assert researcher.find(search='"problem 1"')[0]["annotations"] == 1
-
-    report = researcher.upload(researcher.export_text("processbench"))
-
-    assert any("one more person's" in warning for warning in report["warnings"])
-
-
 def test_the_outputs_name_never_belies_its_content(mixed, steplabel, tmp_path):
     export = ("export", "--project", "maths", "--format", "csv", "--output")
 

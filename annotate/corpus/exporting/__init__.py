@@ -20,7 +20,7 @@ from annotate.corpus.exporting.methods import (
 from annotate.corpus.exporting.report import ALL_REMARKS, ExportReport, Remark
 from annotate.corpus.loading import project_snapshot
 from annotate.errors import NotFoundError
-from annotate.formats.data_sets import math_shepherd, processbench, rlhflow, stepwise
+from annotate.formats.data_sets import math_shepherd, processbench, rlhflow
 from annotate.formats.records import Json
 from annotate.models import Project
 from annotate.streaming import read_ahead
@@ -58,8 +58,9 @@ EXPORTERS = {
     ),
     "stepwise": Exporter(
         "Stepwise",
-        "A line for each labelled trace, with prompt, completions and labels: ready to train on.",
-        partial(lines.labelled_lines, stepwise.write),
+        "Prompt, completions and labels, for each labelled trace and rated alternative.",
+        lines.stepwise_lines,
+        handles=["alternatives"],
     ),
     "huggingface": Exporter(
         "Hugging Face folder",

@@ -1,5 +1,7 @@
 """The exports that are one file of lines."""
 
+import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
 
@@ -12,6 +14,7 @@ from annotate.corpus.exporting.encoding import json_lines
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.filters import Filter
 from annotate.formats import traces
+from annotate.formats.data_sets import stepwise
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.prm800k import writer as prm800k
 from annotate.formats.protocol import Writing
@@ -19,6 +22,7 @@ from annotate.formats.ratings import first_unrated
 from annotate.formats.records import AnnotationRecord, Finish, Json, TraceRecord
 from annotate.formats.tables import step_rows
 
+_UNUSABLE = "alternatives left out, as they are unrated, flagged, disputed or the step itself"
 # Sorted keys inside `meta` and the like, because the two databases return them in other orders.
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
@@ -33,6 +37,35 @@ def labelled_lines(
                 yield row
 
     return json_lines(rows())
+
+
+def stepwise_lines(material: Material) -> Iterator[bytes]:
+    return json_lines(
+        row for each in material.may_be_labelled() for row in _stepwise(each, material)
+    )
+
+
+def _stepwise(trace: TraceRecord, material: Material) -> Iterator[Json]:
+    """The trace's own row, and one for each rated alternative or correction."""
+    if row := stepwise.write(trace, material.writing):
+        material.count([trace], trace.label_source)
+        yield row
+    written = 0
+    for other in labels.alternatives_of(trace):
+        # What the steps before it lose is counted once, with the trace.
+        uncounted = dataclasses.replace(material.writing, losses=Counter())
+        if other.label and first_unrated(other.label.ratings, other.steps or (), "every_step"):
+            continue
+        if row := stepwise.write(other, uncounted):
+            written += 1
+            material.count([trace], other.label_source)
+            yield row
+    if not (trace.label or written):
+        material.leave_out_unlabelled(trace)
+    noted = {
+        (n.step, a.text) for each in trace.annotations for n in each.notes for a in n.alternatives
+    }
+    material.writing.lose(_UNUSABLE, len(noted) - written)
 
 
 def prm800k_lines(material: Material) -> Iterator[bytes]:

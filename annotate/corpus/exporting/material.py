@@ -139,6 +139,15 @@ class Material:
     def labelled(
         self, split: Split | None = None, *further: Q, with_suggestions: bool = False
     ) -> Iterator[tuple[TraceRecord, Label]]:
+        for trace in self.may_be_labelled(split, *further, with_suggestions=with_suggestions):
+            if trace.label:
+                yield trace, trace.label
+            elif not further:
+                self.leave_out_unlabelled(trace)
+
+    def may_be_labelled(
+        self, split: Split | None = None, *further: Q, with_suggestions: bool = False
+    ) -> Iterator[TraceRecord]:
         """Pass over the others unread, or a client might wait minutes for its first byte."""
         conditions = replace(self.selection.conditions, split=split or self.options.split)
         has_opinion = MAY_HAVE_LABEL
@@ -146,11 +155,11 @@ class Material:
             suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run=self._run_id)
             has_opinion |= Q(Exists(suggested))
         selection = Selection(self.project, conditions, has_opinion, *further)
-        for trace in self._traces(selection, with_suggestions):
-            if trace.label:
-                yield trace, trace.label
-            elif not further and trace.annotations:
-                self._leave_out(_NO_LABEL, trace.trace_id)
+        return self._traces(selection, with_suggestions)
+
+    def leave_out_unlabelled(self, trace: TraceRecord) -> None:
+        if trace.annotations:
+            self._leave_out(_NO_LABEL, trace.trace_id)
 
     def annotations(self) -> Iterator[tuple[TraceRecord, AnnotationRecord]]:
         def chosen_among(ids: set[int]) -> list[int]:

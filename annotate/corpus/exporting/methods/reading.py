@@ -7,7 +7,7 @@ from itertools import takewhile
 from annotate import labels
 from annotate.corpus.exporting.material import Material
 from annotate.corpus.families import is_right
-from annotate.formats.prm800k.origin import HUMAN, origin_of
+from annotate.formats.prm800k.origin import steps_written_in
 from annotate.formats.ratings import ratings_to_learn
 from annotate.formats.records import AnnotationRecord, Json, Ratings, Step, StepNote, TraceRecord
 from inference.grading import Grader
@@ -80,27 +80,18 @@ def by_sound_problem(material: Material) -> Iterator[dict[int, TraceRecord]]:
 
 
 def ratings_of(trace: TraceRecord, material: Material) -> Ratings:
-    """In PRM800K a step that the labeller wrote has no rating, and is right."""
     if trace.label is None:
         return [None] * len(trace.steps or ())
-    learnt = ratings_to_learn(trace.label, forgive_corrected=material.options.forgive_corrected)
-    written = steps_by_people(trace)
-    return [1 if rating is None and at in written else rating for at, rating in enumerate(learnt)]
+    return ratings_to_learn(trace.label, forgive_corrected=material.options.forgive_corrected)
 
 
 def steps_by_people(trace: TraceRecord) -> set[int]:
-    origins = filter(None, map(origin_of, counted_annotations(trace)))
-    return {at for origin in origins for at, own in enumerate(origin.own) if own == HUMAN}
+    return set().union(*map(steps_written_in, counted_annotations(trace)))
 
 
 def counted_annotations(trace: TraceRecord) -> list[AnnotationRecord]:
-    """Those that the label comes from, and those that a ruling bore out, with their notes."""
-    if trace.label is None or trace.label.source == "machine":
-        return []
-    ruling, said = labels.ruling_in(trace.annotations), labels.opinions(trace.annotations)
-    if ruling:
-        said = [ruling, *(each for each in said if not labels.is_overruled(each, ruling))]
-    return [each for each in said if each.finish != "bad_problem"]
+    is_by_people = trace.label_source in ("human", "assisted")
+    return labels.borne_out(trace.annotations) if is_by_people else []
 
 
 def notes_by_step(trace: TraceRecord) -> defaultdict[int, list[StepNote]]:
