@@ -53,6 +53,8 @@ class Server:
         if request.n > 1 and self._software == "llama.cpp" and await self._may_not_fit(request):
             # It refuses a prompt that is too long, but with n above 1 it crashes on one.
             request = replace(request, n=1)
+        if self._software == "Ollama":
+            request = await self._within_ollamas_context(request)
         while True:
             asked = replace(request, n=min(request.n, self.max_samples))
             way = BY_CHAT if asked.prefix is None else await self._way_to_continue()
@@ -109,6 +111,36 @@ class Server:
         except RefusedError:
             return True
         return len(reply.get("tokens", text)) >= room
+
+    async def _within_ollamas_context(self, request: Request) -> Request:
+        """Its OpenAI route silently drops the start of what does not fit. Its own route can refuse.
+
+        The prompt stays in its cache, so it is not read twice.
+        """
+        size = len((request.prompt + (request.prefix or "")).encode())
+        if size + request.max_tokens + _TEMPLATE_ALLOWANCE < self._context:
+            return request
+        root, fields = self._connection.root, BY_CHAT.fields(request.prompt, request.prefix or "")
+        body = {"model": self.model, "messages": fields["messages"], "options": {"num_predict": 1}}
+        try:
+            read = await self._connection.call(
+                f"{root}/api/chat", body | {"stream": False, "truncate": False}
+            )
+            if not self._context:
+                loaded = (await self._connection.call(f"{root}/api/ps")).get("models") or ()
+                names = (self.model, f"{self.model}:latest")
+                own = (
+                    each.get("context_length", 0) for each in loaded if each.get("name") in names
+                )
+                self._context = next(own, 0)
+        except RefusedError as refusal:
+            if _TOO_LONG.search(refusal.said):
+                raise TooLongError from None
+            return request  # a proxy may pass on only the OpenAI routes
+        room = (self._context or maxsize) - read.get("prompt_eval_count", 0)
+        if room <= 0:
+            raise TooLongError
+        return replace(request, max_tokens=min(request.max_tokens, room))
 
     async def _way_to_continue(self) -> Way:
         async with self._choosing:

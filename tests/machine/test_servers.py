@@ -67,6 +67,23 @@ def test_a_prompt_that_is_too_long_fails_that_trace_alone(researcher, prelabel, 
     assert prelabel("rollouts", "--set", "every_step=true").json["traces"] == 1
 
 
+def test_ollama_is_never_left_to_cut_a_prompt(researcher, prelabel, model):
+    researcher.upload([planted(2), planted(2, problem="A long one")])
+    too_long = Refusal(400, "the input length exceeds the context length")
+    model.owner = "library"
+    model.routes = {
+        "/api/chat": lambda a: too_long if "long one" in a.text else {"prompt_eval_count": 200},
+        "/api/ps": lambda _: {"models": [{"name": "scripted:latest", "context_length": 512}]},
+    }
+
+    result = prelabel("rollouts")
+
+    assert (result.json["traces"], result.json["failed"]) == (1, 1)
+    assert "too long for the model's context" in result.err
+    assert not any("long one" in asked.text for asked in model.asked)
+    assert {asked.body["max_tokens"] for asked in model.asked[1:]} == {312}
+
+
 def test_a_reply_limit_that_does_not_fit_is_lowered_rather_than_failing_the_trace(
     researcher, prelabel, model
 ):

@@ -287,7 +287,8 @@ def test_any_order_of_actions_gives_the_labels_of_the_model(steplabel, monkeypat
     reached = set()
 
     run_state_machine_as_test(
-        lambda: Team(steplabel, reached), settings=settings(max_examples=20, phases=[Phase.generate], stateful_step_count=25)
+        lambda: Team(steplabel, reached),
+        settings=settings(max_examples=20, phases=[Phase.generate], stateful_step_count=25),
     )
 
     assert reached >= {"paused", "paused by gold", "set_aside", "accepted", "in doubt"}

@@ -130,7 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         models = {"data": [{"id": "scripted", "owned_by": self.server.owner}]}
-        self.send(models if self.path == "/v1/models" else Refusal(404, "No such route."))
+        if self.path in self.server.routes:
+            self.send(self.server.routes[self.path](None))
+        else:
+            self.send(models if self.path == "/v1/models" else Refusal(404, "No such route."))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
