@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from django.db.models import Exists, OuterRef
 
 from annotate import labels
 from annotate.corpus.paging import ANNOTATION_TEXTS, bounded_by_traces, row_pages
@@ -175,7 +176,9 @@ def _problem_references(row: Any) -> References:
 
 
 def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
+    """Whoever labels an audit's sample must not see the machines' labels of it, by any route."""
     stored = Suggestion.objects.filter(trace_id__in=traces, abstention="")
+    stored = stored.exclude(Exists(sample.under_audit(OuterRef("trace"))))
     for trace_id, *fields in stored.order_by("trace_id", "pk").values_list(*_SUGGESTION_COLUMNS):
         record = SuggestionRecord(*fields)
         record.evidence = msgspec.convert(record.evidence, Evidence | None)

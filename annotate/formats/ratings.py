@@ -79,14 +79,20 @@ def marks_in(notes: Sequence[StepNote], length: int) -> Marks | None:
 def notes_that_fit(notes: Sequence[StepNote], ratings: Ratings) -> list[StepNote]:
     """Leave out what a change of rating has left behind.
 
-    A kind of error and a correction fit only an incorrect step. Ratings of a step's alternatives
-    fit only while the step itself has one.
+    A kind of error, a correction and a comment beside them fit only an incorrect step. Ratings of
+    a step's alternatives fit only while the step itself has one.
     """
     fitting = []
     for note in notes:
         if (rating := ratings[note.step - 1]) != -1:
             rated = [each for each in note.alternatives if each.source == "model"]
-            note = replace(note, error_kind="", alternatives=[] if rating is None else rated)
+            is_of_error = note.error_kind or rated != note.alternatives
+            note = replace(
+                note,
+                error_kind="",
+                comment="" if is_of_error else note.comment,
+                alternatives=[] if rating is None else rated,
+            )
         fitting.append(note)
     return [note for note in fitting if not note.is_empty]
 

@@ -6,11 +6,12 @@ from typing import NamedTuple, cast
 import msgspec
 from django.utils import timezone
 from msgspec import Struct
+from msgspec.structs import replace
 
 from annotate import trail
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.formats.ratings import lasting_error, marks_in, notes_that_fit
+from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode, Ratings
 from annotate.labelling import cases, feedback, gold, queue, ranking, sample, seen, slots, stages
 from annotate.labelling.work import (
@@ -200,7 +201,9 @@ def _store_notes(assignment: Assignment) -> None:
     """A skipped trace's notes become a give-up with no ratings, which has no say in the label."""
     draft, project = msgspec.convert(assignment.draft or {}, Work), assignment.annotator.project
     unrated: Ratings = [None] * len(assignment.trace.text.steps)
-    notes = notes_that_fit(notes_to_store(draft.notes, unrated), unrated)
+    # Its ratings go, and with them all that speaks of an error. Its comments are for the reviewers.
+    plain = [replace(note, error_kind="", alternatives=[]) for note in draft.notes]
+    notes = notes_to_store(plain, unrated)
     if not (notes or draft.comment):
         return
     Annotation.objects.create(

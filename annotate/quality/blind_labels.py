@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from django.db.models import Exists, OuterRef
+
 from annotate.formats.records import Finish, Ratings
-from annotate.models import Annotator, Project, Suggestion, SuggestionRun
+from annotate.models import Annotator, PoolEntry, Project, Suggestion, SuggestionRun
 
 _LATEST = 2000
 
@@ -30,10 +32,16 @@ def beside_suggestions(
     """Only first submissions count, since a revision may follow a look at anything."""
     if not runs:
         return
-    set_aside = project.annotators.filter(stage=Annotator.Stage.SET_ASIDE)
+    stopped = project.annotators.filter(stage__in=Annotator.STOPPED)
+    # An acceptance leaves people only the hard traces of its pool, which are no fair sample.
+    left_over = PoolEntry.objects.filter(
+        trace=OuterRef("trace"),
+        acceptance__in=list(project.acceptances.filter(accepted__gt=0, withdrawn_at=None)),
+        is_sampled=False,
+    )
     blind = project.annotations.filter(blind=True, assignment__isnull=False, revision=1, purpose="")
-    counting = blind.filter(finish__in=finishes, is_set_aside=False)
-    latest = counting.exclude(annotator__in=set_aside).order_by("-pk")[:_LATEST]
+    counting = blind.filter(~Exists(left_over), finish__in=finishes, is_set_aside=False)
+    latest = counting.exclude(annotator__in=stopped).order_by("-pk")[:_LATEST]
     # A trace counts once, by its earliest.
     labels = {
         row[0]: BlindLabel(*row[1:]) for row in latest.values_list("trace", *BlindLabel._fields)

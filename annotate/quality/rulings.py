@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, cast
 import msgspec
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.text import Truncator
 from msgspec import Meta, Struct
 
 from annotate import labels, trail
@@ -48,9 +49,7 @@ def rule(trace: Trace, reviewer: Annotator, asked: NewRuling) -> Annotation:
         if Gold.objects.filter(trace=trace).exists():
             raise ConflictError("This trace is gold. Change its key, or make it ordinary first.")
         if asked.replaces not in (None, standing_id(trace)):
-            raise ConflictError(
-                "Someone has ruled on this trace meanwhile. Read that before you replace it."
-            )
+            raise ConflictError(_what_changed(trace))
         if sample.under_audit(trace.pk).exists() and not trace.cases.exists():
             raise ConflictError(
                 "This trace is in the sample of an audit, which rulings on chosen traces would "
@@ -106,6 +105,16 @@ def store(
     _tell_annotators(ruling)
     trail.record(project, "labels", "ruled", f"Ruled: {ruling.verdict}.", trace=trace.digest)
     return ruling
+
+
+def _what_changed(trace: Trace) -> str:
+    if (ruling := feedback.rulings().filter(trace=trace).last()) is None:
+        return "The ruling that this would replace has gone out of use meanwhile."
+    reason = f" Their reason: “{Truncator(ruling.comment).chars(300)}”" if ruling.comment else ""
+    return (
+        "Someone has ruled on this trace meanwhile. "
+        f"{ruling.annotator.shown_name} said: {ruling.verdict}.{reason}"
+    )
 
 
 def _tell_annotators(ruling: Annotation) -> None:

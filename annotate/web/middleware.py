@@ -65,7 +65,7 @@ class PersonCheck(MiddlewareMixin):
         named, user = request.headers.get("Steplabel-Person"), request.user
         if not named or not isinstance(user, User) or named == str(user.pseudonym):
             return None
-        detail = f"{user.username} is signed in now, and this screen was opened by someone else."
+        detail = f"{user.username} is signed in to this browser now."
         return JsonResponse({"detail": detail, "signed_in": user.username}, status=409)
 
 

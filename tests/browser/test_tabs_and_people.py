@@ -48,7 +48,7 @@ def test_a_tab_stops_while_someone_else_is_signed_in(open_screen, own_session, s
     sign_in(other_tab, "second")
 
     screen.press("x Enter")
-    screen.warns("second is signed in now")
+    screen.warns("second is signed in to this browser now")
     screen.press("a Enter")
     Screen(other_tab, screen.api, screen.slug).shows("Problem")
 
@@ -73,7 +73,7 @@ def test_unsent_work_waits_when_someone_else_signs_in_from_the_banner(
 
     sign_in(opened.value, "second")
 
-    screen.warns("second is signed in now")
+    screen.warns("second is signed in to this browser now")
     expect(screen.page.locator("#trouble-discard")).to_be_hidden()
     screen.page.context.clear_cookies()
     sign_in(opened.value, "lead")

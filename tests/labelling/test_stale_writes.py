@@ -98,7 +98,7 @@ def test_notes_that_no_longer_fit_the_ratings_reach_no_export(
     annotator, researcher, trace, ratings
 ):
     fix = {"text": "MENDED", "source": "human"}
-    notes = [{"step": 3, "error_kind": "STALE", "alternatives": [fix]}]
+    notes = [{"step": 3, "error_kind": "STALE", "comment": "STALE too", "alternatives": [fix]}]
     formats = ("kto", "critiques", "prm800k", "traces", "csv", "step-dpo", "stepwise")
     assignment = annotator.label(ratings, notes=notes, comment="Looked twice.")
 

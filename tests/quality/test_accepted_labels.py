@@ -6,7 +6,8 @@ import zipfile
 import pytest
 
 from annotate.machine.reward import snapshots
-from tests.support.records import numbered
+from annotate.models import PoolEntry
+from tests.support.records import numbered, suggested
 from training.settings import Settings
 
 SOUND = [1, 1, 1]
@@ -105,6 +106,41 @@ def test_no_one_can_pick_out_and_mend_an_audits_misses(
     assert admin.get(f"traces/{trace_id}/").json()["suggestions"] == []
     assert admin.cases() == {}
     assert admin.rule(trace_id, SOUND).status_code == 409
+
+
+def test_exports_leave_out_the_samples_suggestions_until_the_audit_ends(
+    admin, steplabel, transactional_db
+):
+    admin.upload([suggested(SOUND, record=each) for each in numbered(30)])
+    steplabel("accept", *TERMS, "--source", "machine-1")
+
+    assert sum(bool(each["suggestions"]) for each in admin.export("traces")) == 20
+    assert len(admin.export("stepwise", "machine_labels=machine-1")) == 20
+    assert list(admin.get("exports/traces/report/").json()["losses"].values()) == [10]
+    steplabel("accept", "--project", "maths", "--cancel")
+    assert all(each["suggestions"] for each in admin.export("traces"))
+
+
+def test_the_hard_traces_that_an_acceptance_leaves_do_not_measure_its_source(
+    admin, annotator, steplabel, transactional_db
+):
+    admin.upload([suggested(SOUND, record=each) for each in numbered(30)])
+    steplabel("accept", *TERMS, "--source", "machine-1")
+    PoolEntry.objects.filter(pk=PoolEntry.objects.filter(is_sampled=False)[0].pk).update(
+        confidence=None
+    )
+    for _ in range(10):
+        annotator.label(SOUND)
+    assert count_of(admin) == 19
+    admin.configure(blind_share=1)
+
+    annotator.label([-1])
+
+    against_blind = admin.sources()["machine-1"]["against_blind"]
+    assert [against_blind[n]["of"] for n in ("sound_traces_passed", "first_errors_found")] == [
+        10,
+        0,
+    ]
 
 
 def test_reading_the_sample_spends_the_risk(admin, steplabel, transactional_db):

@@ -285,10 +285,9 @@ class Team(RuleBasedStateMachine):
 def test_any_order_of_actions_gives_the_labels_of_the_model(steplabel, monkeypatch):
     monkeypatch.setattr(freezing, "SystemRandom", lambda: random.Random(0))
     reached = set()
+    # Shrinking a failing run would take far longer than reading it.
+    limits = settings(max_examples=20, stateful_step_count=25, phases=[Phase.generate])
 
-    run_state_machine_as_test(
-        lambda: Team(steplabel, reached),
-        settings=settings(max_examples=20, phases=[Phase.generate], stateful_step_count=25),
-    )
+    run_state_machine_as_test(lambda: Team(steplabel, reached), settings=limits)
 
     assert reached >= {"paused", "paused by gold", "set_aside", "accepted", "in doubt"}

@@ -23,12 +23,14 @@ from annotate.corpus.selecting import MAY_HAVE_LABEL, Selection, run_named
 from annotate.formats.flattening import SOURCE_FIELD
 from annotate.formats.protocol import Writing
 from annotate.formats.records import AnnotationRecord, Json, Label, LabelSource, Split, TraceRecord
+from annotate.labelling import sample
 from annotate.labels.stored import standing_by_trace
 from annotate.models import Acceptance, Project, Suggestion, Trace
 from annotate.projects.progress import archived, standing_of
 from inference.distilling import Teacher
 
 _IN_DOUBT = "accepted labels left out, as their audit no longer supports them"
+_AUDITED = "suggestions left out until the audit of their traces ends"
 _HELD = "annotations left out, as their annotator is paused"
 _GOLD = "gold traces left out (--with-gold adds them)"
 _NO_LABEL = "traces left out, as their annotations give no label"
@@ -129,6 +131,9 @@ class Material:
             self.writing.lose(
                 _IN_DOUBT, sum(each.accepted for each in self._accepted if each.is_in_doubt)
             )
+        if project.audit and (self._holds_everything or self._run_id):
+            sampled = sample.entries_of(project.audit).values("trace")
+            self.writing.lose(_AUDITED, Suggestion.objects.filter(trace__in=sampled).count())
         if not self._holds_everything:
             held = project.annotations.filter(is_set_aside=True, is_held=True, purpose="")
             self.writing.lose(_HELD, held.count())

@@ -86,7 +86,8 @@ function paintTrouble(outbox, supplyTrouble, sheet) {
   byId("trouble-open").hidden = byId("trouble-discard").hidden = Boolean(delay);
   let text = "";
   if (session.otherPerson) {
-    text = `${session.otherPerson} The work here is kept in this browser until they sign in again.`;
+    const { username } = byId("desk").dataset;
+    text = `${session.otherPerson} This screen is ${username}'s, and its work waits here until ${username} signs in again.`;
   } else if (outbox.trouble) {
     text = `Not saved yet. ${delay.cause} Your ratings are kept in this browser, and will be sent as soon as they can be.`;
   } else if (delay) {

@@ -26,6 +26,7 @@ export function addControls(step) {
 export function paintControls(step, index, work, rating) {
   const note = work.notes.get(index) ?? {};
   const unused = rating === INCORRECT ? "" : " (used only if the step is incorrect)";
+  const isOfError = note.error_kind || work.correctionOf(index);
   paintRating(step, rating);
   paintNotes(step.querySelector(".notes"), [
     [MARK_COMMANDS[note.mark], MARK_SIGNS[note.mark], MARK_NAMES[note.mark]],
@@ -33,7 +34,7 @@ export function paintControls(step, index, work, rating) {
     ["badSplit", "✂", note.bad_split && "Bad split"],
     ["errorKind", `Kind${unused}`, note.error_kind],
     ["correction", `Should be${unused}`, work.correctionOf(index)],
-    ["comment", "Comment", note.comment],
+    ["comment", `Comment${isOfError ? unused : ""}`, note.comment],
     ["alternatives", "Alternatives", alternativesSummary(step, index, work)],
     ["checklist", "Checklist", checksSummary(work.checksOf(index))],
   ]);
