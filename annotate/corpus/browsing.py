@@ -15,7 +15,6 @@ from annotate.corpus.selecting import Selection
 from annotate.errors import NotFoundError
 from annotate.formats.ratings import lasting_error
 from annotate.formats.records import Label, TraceRecord
-from annotate.labelling import sample
 from annotate.labelling.history import OPENING_CHARACTERS
 from annotate.labels import Resolved
 from annotate.models import Project, ReviewCase, Sighting, Suggestion, Trace
@@ -91,8 +90,7 @@ def find(project: Project, trace_id: str) -> Trace:
 
 def record_of(trace: Trace) -> TraceRecord:
     """Return all that a reviewer may see of it."""
-    is_open = not sample.under_audit(trace.pk).exists()
-    return Corpus(trace.project).some_traces([trace.pk], with_suggestions=is_open)[trace.pk]
+    return Corpus(trace.project).some_traces([trace.pk], with_suggestions=True)[trace.pk]
 
 
 def status_of(trace: Trace, resolved: Resolved, *, is_reported: bool, has_case: bool) -> str:

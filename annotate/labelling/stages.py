@@ -125,7 +125,8 @@ def start_test_afresh(annotator: Annotator) -> None:
     """Earlier tries count for nothing. Whoever failed gets one more. The caller saves them."""
     has_failed = annotator.stage == Stage.FAILED
     annotator.failed_tries = annotator.project.test_tries - 1 if has_failed else 0
-    annotator.judged_after = annotator.assignments.aggregate(last=Max("pk"))["last"] or 0
+    over = annotator.assignments.filter(purpose=Assignment.SCREENING).exclude(state=State.OPEN)
+    annotator.judged_after = over.aggregate(last=Max("pk"))["last"] or 0
     annotator.test_result, annotator.is_test_waived = None, False
 
 

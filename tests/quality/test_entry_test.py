@@ -68,6 +68,15 @@ def test_a_paused_persons_work_waits_until_they_pass_the_test(ready, researcher,
     assert len(researcher.export("stepwise")) == 1
 
 
+def test_a_test_trace_left_open_belongs_to_the_next_try(ready, researcher, annotator):
+    annotator.next()
+    researcher.supervise("annotator", "resume"), researcher.supervise("annotator", "retest")
+
+    take(annotator, RIGHT, RIGHT)
+
+    assert standing(researcher) == ("working", (2, 2))
+
+
 def test_no_one_is_sent_to_a_test_that_cannot_be_taken(rules, researcher, annotator):
     annotator.label(WRONG)
 

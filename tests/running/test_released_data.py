@@ -1,6 +1,7 @@
 """What a release stored still opens and restores. Later versions may add to an export."""
 
 import gzip
+import json
 import os
 import tarfile
 from pathlib import Path
@@ -76,3 +77,28 @@ def test_its_backup_restores(release, site):
     site.run("restore", release / "backup.zip")
 
     check_whole(site, release)
+
+
+def test_people_keep_their_place_and_earlier_junk_is_caught(site):
+    """The backup has scripted annotators in a project with an entry test, named for their story."""
+    site.run("restore", Path(__file__).parent / "data/stages_at_schema_0007.zip")
+
+    def people():
+        listed = json.loads(site.run("annotator", "--project", "m", "--json").stdout)["annotators"]
+        return {
+            p["name"]: (p["stage"], p["test"] and p["test"]["count"], p["held"]) for p in listed
+        }
+
+    site.run("worker", "--burst")
+
+    assert people() == {
+        "early": ("test", None, 0),  # started before there was gold
+        "failed": ("failed", 0, 4),
+        "junk": ("paused", 2, 6),  # gave up hidden gold, and then revised it to wrong answers
+        "passed": ("working", 2, 0),
+        "paused": ("paused", 2, 3),
+        "second": ("test", 1, 0),  # halfway through a second try
+        "waived": ("working", None, 0),
+    }
+    site.run("project", "m", "--set", "test_tries=3")
+    assert people()["failed"] == ("test", 0, 4)
