@@ -9,6 +9,7 @@ from annotate.formats.decoding import convert
 from annotate.models import Role
 from annotate.people.access import access_for
 from annotate.quality import keys, supervising
+from annotate.web import editing
 from annotate.web.request import SignedInRequest
 
 
@@ -17,6 +18,10 @@ def annotator_page(request: SignedInRequest, slug: str, annotator_id: int) -> Ht
     access = access_for(request.user, slug, Role.REVIEWER)
     annotator = supervising.find(access.project, annotator_id)
     if request.method == "POST":
+        if editing.is_stale(request, annotator.stage):
+            now = f"{annotator.shown_name} is now: {annotator.get_stage_display()}"
+            messages.error(request, f"Nothing was done. Since this page was opened, {now}.")
+            return redirect("annotator", slug, annotator_id)
         asked = convert({"action": request.POST.get("action")}, supervising.AnnotatorChange)
         messages.success(request, supervising.act(annotator, asked.action, request.user))
         return redirect("annotator", slug, annotator_id)

@@ -13,7 +13,7 @@ from annotate.corpus.loading import Corpus
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.records import GoldKey
-from annotate.labelling import gold
+from annotate.labelling import gold, showing
 from annotate.models import Role, Trace
 from annotate.people.access import access_for
 from annotate.quality import keys, notices, supervising
@@ -51,6 +51,8 @@ def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
         except (InvalidError, ConflictError) as fault:
             error = fault
         else:
+            if trace.is_archived:
+                messages.error(request, showing.why_archived(trace))
             return redirect("gold", slug)
     record = Corpus(access.project).some_traces([trace.pk])[trace.pk]
     settled = labels.settled_error(record.label, record.annotations)

@@ -15,7 +15,7 @@ from annotate.errors import ConflictError, InvalidError, UserError
 from annotate.formats.decoding import convert, parse_json
 from annotate.formats.ratings import marks_in, verdict_of
 from annotate.formats.records import Label, Mode, TraceRecord
-from annotate.labelling import cases, seen
+from annotate.labelling import cases, seen, showing
 from annotate.labelling.work import asked_mode
 from annotate.models import ReviewCase, Role, Trace
 from annotate.people.access import Access, access_for
@@ -64,6 +64,8 @@ def case(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
             return _page(request, access, trace, error, asked)
         gold = " It is gold now." if asked.gold else ""
         messages.success(request, f"Ruled on trace {trace_id[:8]}: {ruling.verdict}.{gold}")
+        if trace.is_archived:
+            messages.error(request, showing.why_archived(trace))
     request.session[_previous(access)] = trace_id
     return redirect(_address(request, "review", slug))
 

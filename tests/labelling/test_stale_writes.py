@@ -125,6 +125,25 @@ def test_splitting_an_open_trace_warns_the_reviewer_and_tells_the_annotator(
     assert "split into other steps" in receipt["warning"]
 
 
+def test_a_reviewer_is_told_when_the_trace_they_rule_on_was_split_again(reviewer, trace):
+    reviewer.post(f"traces/{trace.digest}/split/", steps=[" ".join(SLIP["steps"])])
+
+    reviewer.send_form(f"review/{trace.digest}/", ratings="[-1]")
+
+    assert "split into other steps" in reviewer.page("review/").text
+
+
+def test_a_page_opened_before_a_pause_does_not_end_it(reviewer, researcher, annotator, trace):
+    annotator.next()
+    researcher.supervise("annotator", "pause")
+    address = f"annotators/{reviewer.annotators()['annotator']['id']}/"
+
+    reviewer.send_form(address, action="resume", based_on="practice")
+
+    assert "Nothing was done" in reviewer.page(address).text
+    assert reviewer.annotators()["annotator"]["stage"] == "paused"
+
+
 def test_a_gold_key_is_not_replaced_from_a_stale_page(reviewer, researcher, trace):
     address = f"gold/{trace.digest}/"
     replaces = reviewer.page(address).context["replaces"]
