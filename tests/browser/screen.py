@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 from tests.support.people import PASSWORD
 
 expect.set_options(timeout=20_000)
+READING_MS = 550
 VERDICTS = ("Enter", "s", "g", "p")
 
 
@@ -35,7 +36,7 @@ class Screen:
 
     def read(self):
         """Wait as the screen demands before a verdict on a trace that is not yet touched."""
-        self.page.wait_for_timeout(550)
+        self.page.wait_for_timeout(READING_MS)
 
     def step(self, number):
         return self.page.locator(f'[data-step="{number}"]')

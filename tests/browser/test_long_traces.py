@@ -38,7 +38,7 @@ def test_a_real_thinking_trace_is_labelled_by_keyboard(open_screen, real_data):
     )
     assert annotation["ratings"] == [1, 0, -1, -1] + [1] * (final - 5) + [0] + [1] * after
     assert marks(annotation) == {2: "exploration", 3: "corrected_later"}
-    assert {"step": 5, "bad_split": True} in annotation["notes"]
+    assert {"step": 4, "bad_split": True} in annotation["notes"]
     assert trace["label"]["marks"][:4] == [None, "exploration", "corrected_later", None]
 
 

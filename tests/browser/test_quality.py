@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.accessibility import serious_findings
-from tests.browser.screen import Screen
+from tests.browser.screen import READING_MS, VERDICTS, Screen
 from tests.support.records import SLIP, as_lines, from_lines, golden, numbered, rated
 
 pytestmark = pytest.mark.browser
@@ -113,6 +113,8 @@ def test_a_reviewer_needs_only_the_keyboard(new_page, api, site):
     def on(number, keys):
         expect(page.locator("#case")).to_contain_text(f"Step 1 of problem {number}")
         page.wait_for_selector("tr[aria-current]")
+        if keys in VERDICTS:
+            page.wait_for_timeout(READING_MS)
         press(page, keys)
 
     on(1, "ArrowRight Enter")

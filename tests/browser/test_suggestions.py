@@ -73,6 +73,7 @@ def test_steps_above_a_suggested_error_are_marked_in_sight_before_they_are_sent(
 def test_a_step_that_machines_dispute_needs_the_persons_own_rating(open_screen):
     screen = open_screen([suggested([1, -1, -1], [1, 1, -1], record=FIVE)])
 
+    screen.read()
     screen.press("Enter Enter")
 
     expect(screen.step(2)).to_contain_text("The machines disagree.")
