@@ -48,7 +48,9 @@ def fields(site: Site) -> None:
             | {"logprobs": [{"token": "the", "logprob": -round(rng.random(), 4)}] * tokens}
             for n in range(1000)
         )
-        commands = {"import": ("import", written(site.folder / "in", records))}
+        commands: dict[str, tuple[object, ...]] = {
+            "import": ("import", written(site.folder / "in", records))
+        }
         commands |= _commands(
             site, ("traces", "prm800k", "step-dpo"), ("arithmetic", "tools", "tree")
         )
@@ -61,7 +63,8 @@ def fields(site: Site) -> None:
 
 
 def samples(site: Site) -> None:
-    sizes, seconds = (200, 2000, 20_000), {}
+    sizes = (200, 2000, 20_000)
+    seconds: dict[tuple[str, int], float] = {}
     for size, attempt in product(sizes, range(_TRIES)):
         slug = f"samples-{size}-{attempt}"
         site.imported(written(site.folder / "in", (sample(0, n) for n in range(size))), slug, size)

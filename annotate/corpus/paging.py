@@ -38,14 +38,20 @@ def pages_of(ids: Sequence[int], *, with_suggestions: bool = False) -> Iterator[
 
 def stored_sizes(ids: Collection[int], *, with_suggestions: bool = False) -> Counter[int]:
     """Return the characters that loading each trace would read. The database counts them."""
-    queries: list[QuerySet[Any, Any]] = [
-        Trace.objects.filter(pk__in=ids).values_list("pk", length_of(*_OF_TRACE)),
-        Sighting.objects.filter(trace__in=ids).values_list("trace", length_of("meta", "record_id")),
-        Annotation.objects.filter(trace__in=ids).values_list("trace", length_of(*ANNOTATION_TEXTS)),
+    lowest, highest = min(ids, default=0), max(ids, default=0)
+    # Django is slow to prepare a long list, and a few traces more do no harm.
+    lookup, among = ("range", (lowest, highest)) if highest - lowest < 2 * len(ids) else ("in", ids)
+    tables: list[tuple[Any, str, Sequence[str]]] = [
+        (Trace, "pk", _OF_TRACE),
+        (Sighting, "trace__pk", ("meta", "record_id")),
+        (Annotation, "trace__pk", ANNOTATION_TEXTS),
     ]
     if with_suggestions:
-        length = length_of("raw_evidence", "transcripts", "run__settings")
-        queries.append(Suggestion.objects.filter(trace__in=ids).values_list("trace", length))
+        tables.append((Suggestion, "trace__pk", ("raw_evidence", "transcripts", "run__settings")))
+    queries = [
+        table.objects.filter(**{f"{key}__{lookup}": among}).values_list(key, length_of(*texts))
+        for table, key, texts in tables
+    ]
     sizes = Counter[int]()
     for pk, size in queries[0].union(*queries[1:], all=True):
         sizes[pk] += size

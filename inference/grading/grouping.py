@@ -24,7 +24,7 @@ def group_answers(
     for answer, _ in votes.most_common():
         by_value.setdefault(_value_of(answer), []).append(answer)
     leaders: list[str] = []
-    groups = {}
+    groups: dict[str, str] = {}
     for alike in sorted(by_value.values(), key=lambda each: -sum(votes[one] for one in each)):
         leader = next((each for each in leaders if grade(alike[0], each) == "right"), None)
         if leader is None and len(leaders) < _COMPARED_WITH:

@@ -95,7 +95,9 @@ def test_four_times_the_samples_take_at_most_five_times_the_calls(
 ):
     counts = []
     for size in (100, 400):
-        records = attempts(*(f"so x={n} {42 if n % 2 else 100 + n}" for n in range(size)))
+        records = attempts(
+            *(f"x={n} 42" if n % 4 == 0 else f"so x={n} {100 + n}" for n in range(size))
+        )
         admin.in_new_project(f"p{size}").upload(
             records if is_graded else [each | {"answer": None} for each in records]
         )
