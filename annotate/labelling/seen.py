@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.formats.records import SuggestionRecord
-from annotate.models import Assignment, SeenSuggestion, Trace, User
+from annotate.models import Annotator, Assignment, SeenSuggestion, Trace, User
 
 
 def record(user: User, trace: Trace, suggestions: Iterable[SuggestionRecord]) -> None:
@@ -22,8 +22,12 @@ def record(user: User, trace: Trace, suggestions: Iterable[SuggestionRecord]) ->
 
 def sources_for(assignment: Assignment) -> list[str]:
     """Return every source that the person has seen for this trace, on any page."""
-    elsewhere = _sources(assignment.annotator.user_id, assignment.trace_id)
+    elsewhere = on_pages(assignment.annotator, assignment.trace_id)
     return list(dict.fromkeys([*assignment.shown, *elsewhere]))
+
+
+def on_pages(annotator: Annotator, trace_id: int) -> list[str]:
+    return _sources(annotator.user_id, trace_id)
 
 
 @compiled_once

@@ -14,6 +14,7 @@ from annotate.errors import ConflictError, InvalidError
 from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode, Ratings, StepNote
 from annotate.labelling import cases, feedback, sample, slots, stages
+from annotate.labelling.seen import on_pages
 from annotate.labelling.work import MAX_TEXT, Work, checked, finished, fitting_modes, notes_to_store
 from annotate.labels.stored import accepted_by_trace, held_on, standing_by_trace
 from annotate.models import Annotation, Annotator, Assignment, Gold, ReviewCase, Trace
@@ -76,6 +77,7 @@ def store(
     project, now, standing = trace.project, timezone.now(), standing_by_trace([trace.pk])[trace.pk]
     disputing = trace.cases.filter(reason=ReviewCase.Reason.DISPUTED)
     seen = {source for each in (*standing, *held_on(trace.pk)) for source in each.suggested_by}
+    seen.update(on_pages(reviewer, trace.pk))
     # With no person's label, the reviewer started from the machine's.
     accepted = accepted_by_trace([trace.pk]).get(trace.pk)
     if accepted and (label := labels.resolve(standing, None, accepted)):

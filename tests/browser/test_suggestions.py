@@ -63,6 +63,7 @@ def test_steps_above_a_suggested_error_are_marked_in_sight_before_they_are_sent(
     screen = open_screen([suggested([None, None, -1], record=FIVE)])
     assert screen.ratings == [None, None, -1, None, None]
 
+    screen.read()
     screen.press("Enter")
     assert (screen.ratings, machines_steps(screen)) == ([1, 1, -1, None, None], [])
     screen.finish("Enter")
