@@ -44,9 +44,10 @@ def store_traces(
     project: Project, records: list[TraceRecord], report: ImportReport
 ) -> list[Stored]:
     batch = [Stored(r, identity.problem_digest(r), identity.trace_digest(r)) for r in records]
-    _store_problems(project, batch, report)
+    key = draws.site_key()
+    _store_problems(project, batch, key, report)
     with_steps = [each for each in batch if each.trace_digest]
-    _store_new_traces(project, with_steps)
+    _store_new_traces(project, with_steps, key)
     repeated = [each for each in with_steps if not each.trace_is_new]
     _merge_repeats(repeated, report)
 
@@ -56,7 +57,9 @@ def store_traces(
     return batch
 
 
-def _store_problems(project: Project, batch: list[Stored], report: ImportReport) -> None:
+def _store_problems(
+    project: Project, batch: list[Stored], key: bytes, report: ImportReport
+) -> None:
     """A problem takes its references from the first record that has them."""
     stored = project.problems.filter(digest__in={each.problem_digest for each in batch})
     known: dict[str, dict[str, Any]] = {
@@ -71,7 +74,7 @@ def _store_problems(project: Project, batch: list[Stored], report: ImportReport)
                 "project_id": project.pk,
                 "digest": digest,
                 "text": record.problem,
-                "split": record.split or draws.split_for(record.problem),
+                "split": record.split or draws.split_for(record.problem, key),
             } | msgspec.structs.asdict(record.references)
             continue
         row = known[digest]
@@ -91,7 +94,7 @@ def _store_problems(project: Project, batch: list[Stored], report: ImportReport)
             _keep_references_in_meta(each.record, report)
 
 
-def _store_new_traces(project: Project, batch: list[Stored]) -> None:
+def _store_new_traces(project: Project, batch: list[Stored], key: bytes) -> None:
     maybe_stored = [each.trace_digest for each in batch if not each.problem_is_new]
     ids: dict[str | None, int] = dict(
         project.traces.filter(digest__in=maybe_stored).values_list("digest", "pk")
@@ -102,16 +105,16 @@ def _store_new_traces(project: Project, batch: list[Stored]) -> None:
             each.trace_is_new = True
             new[each.trace_digest] = each
     last_id = Trace.objects.aggregate(last=Max("pk"))["last"] or 0
-    rows = [_trace_row(project, each, last_id + n) for n, each in enumerate(new.values(), 1)]
+    rows = [_trace_row(project, each, last_id + n, key) for n, each in enumerate(new.values(), 1)]
     ids.update(zip(new, insert(Trace, rows), strict=True))
     for each in batch:
         each.trace_id = ids[each.trace_digest]
     insert(TraceText, [_text_row(each) for each in new.values()])
 
 
-def _trace_row(project: Project, each: Stored, position: int) -> dict[str, Any]:
+def _trace_row(project: Project, each: Stored, position: int, key: bytes) -> dict[str, Any]:
     rateable = sum(step.takes_rating for step in each.record.steps or ())
-    draw = draws.draw_for(str(each.trace_digest))
+    draw = draws.draw_for(str(each.trace_digest), key)
     is_wanted = rateable and not each.record.is_archived
     return {
         "project_id": project.pk,

@@ -1,17 +1,15 @@
 """The random draws that treat traces differently: blind or not, overlap, spot checks, gold's order.
 
-Annotators know a trace's text and can read this code, so the draws are keyed with the site's secret
-key. They are stored with the trace and the problem, and a new key changes only later imports.
+Annotators know a trace's text and can read this code, so the draws are keyed with a secret. It is
+in the database, so that every worker has it and a backup carries it.
 """
 
 import hashlib
-from functools import cache
 
-from django.conf import settings
 from django.utils.crypto import salted_hmac
 
 from annotate.formats.records import Split
-from annotate.models import Project
+from annotate.models import Project, SiteSettings
 from annotate.models.projects import digest_at
 from training.examples import hashed_split, problem_digest
 
@@ -20,15 +18,23 @@ from training.examples import hashed_split, problem_digest
 GOLD_ORDER_FROM = 25
 
 
-def draw_for(digest: str) -> str:
-    return hashlib.blake2b(
-        digest.encode(), key=_key(settings.SECRET_KEY), digest_size=16
-    ).hexdigest()
+def site_key() -> bytes:
+    """Return the secret, which is made at the first import. Call it in a write transaction."""
+    site, _ = SiteSettings.objects.get_or_create(pk=1)
+    if not site.draw_key:
+        made = salted_hmac("steplabel.draws", "", algorithm="sha256").hexdigest()
+        SiteSettings.objects.filter(draw_key="").update(draw_key=made)
+        site.refresh_from_db()
+    return bytes.fromhex(site.draw_key)
 
 
-def split_for(problem: str) -> Split:
+def draw_for(digest: str, key: bytes) -> str:
+    return hashlib.blake2b(digest.encode(), key=key, digest_size=16).hexdigest()
+
+
+def split_for(problem: str, key: bytes) -> Split:
     """Held-out problems are blind, so this is keyed too. A site's projects all agree on it."""
-    return hashed_split(draw_for(problem_digest(problem)))
+    return hashed_split(draw_for(problem_digest(problem), key))
 
 
 def overlap_of(project: Project, draw: str) -> int:
@@ -47,8 +53,3 @@ def is_public(draw: str, digest: str) -> bool:
 def public_guess(project: Project, digest: str, problem: str) -> bool:
     """Whether anyone could work out from this text that a trace with a public draw is blind."""
     return digest < digest_at(project.blind_share) or hashed_split(problem) != "train"
-
-
-@cache
-def _key(secret: str) -> bytes:
-    return salted_hmac("steplabel.draws", "", secret=secret, algorithm="sha256").digest()

@@ -53,6 +53,11 @@ class Migration(migrations.Migration):
             field=models.DateTimeField(default=django.utils.timezone.now),
         ),
         migrations.AddField(
+            model_name="sitesettings",
+            name="draw_key",
+            field=models.CharField(blank=True, db_default="", default="", max_length=64),
+        ),
+        migrations.AddField(
             model_name="trace",
             name="draw",
             field=models.CharField(default="", max_length=32),

@@ -5,7 +5,7 @@ import random
 import pytest
 from django.db.models import F
 
-from annotate.models import Problem, Trace
+from annotate.models import Problem, SiteSettings, Trace
 from tests.support.records import golden, numbered, suggested
 from training.examples import hashed_split
 
@@ -67,8 +67,10 @@ def test_a_sites_projects_agree_on_a_problems_split_and_other_sites_do_not(admin
         person.upload(numbered(60))
         return [each["split"] for each in person.export("traces")]
 
-    first, second = splits_in("first"), splits_in("second")
-    settings.SECRET_KEY = "the key of another site"
+    first = splits_in("first")
+    settings.SECRET_KEY = "another key"
+    second = splits_in("second")
+    SiteSettings.objects.all().delete()  # as on another site
 
     assert first == second != splits_in("third")
     assert set(first) == {"train", "validation", "test"}
