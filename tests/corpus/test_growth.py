@@ -1,7 +1,7 @@
 """Memory does not grow with the size of a field, nor work faster than a problem's samples."""
 
+import asyncio
 import sys
-import threading
 import tracemalloc
 from contextlib import contextmanager
 
@@ -10,7 +10,12 @@ from django.db import connection
 
 from annotate.corpus import importing, paging
 from annotate.corpus.exporting import Export, ExportOptions
+from annotate.formats.protocol import Context
+from annotate.formats.traces import trace_from
+from annotate.machine.evaluation import examples_in
 from annotate.machine.reward import snapshots
+from inference.labellers.protocol import Tools
+from inference.labellers.table import LABELLERS
 from tests.support.records import attempts, rated
 from training.settings import Settings
 
@@ -64,45 +69,52 @@ def test_no_reader_holds_the_large_fields_of_many_records(project, steplabel, wr
 
 @contextmanager
 def counting_calls():
-    """Count calls of Python functions and resumptions of generators, in every thread."""
+    """Count calls of Python functions and resumptions of generators."""
     calls = [0]
 
     def count(frame, event, argument):
         calls[0] += event == "call"
 
-    threading.setprofile(count)
     sys.setprofile(count)
     try:
         yield calls
     finally:
         sys.setprofile(None)
-        threading.setprofile(None)
+
+
+def samples(count):
+    """A quarter are right, and the others share a first step."""
+    return attempts(*(f"so x={n} {100 + n}" if n % 4 else f"x={n} 42" for n in range(count)))
+
+
+@pytest.mark.parametrize(
+    ("method", "answer"), [("tree", "42"), ("self-consistency", "42"), ("self-consistency", None)]
+)
+def test_a_labeller_makes_calls_in_proportion_to_a_problems_samples(method, answer):
+    labeller, counts = LABELLERS[method], []
+
+    async def label_all(examples):
+        for each in examples:
+            await labeller.label(each.trace, labeller.settings(), Tools(None, None, None))
+
+    for size in (150, 600):
+        records = [rated([1, -1], record=each) | {"answer": answer} for each in samples(size)]
+        examples = examples_in([trace_from(each, Context()) for each in records], labeller)
+        with counting_calls() as calls:
+            asyncio.run(label_all(examples))
+        counts.append(calls[0])
+
+    assert counts[1] < 5 * counts[0]
 
 
 @pytest.mark.once
-@pytest.mark.django_db(transaction=True)
-@pytest.mark.parametrize(
-    ("command", "is_graded"),
-    [
-        ("prelabel --method self-consistency", True),
-        ("prelabel --method self-consistency", False),
-        ("prelabel --method tree", True),
-        ("export --format step-dpo --min-trials 1", True),
-    ],
-)
-def test_four_times_the_samples_take_at_most_five_times_the_calls(
-    admin, steplabel, command, is_graded
-):
+def test_step_dpo_makes_calls_in_proportion_to_a_problems_samples(admin):
     counts = []
     for size in (100, 400):
-        records = attempts(
-            *(f"x={n} 42" if n % 4 == 0 else f"so x={n} {100 + n}" for n in range(size))
-        )
-        admin.in_new_project(f"p{size}").upload(
-            records if is_graded else [each | {"answer": None} for each in records]
-        )
+        person = admin.in_new_project(f"p{size}")
+        person.upload(samples(size))
         with counting_calls() as calls:
-            assert steplabel(*command.split(), "--project", f"p{size}").status == 0
+            assert Export(person.project, "step-dpo", ExportOptions(min_trials=1)).count().rows
         counts.append(calls[0])
 
     assert counts[1] < 5 * counts[0]

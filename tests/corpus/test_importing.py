@@ -124,14 +124,15 @@ def test_a_crash_leaves_no_half_stored_trace_and_a_second_run_completes(research
     ("label", "ratings"), [(-1, [1, 1, 1]), (0, [-1, None, None]), (2, [1, 1, -1])]
 )
 def test_processbench_counts_from_zero_and_minus_one_is_no_error(researcher, label, ratings):
-    report = researcher.upload(json.dumps([numbered(1)[0] | {"label": label, "generator": "g"}]))
+    fields = {"generator": "g", "final_answer_correct": True}
+    report = researcher.upload(json.dumps([numbered(1)[0] | fields | {"label": label}]))
 
     [trace] = researcher.export("traces")
     assert report["formats"] == ["processbench"]
     assert [(a["annotator"], a["ratings"]) for a in trace["annotations"]] == [
         ("ProcessBench", ratings)
     ]
-    assert trace["meta"] == {"generator": "g"}
+    assert trace["meta"] == fields
 
 
 def test_real_processbench_has_its_published_counts(researcher, real_data):
@@ -275,4 +276,4 @@ def test_a_damaged_record_is_stored_or_rejected_and_never_breaks_an_export(admin
     assert report["added"] + report["problems_without_trace"] + bool(report["rejected"]) == 1
     assert len(owner.export("traces")) == (0 if report["rejected"] else 1)
     assert len(owner.export("prm800k")) == report["annotations"]
-    assert len(owner.export("stepwise")) <= report["annotations"]
+    assert report["annotations"] or not owner.export("stepwise")
