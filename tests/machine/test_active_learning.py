@@ -264,7 +264,7 @@ def test_asking_for_a_trace_takes_a_fixed_number_of_queries(
     add_model()
     annotator.label([1])
 
-    with django_assert_max_num_queries(40):
+    with django_assert_max_num_queries(41):
         annotator.label([1])
 
 

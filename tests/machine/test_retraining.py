@@ -335,10 +335,8 @@ def test_an_added_model_is_not_measured_on_problems_that_it_trained_on(
     listed = steplabel("models", "--project", "maths", "--add", tmp_path / "model", "--json").json
 
     assert listed["versions"][0]["report"]["test"]["traces"] == 4
-    assert (
-        "problems of 8 traces here"
-        in steplabel("evaluate", seen, "--model", tmp_path / "model").err
-    )
+    evaluated = steplabel("evaluate", seen, "--model", tmp_path / "model")
+    assert (evaluated.status, "trained on every labelled problem" in evaluated.err) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_a_trace_that_has_given_its_answer_is_graded_not_rolled_out(
 def test_an_unmarked_last_answer_leaves_only_the_last_step_unrated(
     researcher, prelabel, model, suggestions
 ):
-    record = planted(None) | {"steps": ["Think.", "So there are 42 of them."]}
+    record = planted(None) | {"steps": ["Think.", "I counted all of them."]}
     researcher.upload([record, record | {"problem": "Another", "final_answer": "42"}])
     model.script = lambda asked, _: "" if "of them" in asked.text else RIGHT
 
