@@ -35,6 +35,16 @@ _CONCLUSION = re.compile(
     r"(?:So|Therefore|Thus|Hence),? (?!.*\b(?:not?|if|than|need|next|now|first|let|step)\b)"
     r"(?:[A-Za-z\d ,'’$€£%*-]|\\[$%()]|\.(?=\d)){1,200}[.!]"
 )
+# The number must be what the sentence arrives at: not "by 3" or "after 2 days", and near its end.
+_AFTER_PREPOSITION = re.compile(r"\b(?:by|after|before|from|to|with|for|in|on|at|into)\W*$")
+_ENDS_SENTENCE = re.compile(r"\W*+(?:\w++ ?){0,2}(?:in total|in all|(?:per|a|every|each) \w+)?\W*")
+# With one of these the figure alone is not the quantity, as in "2 dozen" or "5 below zero".
+_QUANTITY_WORD = re.compile(
+    r"\b(?:dozens?|hundreds?|half|halves|quarters?|thirds?|twice|double|below|minus|negative|zero"
+    r"|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty)\b",
+    re.IGNORECASE,
+)
 _NUMBER = re.compile(r"(?:-\\?\$?)?\.?\d(?:[\d,.]*\d)?(?:\\?%| (?:thousand|[mb]illion))?")
 # Bold words are as often a heading or an emphasis.
 _VALUE = re.compile(r"(?:\\\(|\\?[$€£¥]|\s|[a-z] ?=)*(?:[-−]?\.?\d|\\[a-z])|\(?[A-J][).]?$")
@@ -64,8 +74,12 @@ def _concluded(line: str) -> str | None:
     """Read a last line that is one sentence such as "So, she has 18 eggs.", with one number."""
     if not _CONCLUSION.fullmatch(line):
         return None
-    numbers = _NUMBER.findall(line)
-    return numbers[0] if len(numbers) == 1 else None
+    numbers = list(_NUMBER.finditer(line))
+    if len(numbers) != 1 or _QUANTITY_WORD.search(line):
+        return None
+    before, after = line[: numbers[0].start()], line[numbers[0].end() :]
+    is_result = _ENDS_SENTENCE.fullmatch(after) and not _AFTER_PREPOSITION.search(before)
+    return numbers[0][0] if is_result else None
 
 
 def _in_bold(line: str) -> str | None:
@@ -73,6 +87,8 @@ def _in_bold(line: str) -> str | None:
         each for each in _BOLD.finditer(line) if _VALUE.match(each[1]) and not each[1].endswith(":")
     ]
     if len(values) != 1 or _is_heading(values[0], line):
+        return None
+    if _QUANTITY_WORD.search(" ".join(line[values[0].end() :].split()[:4])):
         return None
     return values[0][1].strip().removesuffix(".")
 

@@ -106,7 +106,7 @@ def gold_key(request: Request, slug: str, trace_id: str) -> Response:
     trace = browsing.find(_project(request, slug), trace_id)
     if request.method == "PUT":
         return Response(keys.mark(trace, user_of(request), body_of(request, GoldKey)))
-    keys.unmark(trace, user_of(request))
+    keys.unmark(trace)
     return Response(status=204)
 
 

@@ -25,7 +25,7 @@ def score(request: Request, slug: str) -> Response:
 
     503 means that the scorer is absent, overloaded or still loading the model: ask again.
     """
-    project = access_for(user_of(request), slug, Role.RESEARCHER).project
+    project = access_for(user_of(request), slug, Role.RESEARCHER, read_only=True).project
     return Response(asking.score(project, body_of(request, ScoreOrder)))
 
 

@@ -92,5 +92,5 @@ def act(request: Request, slug: str) -> Response:
 def split_again(request: Request, slug: str, trace_id: str) -> Response:
     """Make a trace with these steps. The old one is archived, and keeps its labels."""
     old = browsing.find(access_for(user_of(request), slug, Role.REVIEWER).project, trace_id)
-    new = resplit(old, body_of(request, NewSteps).steps, user_of(request))
+    new = resplit(old, body_of(request, NewSteps).steps)
     return Response(NewTrace(new.digest, open_warning(old)), 201)

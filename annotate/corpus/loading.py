@@ -89,7 +89,7 @@ class Corpus:
 
         Each trace comes with its gold key and its ruling, but with no other annotation.
         """
-        stored = self.project.annotations.filter(superseded_at=None)
+        stored = self.project.annotations.filter(superseded_at=None).exclude(Annotation.SKIP_NOTE)
         for page in bounded_by_traces(row_pages(stored, ANNOTATION_COLUMNS, ANNOTATION_TEXTS)):
             traces = load_traces(among({row["trace_id"] for row in page}))
             for pk, key in gold_by_trace(traces).items():

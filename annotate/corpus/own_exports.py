@@ -57,8 +57,10 @@ class OwnExports:
         self._read_problems(self._project, ours)
         if not self._keys:
             return batch
+        # A new trace is no sign of that, for exports are added to and joined together.
         self._is_data_set |= any(
-            each.format in _DATA_SETS and not self._has_labels(each) for each in ours
+            each.format in _DATA_SETS and self._has_text(each) and not self._has_labels(each)
+            for each in ours
         )
         known = {id(each) for each in ours if self._drop_known(each, report)}
         report.duplicates += len(known)
@@ -82,6 +84,9 @@ class OwnExports:
                 row.annotations, row.suggestions = [], []
                 report.warn(_KNOWN_LABEL)
         return False
+
+    def _has_text(self, row: TraceRecord) -> bool:
+        return hash((_text_of(row), None, References())) in self._keys
 
     def _has_labels(self, row: TraceRecord) -> bool:
         text = _text_of(row)

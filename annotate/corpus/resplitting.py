@@ -16,12 +16,12 @@ from annotate.db import writing
 from annotate.errors import ConflictError, InvalidError
 from annotate.formats.limits import MAX_STEPS
 from annotate.formats.recutting import recut
-from annotate.labelling import ranking, stages
-from annotate.models import Assignment, Trace, User
+from annotate.labelling import ranking
+from annotate.models import Assignment, Trace
 from annotate.words import counted
 
 
-def resplit(old: Trace, texts: Sequence[str], user: User) -> Trace:
+def resplit(old: Trace, texts: Sequence[str]) -> Trace:
     if len(texts) > MAX_STEPS:
         raise InvalidError(f"A trace has at most {MAX_STEPS:,} steps.")
     project, record = old.project, load_traces([old.pk])[old.pk]
@@ -31,7 +31,6 @@ def resplit(old: Trace, texts: Sequence[str], user: User) -> Trace:
         raise InvalidError("Those are the steps that the trace already has.")
     with writing():
         project.lock()
-        stages.refuse_stopped_reviewer(user, project)
         if project.gold.filter(trace=old).exists():
             raise ConflictError(
                 "It is gold, and its key names these steps. Make it ordinary first."
@@ -67,10 +66,9 @@ def open_warning(trace: Trace) -> str:
     )
 
 
-def keep_steps(trace: Trace, user: User) -> None:
+def keep_steps(trace: Trace) -> None:
     """Dismiss the reports of a bad split. The annotators' notes stay."""
     with writing():
-        stages.refuse_stopped_reviewer(user, trace.project)
         if count := trace.annotations.filter(reports_split=True).update(reports_split=False):
             summary = f"Dismissed {counted(count, 'report')} of a bad split."
             trail.record(trace.project, "labels", "split_kept", summary, trace=trace.digest)

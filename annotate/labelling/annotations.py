@@ -4,6 +4,7 @@ import secrets
 from typing import NamedTuple, cast
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from annotate.labelling.work import (
     fitting_modes,
     notes_to_store,
 )
-from annotate.models import Annotation, Assignment, Gold
+from annotate.models import Annotation, Annotator, Assignment, Gold
 from inference.criteria import criteria_in
 
 State = Assignment.State
@@ -78,9 +79,10 @@ def skip(assignment: Assignment, sent: Write) -> None:
             raise StaleError(
                 "This trace is already submitted, so it cannot be skipped.", assignment
             )
+        before = assignment.draft
         if not sent.work.is_blank:
             _keep_draft(assignment, sent)
-        if assignment.is_pending and not assignment.annotator.is_stopped:
+        if assignment.is_pending or assignment.draft != before:
             _store_notes(assignment)
         assignment.state, assignment.slot = State.SKIPPED, None
         assignment.save(update_fields=["draft", "version", "state", "slot"])
@@ -96,10 +98,7 @@ def resume(assignment: Assignment, sent: Write) -> None:
             return
         stages.check_may_answer(assignment)
         queue.reopen(assignment)
-        notes = Annotation.objects.filter(
-            trace=assignment.trace_id, annotator=assignment.annotator_id, finish="give_up"
-        ).filter(assignment=None, digest=None, superseded_at=None)
-        if notes.update(superseded_at=timezone.now()):
+        if _withdraw_notes(assignment):
             cases.refresh_held(assignment.annotator.project, [assignment.trace_id])
 
 
@@ -111,7 +110,9 @@ def submit(assignment: Assignment, sent: Write) -> Outcome:
         if assignment.state == State.SKIPPED:
             raise StaleError("You skipped this trace, so it cannot be submitted.", assignment)
         if assignment.state == State.SUBMITTED:
-            for earlier in assignment.annotations.order_by("revision"):
+            revisions = assignment.annotations.order_by("-revision")
+            # Whoever says what they built on must hear that it has been revised since.
+            for earlier in revisions if sent.based_on is None else revisions[:1]:
                 if _say_the_same(earlier, annotation):
                     return Outcome(earlier, is_new=False)
             raise StaleError(
@@ -206,6 +207,8 @@ def _store_notes(assignment: Assignment) -> None:
     notes = notes_to_store(plain, unrated)
     if not (notes or draft.comment):
         return
+    _withdraw_notes(assignment)
+    annotator, now = assignment.annotator, timezone.now()
     Annotation.objects.create(
         project=project,
         trace_id=assignment.trace_id,
@@ -218,11 +221,24 @@ def _store_notes(assignment: Assignment) -> None:
         comment=draft.comment,
         purpose=assignment.purpose,
         guidelines_version=project.guidelines_version,
-        made_at=timezone.now(),
+        made_at=now,
+        superseded_at=now if annotator.is_stopped else None,
+        is_set_aside=annotator.is_stopped,
+        is_held=annotator.stage in Annotator.HELD,
     )
     cases.refresh_held(project, [assignment.trace_id])
     summary = "Skipped the trace, and left a note."
     trail.record(project, "labels", "skipped", summary, trace=assignment.trace.digest)
+
+
+def _withdraw_notes(assignment: Assignment) -> int:
+    notes = Annotation.objects.filter(
+        Annotation.SKIP_NOTE,
+        Q(superseded_at=None) | Q(is_set_aside=True),
+        trace=assignment.trace_id,
+        annotator=assignment.annotator_id,
+    )
+    return notes.update(superseded_at=timezone.now(), is_set_aside=False, is_held=False)
 
 
 def _annotation(assignment: Assignment, sent: Write) -> Annotation:

@@ -1,6 +1,7 @@
 """Choose gold for a person, and score what they make of it."""
 
 from collections import defaultdict
+from datetime import timedelta
 
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Substr
@@ -16,6 +17,7 @@ Stage = Annotator.Stage
 _TRIES_TO_TELL = 5
 _TRIES_TO_DOUBT = 3
 _CANDIDATES = 50
+_UNCHECKED_LABELS = 10
 
 
 def tested(project: Project) -> QuerySet[Annotator]:
@@ -127,6 +129,23 @@ def recent_score(annotator: Annotator) -> Share:
         tries = tries.filter(Exists(answers))
     marks = list(tries.values_list("is_right", flat=True))
     return Share(marks.count(True), len(marks))
+
+
+def has_passed_over_gold(annotator: Annotator) -> bool:
+    """Whether they skipped or gave up most of their gold, ran out of it, and labelled on."""
+    tries = annotator.assignments.filter(purpose__gt="", purpose=Assignment.GOLD)
+    if since := annotator.judged_since:
+        # An assignment has no time of its own, but its last lease began a lease's length earlier.
+        lease = timedelta(minutes=annotator.project.lease_minutes)
+        tries = tries.filter(expires_at__gt=since + lease)
+    # One step in focus can say nothing of a key, through no choice of theirs.
+    tries = tries.filter(trace__in=in_use(annotator.project).values("pk"), is_focused=False)
+    marks = dict(tries.values_list("pk", "is_right"))
+    unscored = list(marks.values()).count(None)
+    if unscored < _TRIES_TO_DOUBT or 2 * unscored <= len(marks) or unseen(annotator).exists():
+        return False
+    later = annotator.annotations.filter(purpose="", assignment__gt=max(marks), finish="complete")
+    return later[_UNCHECKED_LABELS - 1 :].exists()
 
 
 def own_score(annotator: Annotator) -> Share:

@@ -5,11 +5,11 @@ is *set aside* has had that decision, and its traces return to the queue. Both c
 so whatever reads standing annotations passes over them.
 """
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from annotate.labelling import precedence, ranking, slots
-from annotate.models import Annotation, Annotator
+from annotate.models import Annotation, Annotator, Gold
 
 
 def held(annotator: Annotator) -> QuerySet[Annotation]:
@@ -34,11 +34,17 @@ def set_aside(annotator: Annotator) -> int:
     count = held(annotator).update(is_held=False)
     count += work.filter(superseded_at=None).update(is_set_aside=True, superseded_at=timezone.now())
     _update_traces(annotator)
+    # A key that rests on their ruling alone judges no one until a reviewer has saved it again.
+    other_rulings = Annotation.objects.filter(
+        trace=OuterRef("pk"), purpose="ruling", superseded_at=None
+    )
+    _keys_by(annotator).filter(~Exists(other_rulings)).update(is_doubted=True)
     return count
 
 
 def restore(annotator: Annotator) -> int:
     """The caller holds the project. The work of someone who is still stopped is held again."""
+    _keys_by(annotator).update(is_doubted=False)
     work = annotator.annotations.filter(is_set_aside=True, is_held=False)
     if annotator.is_stopped:
         count = work.update(is_held=True)
@@ -46,6 +52,11 @@ def restore(annotator: Annotator) -> int:
         count = work.update(is_set_aside=False, superseded_at=None)
     _update_traces(annotator)
     return count
+
+
+def _keys_by(annotator: Annotator) -> QuerySet[Gold]:
+    rulings = annotator.annotations.filter(purpose="ruling", is_set_aside=True)
+    return Gold.objects.filter(pk__in=rulings.values("trace"))
 
 
 def _update_traces(annotator: Annotator) -> None:

@@ -69,12 +69,18 @@ def recount(trace_ids: Sequence[int]) -> None:
             cursor.execute(f"{_RECOUNT} id IN ({places})", list(trace_ids))
 
 
-def recount_among(trace_ids: QuerySet[Any, Any]) -> None:
-    """Recount the traces whose ids a query gives. The caller holds the project."""
+def lock_among(trace_ids: QuerySet[Any, Any]) -> None:
+    """Lock the traces whose ids a query gives. The caller holds the project."""
     query, parameters = trace_ids.query.sql_with_params()
     with connection.cursor() as cursor:
-        # The first statement waits for submissions under way, so that the second counts them.
         cursor.execute(f"UPDATE annotate_trace SET rank = rank WHERE id IN ({query})", parameters)
+
+
+def recount_among(trace_ids: QuerySet[Any, Any]) -> None:
+    """Recount them. Locking first waits for submissions under way, so that those are counted."""
+    lock_among(trace_ids)
+    query, parameters = trace_ids.query.sql_with_params()
+    with connection.cursor() as cursor:
         cursor.execute(f"{_RECOUNT} id IN ({query})", parameters)
 
 

@@ -13,10 +13,9 @@ from annotate import trail
 from annotate.compiling import compiled_once
 from annotate.db import writing
 from annotate.errors import ConflictError
-from annotate.labelling import cases, entry_test, gold, holding, sample
+from annotate.labelling import cases, entry_test, gold, holding, sample, slots
 from annotate.labelling.entry_test import EntryTest
-from annotate.models import Annotator, Assignment, Project, User
-from inference.comparison import Share
+from annotate.models import Annotator, Assignment, Project
 from training.quality.screening import is_surely_below
 
 Stage, State = Annotator.Stage, Assignment.State
@@ -40,6 +39,12 @@ _STOPPED = {
 }
 
 
+class PausedError(ConflictError):
+    """Unlike other refusals, this one may pass: the labelling screen waits, and sends again."""
+
+    fields = {"is_paused": True}
+
+
 def lock(annotator: Annotator) -> None:
     """Keep their other requests out until the transaction ends, and read their stage afresh."""
     vars(annotator).update(_locked(annotator.pk)[0])
@@ -55,14 +60,10 @@ def why_stopped(annotator: Annotator) -> str:
 
 
 def refuse_if_stopped(annotator: Annotator) -> None:
+    if annotator.stage == Stage.PAUSED:
+        raise PausedError(why_stopped(annotator))
     if annotator.is_stopped:
         raise ConflictError(why_stopped(annotator))
-
-
-def refuse_stopped_reviewer(user: User, project: Project) -> None:
-    """Someone whose own work is in question has no say over anyone else's."""
-    if own := project.annotators.filter(user=user).first():
-        refuse_if_stopped(own)
 
 
 def check_may_answer(assignment: Assignment) -> None:
@@ -73,8 +74,15 @@ def check_may_answer(assignment: Assignment) -> None:
         is_current = annotator.assignments.filter(test_try=None, pk__gt=annotator.judged_after)
         if not is_current.filter(pk=assignment.pk).exists():
             raise ConflictError("This try at the entry test is over, so its answers cannot change.")
-    elif annotator.is_new and not assignment.is_exercise and holding.held(annotator).exists():
-        raise ConflictError("Your work here is paused until you have passed the entry test.")
+    elif annotator.is_new and not assignment.is_exercise and not _may_finish(assignment):
+        raise PausedError("Your other work here waits until you have passed the entry test.")
+
+
+def _may_finish(assignment: Assignment) -> bool:
+    """Someone who is called to the test can finish the trace on their screen, and no more."""
+    annotator = assignment.annotator
+    is_in_question = annotator.test_result or holding.held(annotator).exists()
+    return assignment.is_pending and not is_in_question
 
 
 def next_exercise(annotator: Annotator) -> str | None:
@@ -114,6 +122,8 @@ def assess_everyone(project: Project) -> None:
 
 def move(annotator: Annotator, stage: Annotator.Stage) -> None:
     """The caller holds the project and the person. Someone who is stopped holds no trace."""
+    # Traces come before their annotations and assignments, or this would deadlock with a ruling.
+    slots.lock_among(annotator.annotations.values("trace"))
     annotator.stage = stage
     annotator.save(update_fields=["stage"])
     if annotator.is_stopped:
@@ -146,9 +156,7 @@ def _assess_held(annotator: Annotator) -> None:
     annotator.test_result = test.result
     if stage != before and stage == Stage.PAUSED:
         annotator.is_paused_by_gold = True
-        score = gold.recent_score(annotator)
-        summary = f"Paused {{person}}, who got {score.count} of {score.of} gold traces right."
-        _record(annotator, "paused", summary)
+        _record(annotator, "paused", f"Paused {{person}}, who {_why_pause(annotator)}.")
     elif stage != before and (annotator.is_stopped or before == Stage.WORKING):
         summary = f"By the gold and settings as they stand, {{person}} is now: {stage.label}."
         _record(annotator, "reassessed", summary)
@@ -164,7 +172,7 @@ def _earned(test: EntryTest) -> Annotator.Stage:
         return stage
     if not gold.is_tested(annotator):
         return Stage.WORKING if annotator.is_new else stage
-    if _is_below_mark(gold.recent_score(annotator), project):
+    if _why_pause(annotator):
         return Stage.PAUSED
     if stage == Stage.PRACTICE and (test.has_open_exercise or test.is_practice_due):
         return stage
@@ -180,8 +188,13 @@ def _earned(test: EntryTest) -> Annotator.Stage:
     return Stage.PRACTICE if test.is_practice_due else Stage.TEST
 
 
-def _is_below_mark(score: Share, project: Project) -> bool:
-    return is_surely_below(score.count, score.of, project.pass_mark)
+def _why_pause(annotator: Annotator) -> str:
+    score, project = gold.recent_score(annotator), annotator.project
+    if is_surely_below(score.count, score.of, project.pass_mark):
+        return f"got {score.count} of {score.of} gold traces right"
+    if project.gold_share and project.pass_mark and gold.has_passed_over_gold(annotator):
+        return "skipped or gave up most of their gold, so that their work is unchecked"
+    return ""
 
 
 def _record_try(test: EntryTest) -> None:

@@ -141,6 +141,9 @@ class Assignment(models.Model):
 class Annotation(models.Model):
     """One person's pass over a trace. Rows are added; what they say never changes."""
 
+    # The notes of a trace that was skipped.
+    SKIP_NOTE = models.Q(finish="give_up", assignment=None, digest=None)
+
     project = models.ForeignKey(
         "Project", models.CASCADE, related_name="annotations", db_index=False
     )

@@ -1,12 +1,17 @@
 """Load things for a user, so that loading and authorising are one act."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
 from annotate.compiling import compiled_once
 from annotate.errors import ForbiddenError, NotFoundError
+from annotate.labelling import stages
 from annotate.models import Assignment, Job, Membership, Project, Role, User
+
+# Set by a middleware, so that no view has to remember to say that it changes something.
+is_unsafe_request = ContextVar("is_unsafe_request", default=False)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,21 @@ def projects_for(user: User) -> QuerySet[Project]:
     return projects if user.is_admin else projects.filter(memberships__user=user)
 
 
-def access_for(user: User, slug: str, needed: Role = Role.ANNOTATOR) -> Access:
+def access_for(
+    user: User, slug: str, needed: Role = Role.ANNOTATOR, *, read_only: bool = False
+) -> Access:
+    """Someone who is paused or set aside can use their role to read, but not to change anything.
+
+    Pass `read_only` for a POST that changes no label, key, setting or role.
+    """
+    access = _access_for(user, slug, needed)
+    is_changing = needed != Role.ANNOTATOR and is_unsafe_request.get() and not read_only
+    if is_changing and (own := access.project.annotators.filter(user=user).first()):
+        stages.refuse_if_stopped(own)
+    return access
+
+
+def _access_for(user: User, slug: str, needed: Role) -> Access:
     """A project that the user is not in looks like one that does not exist."""
     try:
         if user.is_admin:

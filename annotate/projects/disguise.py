@@ -29,6 +29,7 @@ def _with_gold(access: Access, progress: Progress) -> Progress:
         purpose__gt="",
         purpose=Assignment.GOLD,
         annotations__finish__in=OPINIONS,
+        annotations__superseded_at=None,
     )
     finished = gold.in_use(project).filter(pk__in=own.values("trace"))
     tried = Annotation.objects.filter(

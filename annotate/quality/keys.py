@@ -1,10 +1,8 @@
 """Make a trace gold, change its key, make it ordinary again, and see how people do on it."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-import msgspec
 from django.db.models import F, Max, QuerySet
 from django.db.models.functions import Left
 from msgspec import Struct
@@ -37,11 +35,6 @@ class GoldTrace(Struct):
     misses: dict[str, int]
 
 
-def version_of(key: GoldKey | None) -> str:
-    """Name a key by its content, so that a page can say which one it showed."""
-    return hashlib.blake2b(msgspec.json.encode(key), digest_size=8).hexdigest()
-
-
 def mark(trace: Trace, user: User, key: GoldKey, replaces: str | None = None) -> GoldKey:
     """Saving the same key again says that it is right, though people miss it."""
     key, reviewer = checked_key(key, trace.text.steps), queue.annotator_for(user, trace.project)
@@ -70,16 +63,15 @@ def rule(trace: Trace, user: User, asked: NewRuling) -> Annotation:
     return ruling
 
 
-def unmark(trace: Trace, user: User, replaces: str | None = None) -> None:
+def unmark(trace: Trace, replaces: str | None = None) -> None:
     """Its label stays, and goes to training. The tries at it count for nothing."""
     project = trace.project
     with writing():
         project.lock()
-        stages.refuse_stopped_reviewer(user, project)
         slots.lock(trace.pk)
         if (stored := Gold.objects.filter(trace=trace).first()) is None:
             raise NotFoundError("This trace is not gold.")
-        _refuse_if_changed(stored.key, replaces)
+        _refuse_if_changed(trace, stored.key, replaces)
         stored.delete()
         summary = "Made a gold trace ordinary again."
         trail.record(project, "labels", "gold_removed", summary, trace=trace.digest)
@@ -137,7 +129,7 @@ def _store_key(trace: Trace, reviewer: Annotator, key: GoldKey, replaces: str | 
     slots.lock(trace.pk)
     resolved = labels.Resolver(project).of([trace.pk])[trace.pk]
     if key != resolved.gold:
-        _refuse_if_changed(resolved.gold, replaces)
+        _refuse_if_changed(trace, resolved.gold, replaces)
     _pin_label(trace, reviewer, resolved, key)
     fields = {
         "project": project,
@@ -154,10 +146,10 @@ def _store_key(trace: Trace, reviewer: Annotator, key: GoldKey, replaces: str | 
     _follow(trace, key)
 
 
-def _refuse_if_changed(stored: GoldKey | None, replaces: str | None) -> None:
-    if replaces not in (None, version_of(stored)):
-        now = f"is now: {stored.verdict}" if stored else "has been removed"
-        raise ConflictError(f"Someone has changed this trace meanwhile. Its key {now}.")
+def _refuse_if_changed(trace: Trace, stored: GoldKey | None, replaces: str | None) -> None:
+    if replaces not in (None, rulings.version_of(trace)):
+        now = f"Its key is now: {stored.verdict}." if stored else "It is not gold."
+        raise ConflictError(f"This trace's labels or key have changed meanwhile. {now}")
 
 
 def _pin_label(trace: Trace, reviewer: Annotator, resolved: Resolved, key: GoldKey) -> None:

@@ -40,7 +40,10 @@ def notices_for(access: Access) -> list[Notice]:
 def of_gold(project: Project) -> Iterator[Notice]:
     url = reverse("gold", args=[project.slug])
     if doubted := project.gold.filter(is_doubted=True, trace__is_archived=False).count():
-        text = f"Most people miss {counted(doubted, 'gold trace')}. The key may be wrong."
+        text = (
+            f"The key of {counted(doubted, 'gold trace')} may be wrong: most people miss it, "
+            "or the work of its author is set aside."
+        )
         yield Notice(text, "Check it", url, is_bad=True)
     supply, needed = gold.in_use(project).count(), project.test_traces * project.test_tries
     if supply < needed:

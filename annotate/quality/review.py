@@ -52,6 +52,7 @@ class Case(Struct):
     suggestions: list[SuggestionRecord]
     label: Label | None
     ruling: int
+    version: str
 
     @property
     def reason(self) -> str:
@@ -88,6 +89,8 @@ def next_for(
 
 
 def case_of(trace: Trace) -> Case:
+    # These come first, so that they are never newer than what is shown.
+    ruling, version = rulings.standing_id(trace), rulings.version_of(trace)
     record = Corpus(trace.project).some_traces([trace.pk])[trace.pk]
     names, why, suggestions = usernames_in(trace), [], []
     # A file may hold several annotations by one person, whose latest counts.
@@ -118,7 +121,8 @@ def case_of(trace: Trace) -> Case:
         annotations,
         suggestions,
         record.label,
-        rulings.standing_id(trace),
+        ruling,
+        version,
     )
 
 

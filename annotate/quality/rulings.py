@@ -1,5 +1,6 @@
 """A reviewer's last word on a trace. The annotations that it overrules stay."""
 
+import hashlib
 from typing import Annotated, Any, Literal, cast
 
 import msgspec
@@ -16,7 +17,7 @@ from annotate.formats.records import Mode, Ratings, StepNote
 from annotate.labelling import cases, feedback, sample, slots, stages
 from annotate.labelling.seen import on_pages
 from annotate.labelling.work import MAX_TEXT, Work, checked, finished, fitting_modes, notes_to_store
-from annotate.labels.stored import accepted_by_trace, held_on, standing_by_trace
+from annotate.labels.stored import accepted_by_trace, gold_by_trace, held_on, standing_by_trace
 from annotate.models import Annotation, Annotator, Assignment, Gold, ReviewCase, Trace
 
 
@@ -33,6 +34,10 @@ class NewRuling(Struct, forbid_unknown_fields=True):
     replaces: Annotated[
         int | None,
         Meta(description="the case's `ruling`, or 0 for none; if that has changed, it is refused"),
+    ] = None
+    based_on: Annotated[
+        str | None,
+        Meta(description="the case's `version`; if its annotations have changed, it is refused"),
     ] = None
 
 
@@ -51,6 +56,8 @@ def rule(trace: Trace, reviewer: Annotator, asked: NewRuling) -> Annotation:
             raise ConflictError("This trace is gold. Change its key, or make it ordinary first.")
         if asked.replaces not in (None, standing_id(trace)):
             raise ConflictError(_what_changed(trace))
+        if asked.based_on not in (None, version_of(trace)):
+            raise ConflictError("This trace's annotations have changed since you opened it.")
         if sample.under_audit(trace.pk).exists() and not trace.cases.exists():
             raise ConflictError(
                 "This trace is in the sample of an audit, which rulings on chosen traces would "
@@ -58,6 +65,14 @@ def rule(trace: Trace, reviewer: Annotator, asked: NewRuling) -> Annotation:
             )
         notes = notes_to_store(work.notes, ratings)
         return store(trace, reviewer, ratings, asked.reason, mode, asked.finish, notes)
+
+
+def version_of(trace: Trace) -> str:
+    """Name the trace's opinions, ruling and key, so that a page can say which ones it showed."""
+    standing = trace.annotations.filter(superseded_at=None, purpose__in=("", "ruling"))
+    ids = list(standing.order_by("pk").values_list("pk", flat=True))
+    state = msgspec.json.encode([ids, gold_by_trace([trace.pk]).get(trace.pk)])
+    return hashlib.blake2b(state, digest_size=8).hexdigest()
 
 
 def standing_id(trace: Trace) -> int:

@@ -120,8 +120,6 @@ def act(annotator: Annotator, action: Action, user: User | None = None) -> str:
         raise ForbiddenError(why)
     with writing():
         project.lock()
-        if user:
-            stages.refuse_stopped_reviewer(user, project)
         stages.lock(annotator)
         if action not in _offered(annotator):
             raise ConflictError(_why_not_offered(annotator, action))
@@ -131,8 +129,8 @@ def act(annotator: Annotator, action: Action, user: User | None = None) -> str:
         topic: trail.Topic = "labels" if action in ("set_aside", "restore") else "roles"
         trail.record(project, topic, event, summary, about=annotator.user)
     stages.follow_work_of(annotator)
-    if action == "restore":
-        stages.assess(annotator)
+    if action in ("set_aside", "restore"):
+        stages.assess_everyone(project)  # their gold keys went out of use, or came back
     progress.forget(project)
     return told.replace("{person}", annotator.shown_name)
 

@@ -98,7 +98,7 @@ class ExportForm(forms.Form):
 
 @require_http_methods(["GET", "POST"])
 def exports(request: SignedInRequest, slug: str) -> HttpResponse:
-    access = access_for(request.user, slug, Role.RESEARCHER)
+    access = access_for(request.user, slug, Role.RESEARCHER, read_only=True)
     project, where, counted = access.project, filter_in(request.GET), {}
     form = ExportForm(project, where, posted(request))
     if form.is_valid():
@@ -143,7 +143,7 @@ def exports(request: SignedInRequest, slug: str) -> HttpResponse:
 @require_GET
 def preview(request: SignedInRequest, slug: str) -> HttpResponse:
     """The page asks again whenever a choice changes."""
-    project = access_for(request.user, slug, Role.RESEARCHER).project
+    project = access_for(request.user, slug, Role.RESEARCHER, read_only=True).project
     form = ExportForm(project, filter_in(request.GET), request.GET)
     counted = _counted(project, form, _PREVIEW_SECONDS)
     return render(request, "exports/preview.html", {"counted": counted})

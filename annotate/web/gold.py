@@ -16,7 +16,7 @@ from annotate.formats.records import GoldKey
 from annotate.labelling import gold, showing
 from annotate.models import Role, Trace
 from annotate.people.access import access_for
-from annotate.quality import keys, notices, supervising
+from annotate.quality import keys, notices, rulings, supervising
 from annotate.web.request import SignedInRequest
 from annotate.web.trace_tables import table_of
 from inference.comparison import Share
@@ -54,6 +54,7 @@ def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
             if trace.is_archived:
                 messages.error(request, showing.why_archived(trace))
             return redirect("gold", slug)
+    version = rulings.version_of(trace)  # first, so that it is never newer than what is shown
     record = Corpus(access.project).some_traces([trace.pk])[trace.pk]
     settled = labels.settled_error(record.label, record.annotations)
     ticked = record.gold.first_errors if record.gold else [] if settled is None else [settled]
@@ -66,7 +67,7 @@ def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
         "record": record,
         "table": table_of(record, usernames_in(trace)),
         "ticked": [number or 0 for number in ticked],
-        "replaces": keys.version_of(record.gold),
+        "replaces": version,
         "is_stale": isinstance(error, ConflictError),
         "explanation": request.POST.get("explanation", record.gold and record.gold.explanation),
         "gold": next(iter(keys.described(keys.all_gold(access.project).filter(pk=trace.pk))), None),
@@ -78,7 +79,7 @@ def edit(request: SignedInRequest, slug: str, trace_id: str) -> HttpResponse:
 def _save(request: SignedInRequest, trace: Trace) -> str:
     replaces = request.POST.get("replaces")
     if "remove" in request.POST:
-        keys.unmark(trace, request.user, replaces)
+        keys.unmark(trace, replaces)
         return "is an ordinary trace again"
     return f"is gold: {keys.mark(trace, request.user, _key_in(request.POST), replaces).verdict}"
 

@@ -16,7 +16,7 @@ import msgspec
 from cryptography.fernet import Fernet
 from django.conf import settings
 from django.db import connection
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import get_token, rotate_token
 from django.shortcuts import render
 from django.utils import timezone
@@ -142,7 +142,7 @@ def _claim(submission: Submission) -> bool:
 def _store(request: HttpRequest, submission: Submission, response: HttpResponse) -> None:
     """A refusal, a download, or a page that only shows something, can safely be made again."""
     receipt = FormReceipt.objects.filter(digest=submission.digest)
-    has_acted = submission.has_written or isinstance(response, HttpResponseRedirect)
+    has_acted = submission.has_written or request.session.modified or request.FILES
     if response.status_code >= 400 or response.streaming or not has_acted:
         with writing():
             receipt.delete()

@@ -11,6 +11,7 @@ from django.utils.deprecation import MiddlewareMixin
 from annotate import trail
 from annotate.errors import UserError
 from annotate.models import User
+from annotate.people.access import is_unsafe_request
 from annotate.web.errors import error_page
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -67,6 +68,17 @@ class PersonCheck(MiddlewareMixin):
             return None
         detail = f"{user.username} is signed in to this browser now."
         return JsonResponse({"detail": detail, "signed_in": user.username}, status=409)
+
+
+def noting_unsafe_requests(handler: Handler) -> Handler:
+    def respond(request: HttpRequest) -> HttpResponse:
+        token = is_unsafe_request.set(request.method not in ("GET", "HEAD", "OPTIONS"))
+        try:
+            return handler(request)
+        finally:
+            is_unsafe_request.reset(token)
+
+    return respond
 
 
 def naming_the_actor(handler: Handler) -> Handler:

@@ -75,6 +75,7 @@ def _asked(posted: QueryDict) -> NewRuling:
         "ratings": parse_json(posted.get("ratings") or "[]"),
         "notes": parse_json(posted.get("notes") or "[]"),
         "replaces": parse_json(posted.get("replaces") or "null"),
+        "based_on": posted.get("based_on"),
         "finish": posted.get("finish", "complete"),
         "reason": posted.get("reason", ""),
         "gold": "gold" in posted,

@@ -147,7 +147,7 @@ def split_page(request: SignedInRequest, slug: str, trace_id: str) -> HttpRespon
                 cause = "the reports changed while that page was open"
                 messages.error(request, f"Nothing was dismissed, because {cause}.")
             else:
-                resplitting.keep_steps(trace, request.user)
+                resplitting.keep_steps(trace)
                 messages.success(request, "The report is dismissed. The steps stay as they are.")
         return redirect("trace", slug, trace_id)
     numbers = resplitting.reported_steps(trace)

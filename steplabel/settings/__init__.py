@@ -113,6 +113,7 @@ MIDDLEWARE = [
     "annotate.web.middleware.PersonCheck",
     "annotate.web.middleware.RefusingNul",
     "annotate.web.middleware.readers_time_zone",
+    "annotate.web.middleware.noting_unsafe_requests",
     "annotate.web.middleware.naming_the_actor",
     "annotate.web.middleware.UserErrorPages",
 ]

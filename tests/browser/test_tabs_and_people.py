@@ -99,6 +99,67 @@ def test_a_doubled_key_passes_no_verdict_on_the_next_trace(open_screen, new_page
     assert screen.stored() == [[-1, None, None], [1, 1, 1]]
 
 
+def test_a_doubled_key_is_ignored_on_a_trace_that_shows_again(open_screen, new_page):
+    page = new_page()
+    page.add_init_script(STOPPED_CLOCK)
+    screen = open_screen([suggested([1, 1, 1], record=r) for r in numbered(3)], page=page)
+    screen.finish("1 x Enter")
+    screen.press("b 1 c 2 x")
+    page.evaluate("now += 5000")
+
+    screen.finish("Enter")
+    page.evaluate("now += 120")
+    screen.press("Enter")
+
+    screen.shows("Problem 2")
+    assert screen.stored() == [[1, -1, None]]
+
+
+def test_a_tab_that_only_looks_leaves_another_tabs_revision_alone(open_screen):
+    first = open_screen(numbered(2))
+    second = second_tab(first)
+    first.finish("a Enter"), first.stored()
+    first.press("b w h m Enter")
+
+    second.press("ArrowDown")
+    first.page.reload()
+
+    expect(first.page.locator(".trace-note")).to_contain_text("hm")
+
+
+def test_a_tab_keeps_up_with_work_on_the_trace_that_it_holds_ahead(open_screen, new_page):
+    page = new_page()
+    with page.expect_response("**/supply/"):
+        first = open_screen(numbered(2), page=page)
+    other = page.context.new_page()
+    with other.expect_response("**/supply/"):
+        second = Screen(other, first.api, first.slug)
+    for each in (page, other):
+        each.wait_for_timeout(300)
+    page.context.set_offline(True)
+    first.finish("a Enter")
+    first.press("w h m Enter")
+    page.close()
+
+    second.finish("Enter")
+
+    expect(other.locator(".trace-note")).to_contain_text("hm")
+
+
+def test_what_is_submitted_during_a_pause_is_sent_when_it_ends(open_screen, second_person):
+    screen = open_screen(numbered(2))
+    people = f"projects/{screen.slug}/annotators/"
+    person = f"{people}{second_person.get(people).json()['annotators'][0]['id']}/"
+    second_person.post(person, json={"action": "pause"})
+
+    screen.press("x Enter")
+    screen.warns("is paused")
+    second_person.post(person, json={"action": "resume"})
+
+    assert screen.stored() == [[-1, None, None]]
+    expect(screen.page.locator("#trouble")).to_be_hidden()
+
+
 def test_every_note_after_x_lands_on_the_step_that_was_marked(open_screen):
     screen = open_screen([THINKING])
 

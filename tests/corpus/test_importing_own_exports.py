@@ -69,6 +69,14 @@ def test_an_export_from_before_a_revision_brings_no_vote_back(researcher, annota
     assert researcher.export("traces") == before
 
 
+def test_an_export_with_a_row_added_adds_only_that_row(researcher, annotator, trace):
+    annotator.label([1, -1])
+
+    report = researcher.upload(researcher.export("processbench") + BENCHMARK[:1])
+
+    assert (report["added"], report["annotations"]) == (1, 1)
+
+
 def test_a_dry_run_says_that_it_would_add_nothing(researcher, varied, steplabel, write):
     path = write(download(researcher, "processbench"))
 

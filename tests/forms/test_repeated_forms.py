@@ -16,7 +16,7 @@ from annotate.operating import tidying
 from annotate.people import invitations
 from tests.support.forms import new_browser, open_form
 from tests.support.people import PASSWORD
-from tests.support.records import SLIP, as_lines
+from tests.support.records import SLIP, as_lines, rated
 
 NEWCOMER = {"username": "newcomer", "password1": PASSWORD, "password2": PASSWORD}
 
@@ -193,3 +193,12 @@ def test_receipts_are_tidied_away_once_their_forms_have_expired(token_form):
     token_form.send()
 
     assert FormReceipt.objects.count() == tokens_made() == 1
+
+
+def test_a_page_left_open_downloads_again(browser, researcher):
+    researcher.upload([rated([-1])])
+    form = open_form(browser, "/projects/maths/export/", "Download")
+    form.send()
+    FormReceipt.objects.update(received_at=F("received_at") - timedelta(hours=1))
+
+    assert "/exports/" in form.send().url

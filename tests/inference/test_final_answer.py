@@ -47,3 +47,18 @@ def test_a_model_stuck_in_a_loop_does_not_stall_the_search(loop):
     final_answer("The answer is 1" + loop * 100_000 + "x\nend")
 
     assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "So she bakes 2 dozen cookies.",
+        "So she bakes **2** dozen cookies.",
+        "So the temperature is 5 degrees below zero.",
+        "So it takes 1 hour and a half.",
+        "So, she has eighteen eggs after 2 days.",
+        "So we multiply both sides by 3.",
+    ],
+)
+def test_a_figure_that_is_not_the_whole_result_is_no_answer(line):
+    assert final_answer(line) is None

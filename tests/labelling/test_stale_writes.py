@@ -59,6 +59,43 @@ def test_a_stale_revision_does_not_undo_a_later_one(annotator, trace):
     assert held_by(annotator, assignment)["work"]["ratings"] == [-1, None, None]
 
 
+def test_a_stale_submission_that_equals_an_old_revision_is_a_conflict(annotator, trace):
+    assignment = annotator.label(SOUND)
+    annotator.act(assignment, "revise", ratings=[-1])
+
+    assert annotator.submit(assignment, SOUND, based_on=[""]).json()["current"]["revision"] == 2
+    assert annotator.submit(assignment, SOUND).status_code == 200
+
+
+def test_a_ruling_and_a_key_are_refused_if_the_labels_shown_have_changed(
+    annotator, reviewer, trace
+):
+    assignment, key_page = annotator.label(SOUND), f"gold/{trace.digest}/"
+    version = reviewer.page(f"review/{trace.digest}/").context["case"].version
+    replaces = reviewer.page(key_page).context["replaces"]
+
+    annotator.act(assignment, "revise", ratings=[-1])
+
+    assert reviewer.rule(trace.digest, SOUND, based_on=version).status_code == 409
+    assert reviewer.send_form(key_page, first_error=0, replaces=replaces).status_code == 409
+
+
+def test_a_note_on_a_skip_is_kept_from_a_second_tab_and_during_a_pause(
+    annotator, researcher, trace
+):
+    assignment = annotator.next()
+    annotator.act(assignment, "skip", comment="First.")
+    researcher.supervise("annotator", "pause")
+
+    annotator.act(assignment, "skip", comment="Second.")
+    researcher.supervise("annotator", "resume")
+
+    assert [each["comment"] for each in researcher.export("traces")[0]["annotations"]] == [
+        "Second."
+    ]
+    assert researcher.export("prm800k") == []
+
+
 def test_writes_that_name_their_versions_need_not_wait_for_replies(annotator, trace):
     assignment = annotator.next()
 

@@ -1,5 +1,6 @@
 """Four people act in any order. After each action, exports and counts agree with a simple model."""
 
+import os
 import random
 from collections import Counter
 from itertools import count
@@ -25,6 +26,7 @@ from tests.support.records import numbered
 
 ROLES = {"a": "annotator", "b": "annotator", "reviewer": "reviewer", "researcher": "researcher"}
 TRACES = 9
+EXAMPLES = int(os.environ.get("STEPLABEL_TEST_EXAMPLES", "5"))
 
 annotators = st.sampled_from(["a", "b"])
 leads = st.sampled_from(["reviewer", "researcher"])
@@ -40,9 +42,10 @@ def body_of(verdict):
 class Team(RuleBasedStateMachine):
     numbers = count()
 
-    def __init__(self, steplabel, reached):
+    def __init__(self, steplabel, start, reached):
         super().__init__()
         self.steplabel, self.reached, number = steplabel, reached, next(self.numbers)
+        self.start = start
         rules = {"blind_share": 0, "order": "sequential", "practice_traces": 0, "gold_share": 0}
         self.project = project_settings.create(f"p{number}", rules | {"pass_mark": 1})
         self.people = {
@@ -59,17 +62,23 @@ class Team(RuleBasedStateMachine):
         traces = [each["trace_id"] for each in self.lead.find()]
         self.model = LabelModel(traces, {name: Member() for name in ROLES})
 
-    @initialize(overlap=st.sampled_from([1, 2]), start=st.sampled_from(["gold", "audit", ""]))
-    def begin(self, overlap, start):
+    @initialize(overlap=st.sampled_from([1, 2]))
+    def begin(self, overlap):
         """Random actions alone would seldom get as far as hidden gold or an accepted label."""
         self.configure(("overlap", overlap))
-        if start == "gold":
-            self.mark_gold("researcher", 0, 1), self.mark_gold("reviewer", 1, 0)
+        if self.start in ("gold", "paused by gold"):
+            self.label("a", 1, 2)
+            self.mark_gold("researcher", 7, 1), self.mark_gold("reviewer", 8, 0)
             self.configure(("gold_share", 1))
-        elif start == "audit":
+        elif self.start != "nothing":
             self.start_audit()
             for name in ("a", "b")[:overlap]:
                 self.label(name, 0, 3)
+        self.exports_and_counts_agree_with_the_model()
+        if self.start == "paused by gold":
+            self.label("a", 2, 1)
+        elif self.start == "in doubt":
+            self.answer(0, "revise", 1)
 
     def expect(self, reply, is_allowed, refusal=409):
         assert reply.status_code in ((200, 201, 204) if is_allowed else (refusal,)), reply.content
@@ -92,7 +101,7 @@ class Team(RuleBasedStateMachine):
         number, trace = reply.json()["assignment"], reply.json()["trace"]["id"]
         assert model.is_working(name)
         if number not in model.tasks:
-            assert model.is_wanted(trace) or trace in model.keys.keys() - model.archived
+            assert model.is_wanted(trace) or trace in model.gold_in_use()
             assert not any((t.person, t.trace) == (name, trace) for t in model.tasks.values())
             model.tasks[number] = Task(name, trace, is_gold=trace in model.keys)
         model.tasks[number].saw_hints |= bool(reply.json()["hints"])
@@ -168,7 +177,7 @@ class Team(RuleBasedStateMachine):
     )
     def supervise(self, name, other, action):
         reply = self.people[name].post(f"annotators/{self.ids[other]}/", action=action)
-        if other in (name, "researcher"):
+        if self.model.is_working(name) and other in (name, "researcher"):
             self.expect(reply, False, 403)
         else:
             self.expect(reply, self.model.is_working(name) and self.model.supervise(other, action))
@@ -230,7 +239,7 @@ class Team(RuleBasedStateMachine):
         self.check_labels(records)
         self.check_people(records)
         self.check_counts([r for t, r in records.items() if t not in model.archived], audits)
-        self.reached.update(member.stage for member in model.members.values())
+        self.reached.update("gold" for each in records.values() if "gold" in each)
         self.reached.update("paused by gold" for m in model.members.values() if m.is_paused_by_gold)
         self.reached.update("accepted" for each in audits if each["accepted"])
         self.reached.update("in doubt" for each in audits if each["doubt"])
@@ -282,12 +291,13 @@ class Team(RuleBasedStateMachine):
 
 
 @pytest.mark.usefixtures("project")
-def test_any_order_of_actions_gives_the_labels_of_the_model(steplabel, monkeypatch):
+@pytest.mark.parametrize("start", ["nothing", "gold", "paused by gold", "accepted", "in doubt"])
+def test_any_order_of_actions_gives_the_labels_of_the_model(steplabel, monkeypatch, start):
     monkeypatch.setattr(freezing, "SystemRandom", lambda: random.Random(0))
-    reached = set()
+    reached = {"nothing"}
     # Shrinking a failing run would take far longer than reading it.
-    limits = settings(max_examples=20, stateful_step_count=25, phases=[Phase.generate])
+    limits = settings(max_examples=EXAMPLES, stateful_step_count=25, phases=[Phase.generate])
 
-    run_state_machine_as_test(lambda: Team(steplabel, reached), settings=limits)
+    run_state_machine_as_test(lambda: Team(steplabel, start, reached), settings=limits)
 
-    assert reached >= {"paused", "paused by gold", "set_aside", "accepted", "in doubt"}
+    assert start in reached

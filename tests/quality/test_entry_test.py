@@ -46,6 +46,19 @@ def test_someone_who_came_before_the_gold_is_tested_once_it_exists(rules, resear
     assert "exercise" not in annotator.ask().json()
 
 
+def test_someone_called_to_the_test_finishes_one_trace_and_no_more(rules, researcher, annotator):
+    researcher.configure(test_tries=2)
+    done, skipped = annotator.label(WRONG), annotator.next()
+    annotator.act(skipped, "skip")
+    in_hand = annotator.next()
+    researcher.upload(golden(4))
+    annotator.next()
+
+    assert annotator.act(skipped, "resume").status_code == 409
+    assert annotator.act(done, "revise", ratings=RIGHT).status_code == 409
+    assert annotator.submit(in_hand, WRONG).status_code == 201
+
+
 def test_a_lead_can_send_someone_who_has_passed_to_the_test(ready, researcher, annotator):
     take(annotator, RIGHT, RIGHT)
 

@@ -1,6 +1,10 @@
 """Every way to a label is scored on gold, and a paused person's work is out of use."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import pytest
+from django.db import connection, connections
 
 from tests.support.records import golden, numbered, rated, sums
 
@@ -172,11 +176,99 @@ def test_a_stopped_reviewer_has_no_say(reviewer, researcher, annotator, action):
         reviewer.unmark_gold(known),
         reviewer.post(f"traces/{second}/split/", steps=[" ".join(numbered(2)[1]["steps"])]),
         reviewer.supervise("annotator", "pause"),
+        reviewer.supervise("reviewer", "restore"),
+        reviewer.supervise("reviewer", "resume"),
     ]
-    assert [reply.status_code for reply in replies] == [409] * 5
-    assert reviewer.supervise("reviewer", "restore").status_code == 403
-    assert reviewer.supervise("reviewer", "resume").status_code == 403
+    assert [reply.status_code for reply in replies] == [409] * 7
     assert researcher.export("stepwise") == []
+
+
+def test_a_stopped_researcher_can_read_but_changes_nothing(researcher, admin, trace):
+    researcher.label([-1])
+    admin.supervise("researcher", "set_aside")
+
+    replies = [
+        researcher.post("imports/", **rated(RIGHT)),
+        researcher.post("traces/actions/", action="archive", where={}),
+        researcher.send_form("settings/", pass_mark=0),
+        researcher.send_form("people/invite/", role="annotator"),
+    ]
+
+    assert [reply.status_code for reply in replies] == [409] * 4
+    assert len(researcher.export("traces")) == 1
+
+
+def test_keys_by_someone_who_is_set_aside_judge_no_one(researcher, reviewer, annotator):
+    researcher.configure(gold_share=1, practice_traces=0)
+    researcher.upload(numbered(5))
+    for each in researcher.find()[:3]:
+        reviewer.mark_gold(each["trace_id"], 1)
+    miss_gold(annotator)
+
+    researcher.supervise("reviewer", "set_aside")
+
+    assert stage_of(researcher) == "working"
+    assert all(each["is_flagged"] for each in researcher.get("gold/").json()["gold"])
+    researcher.supervise("reviewer", "restore")
+    assert stage_of(researcher) == "paused"
+
+
+@pytest.mark.parametrize("way", [("skip", {}), ("submit", {"finish": "give_up"})])
+def test_passing_over_all_the_gold_does_not_end_the_checks(researcher, annotator, steplabel, way):
+    researcher.configure(gold_share=1, practice_traces=0)
+    researcher.upload(golden(4) + numbered(22))
+    for _ in range(4):
+        annotator.act(annotator.next(), way[0], **way[1])
+    for _ in range(10):
+        annotator.label([-1])
+
+    steplabel("quality", "--project", "maths")
+
+    assert (stage_of(researcher), researcher.export("stepwise")) == ("paused", [])
+    researcher.supervise("annotator", "resume"), annotator.label([-1])
+    steplabel("quality", "--project", "maths")
+    assert len(researcher.export("stepwise")) == 11
+
+
+def test_giving_up_a_submitted_trace_moves_the_count_alike_on_gold(researcher, hire):
+    researcher.configure(gold_share=1, practice_traces=0)
+    researcher.upload(golden(1) + numbered(5))
+    hire("first").label(RIGHT)
+    second, moves = hire("second"), []
+
+    for _ in range(2):
+        assignment = second.label(RIGHT)
+        left = second.summary()["left"]
+        second.act(assignment, "revise", finish="give_up")
+        moves.append(second.summary()["left"] - left)
+
+    assert moves == [1, 1]
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite has one writer at a time")
+def test_pausing_a_reviewer_does_not_deadlock_with_rulings(
+    researcher, reviewer, admin, transactional_db
+):
+    researcher.upload(numbered(4))
+    traces = [each["trace_id"] for each in researcher.find()]
+    assert reviewer.rule(traces[0], RIGHT).status_code == 201
+    address = f"annotators/{admin.annotators()['reviewer']['id']}/"
+
+    def repeat(request):
+        with closing(connections["default"]):
+            return {request(turn).status_code for turn in range(80)}
+
+    with ThreadPoolExecutor(3) as pool:
+        statuses = pool.map(
+            repeat,
+            [
+                lambda turn: admin.post(address, action=["pause", "resume"][turn % 2]),
+                lambda turn: reviewer.rule(traces[turn % 4], RIGHT),
+                lambda turn: researcher.rule(traces[turn % 4], WRONG),
+            ],
+        )
+
+    assert set().union(*statuses) <= {200, 201, 409}
 
 
 def test_no_one_acts_on_themselves_or_on_a_higher_role(reviewer, researcher, admin, hire):

@@ -49,6 +49,8 @@ class LabelModel:
     tasks: dict = field(default_factory=dict)
     rulings: list = field(default_factory=list)
     keys: dict = field(default_factory=dict)
+    # Gold whose key rests only on a ruling that is set aside.
+    flagged: set = field(default_factory=set)
     archived: set = field(default_factory=set)
     audit: Audit | None = None
     clock: count = field(default_factory=lambda: count(1))
@@ -101,12 +103,15 @@ class LabelModel:
             return False
         return len(self.opinions(trace, counted)) < self.overlap
 
+    def gold_in_use(self):
+        return self.keys.keys() - self.archived - self.flagged
+
     def gold_marks(self, name, since=0):
         return [
             task.verdict == self.keys[task.trace]
             for task in self.tasks.values()
             if task.person == name and task.is_gold and task.answered_at > since
-            if task.trace in self.keys.keys() - self.archived and task.verdict != "give_up"
+            if task.trace in self.gold_in_use() and task.verdict != "give_up"
         ]
 
     def assess(self):
@@ -127,8 +132,13 @@ class LabelModel:
                 member.stage, member.resumed_at = "working", next(self.clock)
             case "set_aside", "working" | "paused":
                 member.stage, member.stage_before = "set_aside", member.stage
+                self.flagged |= {
+                    t for t in self.keys if name == "reviewer" and self.ruling(t) is None
+                }
             case "restore", "set_aside":
                 member.stage = member.stage_before
+                if name == "reviewer":  # no one else who rules is ever set aside
+                    self.flagged.clear()
             case _:
                 return False
         return True
@@ -137,6 +147,7 @@ class LabelModel:
         if self.ruling(trace) != error:
             self.rulings.append((trace, by, error))
         self.keys[trace] = error
+        self.flagged.discard(trace)
 
     def end_audit(self):
         """An audit of three accepts the rest of its pool only if it finds no error."""

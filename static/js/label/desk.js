@@ -195,6 +195,9 @@ export class Desk {
   }
 
   #follow(key, value) {
+    for (const other of [this.#ahead, ...this.#putAside, ...this.#behind]) {
+      if (other) this.drafts.follow(other, key, value);
+    }
     if (this.sheet && this.drafts.follow(this.sheet, key, value)) {
       this.closePanel();
       this.sheet.paint();
@@ -238,6 +241,8 @@ export class Desk {
     this.closePanel();
     let next = this.#putAside.pop();
     if (!next) [next, this.#ahead] = [this.#ahead, null];
+    // It may have shown before, but the person has not asked for it.
+    if (next) next.guard = null;
     this.#show(next);
   }
 

@@ -6,7 +6,8 @@ const RETRY_MS = 4000;
 // Each step of undo holds all ratings and notes, so a long trace keeps fewer of them over a reload.
 const KEPT_FOR_UNDO = 5000;
 
-const keyOf = (sheet) => `draft:${sheet.name}`;
+// Kept apart, or a tab that has not heard of a submission would overwrite its revision.
+const keyOf = ({ name, isSubmitted }) => `${isSubmitted ? "revision" : "draft"}:${name}`;
 
 /** Keeps every key press in the browser at once, and on the server soon after. */
 export class Drafts {
@@ -19,8 +20,11 @@ export class Drafts {
 
   /** Put back what this browser knows of a sheet, unless the server has something newer. */
   restore(sheet) {
-    const draft = storage.get(keyOf(sheet));
+    const keys = [keyOf(sheet), keyOf({ name: sheet.name })];
+    const key = keys.find((each) => storage.get(each)?.content) ?? keys[0];
+    const draft = storage.get(key);
     if (!draft) return;
+    sheet.draftKeys.add(key);
     const latest = sheet.versions.at(-1);
     const isOvertaken = !draft.versions.includes(latest) && sheet.hasStoredWork;
     if (isOvertaken && (draft.isSent || !draft.content)) return;
@@ -34,9 +38,11 @@ export class Drafts {
     const isSameWork =
       key === keyOf(sheet) &&
       draft?.content &&
-      draft.isSubmitted === sheet.isSubmitted &&
       draft.versions.some((version) => sheet.versions.includes(version));
-    if (isSameWork) this.#load(sheet, draft);
+    if (isSameWork) {
+      sheet.draftKeys.add(key);
+      this.#load(sheet, draft);
+    }
     return isSameWork;
   }
 
@@ -48,7 +54,8 @@ export class Drafts {
 
   forget(sheet) {
     sheet.draftState = "none";
-    storage.remove(keyOf(sheet));
+    for (const key of sheet.draftKeys) storage.remove(key);
+    sheet.draftKeys.clear();
   }
 
   #load(sheet, draft) {
@@ -64,10 +71,13 @@ export class Drafts {
   }
 
   #keep(sheet) {
-    const { work, draftState, activeMs, versions, isSubmitted } = sheet;
-    storage.set(keyOf(sheet), {
+    const { work, draftState, activeMs, versions } = sheet;
+    const key = keyOf(sheet);
+    // A tab that has only looked leaves another tab's work alone.
+    if (draftState === "none" && storage.get(key)?.content) return;
+    sheet.draftKeys.add(key);
+    storage.set(key, {
       versions,
-      isSubmitted,
       content: draftState === "none" ? null : work.content(),
       history: work.history.slice(-Math.ceil(KEPT_FOR_UNDO / work.ratings.length)),
       cursor: work.cursor,

@@ -47,7 +47,9 @@ async function send(url, data) {
       const waitMs = Math.min(1000 * Number(headers.get("Retry-After")) || 0, LONGEST_WAIT_MS);
       return { outcome: "failed", cause: "The server is busy.", waitMs };
     }
-    const { detail, current, signed_in } = [400, 404, 409].includes(status) ? JSON.parse(text) : {};
+    const refusal = [400, 404, 409].includes(status) ? JSON.parse(text) : {};
+    const { detail, current, signed_in, is_paused } = refusal;
+    if (is_paused) return { outcome: "failed", cause: detail };
     if (signed_in) return { outcome: "signed_out", cause: detail, isOtherPerson: true };
     if (detail) return { outcome: "refused", cause: detail, current };
     return { outcome: "failed", cause: `The server answered with error ${status}.` };

@@ -20,6 +20,8 @@ const MOST_UNANSWERED = 90;
 export class Sheet {
   /** "none", "edited", "sending", "saved" or "offline". */
   draftState = "none";
+  /** Where this browser keeps its drafts of the trace. */
+  draftKeys = new Set();
   /** Other work that the server holds for this trace, until the person chooses between them. */
   conflict = null;
   /** Set when the trace first shows. */
