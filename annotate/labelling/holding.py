@@ -61,7 +61,7 @@ def _keys_by(annotator: Annotator) -> QuerySet[Gold]:
 
 def _update_traces(annotator: Annotator) -> None:
     project, work = annotator.project, annotator.annotations
-    precedence.settle(work.filter(purpose="ruling").values("trace"))
+    precedence.settle(work.filter(purpose="ruling").values_list("trace", flat=True))
     slots.recount_among(work.values("trace"))
     ranking.rerank(project, work.values("trace"))
     project.note_label_change()

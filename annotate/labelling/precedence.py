@@ -1,22 +1,27 @@
-"""Of a trace's rulings one stands: the latest that is not set aside."""
+"""Of a trace's rulings one stands: the latest that is neither held nor set aside."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from annotate.jobs.lifecycle import in_batches
 from annotate.models import Annotation, Annotator
 
+_BATCH = 1000
 
-def settle(trace_ids: Iterable[Any]) -> None:
-    """Call when rulings come out of order, or are set aside or restored. The caller holds them."""
-    live = Annotation.objects.filter(purpose="ruling", is_set_aside=False)
-    live = live.exclude(annotator__stage__in=Annotator.STOPPED)
-    live = live.annotate(at=Coalesce("made_at", "stored_at"))
-    is_later = Q(at__gt=OuterRef("at")) | Q(at=OuterRef("at"), pk__gt=OuterRef("pk"))
-    is_replaced = Exists(live.filter(is_later, trace=OuterRef("trace")))
-    rulings = live.filter(trace__in=trace_ids)
-    rulings.filter(is_replaced, superseded_at=None).update(superseded_at=timezone.now())
-    rulings.exclude(is_replaced).exclude(superseded_at=None).update(superseded_at=None)
+
+def settle(trace_ids: Iterable[int]) -> None:
+    """Call when rulings come out of order, or are set aside or restored. The caller holds them.
+
+    It compares them in Python: with stale statistics PostgreSQL takes seconds over the self-join.
+    """
+    for ids in in_batches(sorted(set(trace_ids)), _BATCH):
+        live = Annotation.objects.filter(trace__in=ids, purpose="ruling", is_set_aside=False)
+        in_order = live.order_by(Coalesce("made_at", "stored_at"), "pk")
+        rows = in_order.values_list("pk", "trace", "superseded_at", "annotator__stage")
+        rulings = [row for row in rows if row[3] not in Annotator.STOPPED]
+        latest = set({trace: pk for pk, trace, *_ in rulings}.values())
+        standing = {pk for pk, _, superseded_at, _ in rulings if superseded_at is None}
+        Annotation.objects.filter(pk__in=standing - latest).update(superseded_at=timezone.now())
+        Annotation.objects.filter(pk__in=latest - standing).update(superseded_at=None)

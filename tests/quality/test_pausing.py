@@ -191,7 +191,7 @@ def test_a_stopped_researcher_can_read_but_changes_nothing(researcher, admin, tr
         researcher.post("imports/", **rated(RIGHT)),
         researcher.post("traces/actions/", action="archive", where={}),
         researcher.send_form("settings/", pass_mark=0),
-        researcher.send_form("people/invite/", role="annotator"),
+        researcher.send_form("people/add/", username="admin", role="annotator"),
     ]
 
     assert [reply.status_code for reply in replies] == [409] * 4

@@ -171,6 +171,11 @@ export class Desk {
   #sheetFrom(root) {
     const sheet = new Sheet(root, this.config.project);
     if (sheet.state === "reserved") sheet.state = "open";
+    return this.#restore(sheet);
+  }
+
+  /** Put on a sheet what this browser has for its trace, and the server does not. */
+  #restore(sheet) {
     const unsent = this.outbox.lastFor(sheet);
     const body = unsent?.body?.ratings ? unsent.body : null;
     const versions = body?.version ? [...body.based_on, body.version] : [];
@@ -243,6 +248,8 @@ export class Desk {
     if (!next) [next, this.#ahead] = [this.#ahead, null];
     // It may have shown before, but the person has not asked for it.
     if (next) next.guard = null;
+    // Work for it may have been refused since it was fetched.
+    if (next?.work.isBlank && this.outbox.refusedFor(next).length) this.#restore(next);
     this.#show(next);
   }
 
