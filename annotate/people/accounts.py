@@ -6,7 +6,8 @@ from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import JSONField, Q
+from django.db.models.functions import Cast
 
 from annotate import trail
 from annotate.db import writing
@@ -151,7 +152,8 @@ def _rename_in_filters(old: str, new: str) -> None:
         is_name = key in ("annotator", "person", "search") and isinstance(value, str)
         return new if is_name and value.strip().casefold() == old.casefold() else value
 
-    filtered = Event.objects.filter(details__has_any_keys=["options", "where", "scope"])
+    events = Event.objects.alias(as_json=Cast("details", JSONField()))
+    filtered = events.filter(as_json__has_any_keys=["options", "where", "scope"])
     for rows, field in ((filtered, "details"), (Snapshot.objects.all(), "options")):
         stored = rows.values_list("pk", field).iterator()
         for pk, value in [each for each in stored if renamed(each[1]) != each[1]]:
