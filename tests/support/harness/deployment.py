@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.harness.services import PostgreSQL, Redis, Service
-from tests.support.harness.sites import PROGRAM, Site
+from tests.support.harness.sites import Site
 
 DATABASES = ("postgresql", "sqlite")
 
@@ -41,12 +41,16 @@ class Deployment:
         self, name: str, *flags: object, port: int = 0, kind: type[Service] = Service
     ) -> Service:
         log = self.site.folder / f"{name}.log"
-        return kind([*PROGRAM, name, *flags], log, port, env=self.site.env)
+        return kind([*self.site.program, name, *flags], log, port, env=self.site.env)
 
 
 @contextmanager
 def deployment(
-    folder: Path, database: str, disk: Path | None = None, **variables: str
+    folder: Path,
+    database: str,
+    disk: Path | None = None,
+    venv: Path | None = None,
+    **variables: str,
 ) -> Iterator[Deployment]:
     """Start the database and the broker. Data goes on `disk`, and logs in `folder`."""
     disk = disk or folder
@@ -58,4 +62,4 @@ def deployment(
             redis = running.enter_context(Redis(folder))
         variables["DATABASE_URL"] = postgresql.url() if postgresql else ""
         variables["CELERY_BROKER_URL"] = redis.url if redis else ""
-        yield Deployment(Site(folder, **variables), postgresql, redis)
+        yield Deployment(Site(folder, venv, **variables), postgresql, redis)

@@ -15,7 +15,6 @@ import httpx
 
 from tests.support.harness.processes import HOST, RefusedError, call, free_port, serving
 
-PROGRAM = (sys.executable, "-m", "steplabel")
 _PASSWORD = "only for this benchmark"
 # One command a person would take minutes for a team.
 _ADD_ANNOTATORS = """
@@ -34,12 +33,19 @@ class Run(NamedTuple):
 
 
 class Site:
-    """Its admin is `lead`, and the project that is measured is `p`."""
+    """Its admin is `lead`, and the project that is measured is `p`.
 
-    def __init__(self, folder: Path, **variables: str) -> None:
+    `venv` is an environment with another version of Steplabel, to measure that instead.
+    """
+
+    def __init__(self, folder: Path, venv: Path | None = None, **variables: str) -> None:
         folder.mkdir(exist_ok=True)
         self.folder, self.port = folder, free_port()
         self.env = dict(os.environ, STEPLABEL_HOME=str(folder / "home")) | variables
+        self.python = str(venv.absolute() / "bin" / "python") if venv else sys.executable
+        self.program = (self.python, "-m", "steplabel")
+        if venv:  # keeps this version's source off its path
+            self.env |= {"PYTHONPATH": "", "PYTHONSAFEPATH": "1"}
         self.run("user", "lead", "--admin", "--password-stdin", stdin=_PASSWORD)
 
     def run(self, *arguments: object, stdin: str = "") -> Run:
@@ -48,7 +54,7 @@ class Site:
         began, log = time.perf_counter(), self.folder / "command.log"
         with given.open() as file, log.open("w") as errors:
             process = subprocess.Popen(
-                [*PROGRAM, *map(str, arguments)],
+                [*self.program, *map(str, arguments)],
                 env=self.env,
                 stdin=file,
                 stdout=subprocess.PIPE,
@@ -71,7 +77,7 @@ class Site:
         """Return the Authorization header of each."""
         names = [f"person-{number}" for number in range(count)]
         code = _ADD_ANNOTATORS.format(names=names, nowhere=os.devnull)
-        shell = [sys.executable, "-m", "django", "shell", "--no-imports", "--command", code]
+        shell = [self.python, "-m", "django", "shell", "--no-imports", "--command", code]
         env = self.env | {"DJANGO_SETTINGS_MODULE": "steplabel.settings"}
         printed = subprocess.check_output(shell, env=env, text=True, stderr=subprocess.DEVNULL)
         return [f"Bearer {token}" for token in printed.split()]
@@ -100,7 +106,7 @@ class Site:
                 return
 
     def serving(self, *flags: str) -> AbstractContextManager[float]:
-        command = [*PROGRAM, "serve", "--port", str(self.port), *flags]
+        command = [*self.program, "serve", "--port", str(self.port), *flags]
         return serving(command, self.env, self.port, "/healthz", self.folder / "serve.log")
 
     def page_times(self, pages: Sequence[str]) -> dict[str, list[float]]:

@@ -39,18 +39,43 @@ def written(path: Path, numbers: range, labelled_every: int = 0) -> Path:
 
 
 def series(number: int, rng: Random) -> Trace:
-    first, gap, terms = rng.randint(2, 90), rng.randint(2, 30), 2 * rng.randint(5, 40)
+    """As long as ProcessBench's MATH solutions: a problem of 200 characters, and 1,440 of steps.
+
+    Each step has numbers of its own, so that nothing is gained by remembering a step's text.
+    """
+    first, gap, terms = rng.randint(2, 900), rng.randint(2, 90), 2 * rng.randint(5, 400)
     rise = (terms - 1) * gap
     last = first + rise + 10
+    ends, total = first + last, terms // 2 * (first + last)
     steps = [
-        f"The series has first term $a = {first}$, difference $d = {gap}$ and $n = {terms}$ terms.",
-        r"Its sum is $$S_n = \frac{n}{2}\left(a_1 + a_n\right).$$",
-        rf"The last term is \(a_n = a + (n - 1)d\), and here \(n - 1 = {terms - 1}\).",
-        rf"The rise over the series is ${terms - 1} \cdot {gap} = {rise}$.",
-        f"So the last term is $a_{{{terms}}} = {first} + {rise} = {last}$.",
-        f"The two ends add up to ${first} + {last} = {first + last}$.",
-        rf"Then \[S_{{{terms}}} = \frac{{{terms}}}{{2}} \cdot {first + last}.\]",
-        rf"The sum is $\boxed{{{terms // 2 * (first + last)}}}$.",
+        f"Each row has {gap} more seats than the one in front, so the rows form an arithmetic "
+        f"series. The series has first term $a = {first}$, difference $d = {gap}$ and "
+        f"$n = {terms}$ terms.",
+        f"We do not need to add all {terms} rows one by one, starting from {first}. If we pair the "
+        "first row with the last, and so on, every pair is equal. Its sum is "
+        r"$$S_n = \frac{n}{2}\left(a_1 + a_n\right).$$",
+        f"To use that formula we first need the size of the last row, which is row {terms}. "
+        rf"The last term is \(a_n = a + (n - 1)d\), and here \(n - 1 = {terms - 1}\), "
+        rf"while \(a = {first}\) and \(d = {gap}\).",
+        f"There are {terms - 1} gaps between the rows, and each of them adds {gap} seats to the "
+        f"{first} that we began with. The rise over the series is therefore "
+        rf"${terms - 1} \cdot {gap} = {rise}$.",
+        f"Now we add this rise of {rise} seats to the first row, to find how many seats there are "
+        f"at the very back of the hall. So the last term is "
+        f"$a_{{{terms}}} = {first} + {rise} = {last}$.",
+        f"Next, find the size of one pair of rows. The front row has {first} seats and the back "
+        f"row has {last}, and all other pairs have the same total. "
+        f"The two ends add up to ${first} + {last} = {ends}$.",
+        f"The {terms} rows make {terms // 2} pairs, and we have seen that each pair has {ends} "
+        "seats. Substituting these values into the formula for the sum gives "
+        rf"\[S_{{{terms}}} = \frac{{{terms}}}{{2}} \cdot {ends}.\]",
+        f"Multiplying {terms // 2} by {ends} gives the number of seats in the whole hall, which "
+        f"lies between {terms} times the first row and {terms} times the last, as it should. "
+        rf"The sum is $\boxed{{{total}}}$.",
     ]
-    problem = rf"Series {number}: add {terms} terms of ${first} + {first + gap} + \cdots$."
+    problem = (
+        f"Hall {number} has {terms} rows of seats. The front row has {first} seats, and every "
+        f"other row has {gap} more than the row in front of it. How many seats are there? "
+        rf"That is, add {terms} terms of ${first} + {first + gap} + \cdots$."
+    )
     return Trace(problem, steps)
