@@ -93,28 +93,32 @@ def save(instance: models.Model, update_fields: tuple[str, ...] = ()) -> None:
     instance._state.adding, instance._state.db = False, DEFAULT_DB_ALIAS
 
 
-def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> list[int]:
-    """Insert rows that all have the same columns, and return their ids in order.
+def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
+    """Insert rows that all have the same columns. PostgreSQL takes them by `COPY`.
 
     `bulk_create` spends most of an import building and adapting model instances. This takes plain
-    values, and fills in no defaults. A JSON column also takes Structs.
+    values, and fills in no defaults. A JSON column also takes Structs, and `msgspec.Raw`.
     """
     if not rows:
-        return []
-    quote, names = connection.ops.quote_name, list(rows[0])
+        return
+    database = connections[DEFAULT_DB_ALIAS]
+    quote, names = database.ops.quote_name, list(rows[0])
     fields = {field.attname: field for field in model._meta.fields}
     columns = [_adapted(fields[name], [row[name] for row in rows]) for name in names]
-    start = f"INSERT INTO {quote(model._meta.db_table)} ({', '.join(map(quote, names))}) VALUES"
-    places, at_once = f"({', '.join(['%s'] * len(names))})", _MAX_PARAMETERS // len(names)
-    ids: list[int] = []
-    with connection.cursor() as cursor:
-        for first in range(0, len(rows), at_once):
-            part = list(zip(*(column[first : first + at_once] for column in columns), strict=True))
-            sql = f"{start} {', '.join([places] * len(part))} RETURNING {model._meta.pk.column}"
+    target = f"{quote(model._meta.db_table)} ({', '.join(map(quote, names))})"
+    values = zip(*columns, strict=True)
+    with database.cursor() as cursor:
+        # For one row, COPY's second round trip costs more than it saves.
+        if database.vendor == "postgresql" and len(rows) > 1:
+            database.validate_no_broken_transaction()
+            with database.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                for row in values:
+                    copy.write_row(row)
+            return
+        places = f"({', '.join(['%s'] * len(names))})"
+        while part := list(islice(values, _MAX_PARAMETERS // len(names))):
+            sql = f"INSERT INTO {target} VALUES {', '.join([places] * len(part))}"
             cursor.execute(sql, list(chain.from_iterable(part)))
-            # RETURNING promises no order, but generated ids rise row by row.
-            ids += sorted(row[0] for row in cursor.fetchall())
-    return ids
 
 
 def update(model: type[models.Model], rows: Mapping[int, dict[str, Any]]) -> None:

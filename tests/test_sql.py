@@ -5,7 +5,17 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from annotate import sql
-from annotate.models import Annotation, Annotator, ApiToken, Assignment, Project, TraceText, User
+from annotate.models import (
+    Annotation,
+    Annotator,
+    ApiToken,
+    Assignment,
+    Image,
+    Problem,
+    Project,
+    TraceText,
+    User,
+)
 
 
 def fields_of(instance):
@@ -41,3 +51,21 @@ def test_a_broken_constraint_raises_djangos_error(project):
 
     with pytest.raises(IntegrityError), transaction.atomic():
         sql.save(Annotator(project=project, name="someone"))
+
+
+def test_inserted_rows_keep_their_order_and_every_character(project):
+    texts = ["a\tb\nc\r\n", "\\N", "\\.", "", "é \U0001f600 \\frac{1}{2} %s"]
+    rows = [
+        {"project_id": project.pk, "digest": str(n), "split": "train", "answer": None}
+        | {"text": text, "images": [text]}
+        for n, text in enumerate(texts)
+    ]
+
+    sql.insert(Problem, rows)
+
+    assert list(Problem.objects.order_by("pk").values(*rows[0])) == rows
+
+
+def test_inserted_rows_that_break_a_constraint_raise_djangos_error(project):
+    with pytest.raises(IntegrityError), transaction.atomic():
+        sql.insert(Image, [{"project_id": project.pk, "name": "twice.png"}] * 2)
