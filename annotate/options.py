@@ -6,6 +6,7 @@ form fields.
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -42,11 +43,16 @@ def options_of(shape: type) -> list[Option]:
 
 def from_query(query: Iterable[tuple[str, list[str]]], shape: type[T]) -> T:
     """An empty value, as a form sends it, counts as not given."""
-    lists = {each.name for each in options_of(shape) if each.is_list}
+    lists = _list_options(shape)
     given = ((name, list(filter(None, values))) for name, values in query)
     return convert(
         {n: values if n in lists else values[-1] for n, values in given if values}, shape
     )
+
+
+@cache
+def _list_options(shape: type) -> frozenset[str]:
+    return frozenset(each.name for each in options_of(shape) if each.is_list)
 
 
 def as_query(options: Struct) -> str:

@@ -4,36 +4,70 @@ Those are imports, and the requests that hand out a trace and store a submission
 everywhere else.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from django.db.models.base import ModelState
 
 M = TypeVar("M", bound=models.Model)
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 MAX_ID = 2**63 - 1
 _MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+_KEPT_CURSORS = 100  # as many statements as psycopg keeps prepared
+_thread = threading.local()
 
 
 def fetch_prepared(sql: str, parameters: Parameters) -> list[Any]:
     """Run a frequent statement and return its rows. PostgreSQL plans it once a connection."""
     database = connections[DEFAULT_DB_ALIAS]
-    with database.cursor() as cursor:
-        # Django can log only the statements of its own cursors.
-        if database.vendor != "postgresql" or database.queries_logged:
-            cursor.execute(sql, parameters)
-            return list(cursor.fetchall())
+    # Django can log and watch only the statements of its own cursors.
+    if database.vendor != "postgresql" or database.queries_logged or database.execute_wrappers:
+        return _fetch(sql, parameters)
+    database.close_if_health_check_failed()
+    database.ensure_connection()
+    database.validate_no_broken_transaction()
+    with database.wrap_database_errors:
+        sql, cursor = _kept_cursor(database.connection, sql)
+        return list(cursor.execute(sql, parameters).fetchall())
+
+
+def _fetch(sql: str, parameters: Parameters) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall())
+
+
+def _kept_cursor(link: Any, sql: str) -> tuple[str, Any]:
+    """Django's cursors bind parameters on the client, so they never prepare a statement.
+
+    psycopg's own keeps its adapters while it is given the same string object, which halves the
+    cost of a short statement.
+    """
+    if getattr(_thread, "link", None) is not link:
         from psycopg import Cursor  # slow to import, and SQLite has no need of it
 
-        # Django's cursors bind parameters on the client, so they never prepare a statement.
-        with database.wrap_database_errors, Cursor(cursor.connection) as prepared:
-            return list(prepared.execute(sql, parameters).fetchall())
+        _thread.link = link
+        _thread.cursors = lru_cache(_KEPT_CURSORS)(lambda sql: (sql, Cursor(link)))
+    return _thread.cursors(sql)  # type: ignore[no-any-return]
+
+
+def fetch_among(
+    sql: str, ids: Collection[int], **tables: type[models.Model]
+) -> list[tuple[Any, ...]]:
+    """Like `fetch_models`, for a query with one `IN ({ids})`. It is prepared only for one id."""
+    if len(ids) == 1:
+        return fetch_models(sql.replace("{ids}", "%s"), list(ids), (), **tables)
+    listed = ", ".join(f"{pk:d}" for pk in ids) or "NULL"
+    sql, readers = _selecting(sql, (), *tables.items())
+    return _with_instances(_fetch(sql.replace("{ids}", listed), ()), readers)
 
 
 def fetch_models(
@@ -43,10 +77,21 @@ def fetch_models(
 
     `tables` maps the query's aliases to models. Columns after `{columns}` are returned as they are.
     """
-    readers = {alias: _reader(model, defer) for alias, model in tables.items()}
+    sql, readers = _selecting(sql, defer, *tables.items())
+    return _with_instances(fetch_prepared(sql, parameters), readers)
+
+
+@lru_cache(_KEPT_CURSORS)
+def _selecting(
+    sql: str, defer: tuple[str, ...], *tables: tuple[str, type[models.Model]]
+) -> tuple[str, list["_Reader"]]:
+    readers = {alias: _reader(model, defer) for alias, model in tables}
     columns = ", ".join(each.columns.format(alias) for alias, each in readers.items())
-    rows = map(iter, fetch_prepared(sql.format(columns=columns), parameters))
-    return [(*[each.instance(row) for each in readers.values()], *row) for row in rows]
+    return sql.replace("{columns}", columns), list(readers.values())
+
+
+def _with_instances(rows: list[Any], readers: list["_Reader"]) -> list[tuple[Any, ...]]:
+    return [(*[each.instance(row) for each in readers], *row) for row in map(iter, rows)]
 
 
 def filter_models(model: type[M], where: str, parameters: Parameters) -> list[M]:
@@ -72,25 +117,31 @@ def lock_and_refresh(instance: models.Model, fields: tuple[str, ...]) -> None:
 
 def save(instance: models.Model, update_fields: tuple[str, ...] = ()) -> None:
     """Like `Model.save`, but with no signals, and no field may hold an expression."""
-    meta, database = instance._meta, connections[DEFAULT_DB_ALIAS]
-    fields = [
-        field
-        for field in meta.fields
-        if not field.primary_key and (not update_fields or field.name in update_fields)
-    ]
+    database = connections[DEFAULT_DB_ALIAS]
+    fields, inserting, updating = _writer(type(instance), update_fields)
     values = [
         field.get_db_prep_save(getattr(instance, field.attname), database) for field in fields
     ]
-    columns = [f'"{field.column}"' for field in fields]
     if instance.pk is not None:
-        changes = ", ".join(f"{column} = %s" for column in columns)
-        sql = f"UPDATE {meta.db_table} SET {changes} WHERE id = %s RETURNING id"
-        fetch_prepared(sql, [*values, instance.pk])
+        fetch_prepared(updating, [*values, instance.pk])
         return
-    places = ", ".join(["%s"] * len(values))
-    sql = f"INSERT INTO {meta.db_table} ({', '.join(columns)}) VALUES ({places}) RETURNING id"
-    [(instance.pk,)] = fetch_prepared(sql, values)
+    [(instance.pk,)] = fetch_prepared(inserting, values)
     instance._state.adding, instance._state.db = False, DEFAULT_DB_ALIAS
+
+
+@cache
+def _writer(
+    model: type[models.Model], only: tuple[str, ...]
+) -> tuple[list["models.Field[Any, Any]"], str, str]:
+    """Return the fields to write, and the statements that insert and update them."""
+    fields = [f for f in model._meta.fields if not f.primary_key and (f.name in only or not only)]
+    table, columns = model._meta.db_table, [f'"{field.column}"' for field in fields]
+    places, changes = ", ".join("%s" for _ in fields), ", ".join(f"{c} = %s" for c in columns)
+    return (
+        fields,
+        f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places}) RETURNING id",
+        f"UPDATE {table} SET {changes} WHERE id = %s RETURNING id",
+    )
 
 
 def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
@@ -107,15 +158,17 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     columns = [_adapted(fields[name], [row[name] for row in rows]) for name in names]
     target = f"{quote(model._meta.db_table)} ({', '.join(map(quote, names))})"
     values = zip(*columns, strict=True)
+    places = f"({', '.join(['%s'] * len(names))})"
+    if len(rows) == 1:  # COPY's second round trip would cost more than it saves
+        fetch_prepared(f"INSERT INTO {target} VALUES {places} RETURNING 1", next(values))
+        return
     with database.cursor() as cursor:
-        # For one row, COPY's second round trip costs more than it saves.
-        if database.vendor == "postgresql" and len(rows) > 1:
+        if database.vendor == "postgresql":
             database.validate_no_broken_transaction()
             with database.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in values:
                     copy.write_row(row)
             return
-        places = f"({', '.join(['%s'] * len(names))})"
         while part := list(islice(values, _MAX_PARAMETERS // len(names))):
             sql = f"INSERT INTO {target} VALUES {', '.join([places] * len(part))}"
             cursor.execute(sql, list(chain.from_iterable(part)))
@@ -192,7 +245,11 @@ class _Reader(NamedTuple):
         return values
 
     def instance(self, row: Iterator[Any]) -> models.Model:
-        return self.model.from_db(DEFAULT_DB_ALIAS, self.names, self.values(row))
+        """Made as unpickling makes one. `from_db` sets each field in turn, and sends signals."""
+        instance, state = self.model.__new__(self.model), ModelState()
+        state.adding, state.db = False, DEFAULT_DB_ALIAS
+        vars(instance).update(zip(self.names, self.values(row), strict=True), _state=state)
+        return instance
 
 
 @cache

@@ -1,7 +1,9 @@
 """Ask for a trace, and say what became of it."""
 
+from typing import Annotated
+
 from drf_spectacular.utils import OpenApiResponse, extend_schema
-from msgspec import Struct
+from msgspec import Meta, Struct
 from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,7 +15,8 @@ from annotate.annotation.feedback import Feedback
 from annotate.annotation.hints import Hints
 from annotate.annotation.submission import AssignmentContent, SubmitResult
 from annotate.annotation.validation import AnnotationInput, WriteRequest
-from annotate.api.serialization import Error, body_of, has_body, user_of
+from annotate.api.schema import parameters_of
+from annotate.api.serialization import Error, body_of, has_body, query_of, user_of
 from annotate.formats.records import Ratings
 from annotate.gold import qualification
 from annotate.gold.qualification import Exercise
@@ -41,7 +44,13 @@ class AssignmentReply(Struct, omit_defaults=True):
     feedback: Feedback | None = None
 
 
+class SubmitOptions(Struct):
+    next: Annotated[bool, Meta(description="Also lease the next trace, as `next/` would.")] = False
+
+
 class Receipt(Struct, omit_defaults=True):
+    """If the next trace was asked for, it is in `next`, or else `queue` says why none is free."""
+
     assignment: int
     revision: int
     ratings: Ratings
@@ -49,6 +58,8 @@ class Receipt(Struct, omit_defaults=True):
     warning: str = ""
     is_archived: bool = False
     feedback: Feedback | None = None
+    next: AssignmentReply | None = None
+    queue: queries.EmptyReason | None = None
 
 
 class StaleWriteError(Error):
@@ -84,12 +95,19 @@ def show(request: Request, assignment: int) -> Response:
     return Response(_describe(assignment_for(user_of(request), assignment)))
 
 
-@extend_schema(request=WriteRequest, responses=_STORED)
+@extend_schema(request=WriteRequest, parameters=parameters_of(SubmitOptions), responses=_STORED)
 @api_view(["POST"])
 def submit(request: Request, assignment: int) -> Response:
     """Store your annotation. The same again gives 200 and stores nothing; another gives 409."""
-    own = assignment_for(user_of(request), assignment)
-    return _receipt(own, submission.submit(own, body_of(request, WriteRequest)))
+    own, options = assignment_for(user_of(request), assignment), query_of(request, SubmitOptions)
+    outcome = submission.submit(own, body_of(request, WriteRequest))
+    receipt = _receipt(own, outcome)
+    # The annotation is committed by now. If this fails, the same request again goes on from here.
+    if options.next and (following := leases.next_assignment(own.annotator)):
+        receipt.next = _describe(following)
+    elif options.next:
+        receipt.queue = queries.empty_reason(own.annotator)
+    return Response(receipt, 201 if outcome.is_new else 200)
 
 
 @extend_schema(request=WriteRequest, responses=_STORED)
@@ -97,7 +115,8 @@ def submit(request: Request, assignment: int) -> Response:
 def revise(request: Request, assignment: int) -> Response:
     """Supersede your annotation with a whole new one. The earlier one stays as history."""
     own = assignment_for(user_of(request), assignment)
-    return _receipt(own, submission.revise(own, body_of(request, WriteRequest)))
+    outcome = submission.revise(own, body_of(request, WriteRequest))
+    return Response(_receipt(own, outcome), 201 if outcome.is_new else 200)
 
 
 @extend_schema(request=WriteRequest, responses=_DONE)
@@ -150,7 +169,7 @@ def _describe(assignment: Assignment) -> AssignmentReply:
     )
 
 
-def _receipt(assignment: Assignment, outcome: SubmitResult) -> Response:
+def _receipt(assignment: Assignment, outcome: SubmitResult) -> Receipt:
     annotation = outcome.annotation
     receipt = Receipt(assignment.pk, annotation.revision, annotation.ratings, assignment.version)
     is_sound = annotation.finish == "complete" and annotation.first_error is None
@@ -160,4 +179,4 @@ def _receipt(assignment: Assignment, outcome: SubmitResult) -> Response:
         receipt.warning = hints.WRONG_ANSWER
     if assignment.is_exercise:
         receipt.feedback = feedback.feedback_on(assignment)
-    return Response(receipt, 201 if outcome.is_new else 200)
+    return receipt

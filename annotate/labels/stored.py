@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from django.db.models import BooleanField, ExpressionWrapper, Q
 
+from annotate import sql
 from annotate.formats.ratings import notes_that_fit
 from annotate.formats.records import (
     AcceptedLabel,
@@ -56,6 +57,11 @@ _ACCEPTED_COLUMNS: tuple[str, ...] = (
     "in_doubt",
     "acceptance__target_mode",
 )
+_STANDING = """
+    SELECT {columns}, who.name FROM annotate_annotation a
+    JOIN annotate_annotator who ON who.id = a.annotator_id
+    WHERE a.trace_id IN ({ids}) AND a.superseded_at IS NULL ORDER BY a.trace_id, a.id
+"""
 
 
 class Resolved(NamedTuple):
@@ -105,9 +111,8 @@ def gold_by_trace(trace_ids: Collection[int]) -> dict[int, GoldKey]:
 def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:
     """Return them by trace, oldest first."""
     found = defaultdict(list)
-    stored = Annotation.objects.filter(trace_id__in=trace_ids, superseded_at=None)
-    for row in stored.order_by("trace_id", "pk").values(*ANNOTATION_COLUMNS):
-        found[row["trace_id"]].append(as_record(row))
+    for stored, name in sql.fetch_among(_STANDING, trace_ids, a=Annotation):
+        found[stored.trace_id].append(as_record(vars(stored) | {"annotator__name": name}))
     return found
 
 

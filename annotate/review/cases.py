@@ -4,7 +4,6 @@ The `ReviewCase` rows are derived from the labels, so they cannot drift.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ from annotate.models import (
 )
 from annotate.models.suggestions import COMBINED
 from annotate.queue import draws, queries
-from annotate.sql import fetch_prepared
+from annotate.sql import fetch_among, fetch_prepared
 
 Reason = ReviewCase.Reason
 
@@ -44,6 +43,19 @@ _OTHER_OPINIONS = f"""
     JOIN annotate_suggestionrun r ON r.id = s.run_id
     WHERE s.trace_id = %(trace)s AND s.scores IS NOT NULL AND r.method = '{COMBINED}'
 """
+# Of each trace that is not gold: whether work on it is held, and its combined scores.
+_FACTS = f"""
+    SELECT t.id, t.draw, t.annotations_needed, EXISTS (
+        SELECT 1 FROM annotate_annotation a WHERE a.trace_id = t.id AND a.is_held
+          AND a.purpose IN ('', 'ruling') AND a.finish <> 'give_up'
+    ), (
+        SELECT CAST(s.scores AS TEXT) FROM annotate_suggestion s
+        JOIN annotate_suggestionrun r ON r.id = s.run_id
+        WHERE s.trace_id = t.id AND r.method = '{COMBINED}' LIMIT 1
+    ) FROM annotate_trace t
+    WHERE t.id IN ({{ids}}) AND NOT EXISTS (SELECT 1 FROM annotate_gold g WHERE g.trace_id = t.id)
+"""
+_STORED = "SELECT trace_id, reason, rank, detail FROM annotate_reviewcase WHERE trace_id IN ({ids})"
 _BATCH = 1000
 
 
@@ -132,49 +144,38 @@ def _may_be_contested(annotation: Annotation) -> bool:
 
 
 def _stored(trace_ids: Collection[int]) -> set[_Case]:
-    rows = ReviewCase.objects.filter(trace__in=trace_ids).values_list(*_Case._fields)
-    return {_Case(*row) for row in rows}
+    return {_Case(*row) for row in fetch_among(_STORED, trace_ids)}
 
 
-def _with_held_work(trace_ids: Collection[int]) -> set[int]:
-    held = Annotation.objects.filter(trace__in=trace_ids, is_held=True, purpose__in=("", "ruling"))
-    return set(held.exclude(finish="give_up").values_list("trace", flat=True))
-
-
-def _estimated_scores(trace_ids: list[int]) -> dict[int, list[tuple[str, list[float | None]]]]:
-    scores = defaultdict(list)
-    if trace_ids:  # the query is slow to build, even for none
-        rows = disputing_estimates(trace_ids).values_list("trace", "run__name", "scores")
-        for pk, source, chances in rows:
-            scores[pk].append((source, chances))
-    return scores
+def _disputed(labels: dict[int, Label]) -> Iterator[_Case]:
+    if not labels:  # the query is slow to build, even for none
+        return
+    for pk, *estimate in disputing_estimates(labels).values_list("trace", "run__name", "scores"):
+        if worst := min(disputes(labels[pk], *estimate), default=None):
+            rank = _rank(Reason.DISPUTED) + round(worst.chance, 4)
+            yield _Case(pk, Reason.DISPUTED.value, rank, worst.source)
 
 
 def _derive(project: Project, trace_ids: Collection[int]) -> set[_Case]:
     standing, resolver = standing_by_trace(trace_ids), Resolver(project)
-    held, found = _with_held_work(trace_ids), set()
-    not_gold = Trace.objects.filter(pk__in=standing.keys() | held, gold=None)
-    has_scores = Exists(Suggestion.objects.filter(trace=OuterRef("pk"), scores__isnull=False))
-    traces = list(not_gold.values_list("pk", "draw", "annotations_needed", has_scores))
-    scores = _estimated_scores([pk for pk, _, needed, scored in traces if scored and not needed])
-    for pk, draw, needed, _ in traces:
+    found: set[_Case] = set()
+    doubted: dict[int, Label] = {}
+    for pk, draw, needed, is_held, scores in fetch_among(_FACTS, trace_ids):
         annotations = standing[pk]
-        if resolution.ruling_in(annotations):
+        if not (annotations or is_held) or resolution.ruling_in(annotations):
             continue
         label = resolver.resolve(annotations)
-        reasons = set(_reported(annotations)) | ({Reason.PAUSED} if pk in held else set())
+        reasons = set(_reported(annotations)) | ({Reason.PAUSED} if is_held else set())
         differences = set(_differences(annotations, label))
         if not needed or (differences and project.extra_opinion and _all_have_had(project, pk)):
             reasons |= differences
-        if not needed:
-            if label and draws.is_spot_checked(project, draw):
+        if label and not needed:
+            if draws.is_spot_checked(project, draw):
                 reasons.add(Reason.SPOT_CHECK)
-            against = (d for each in scores[pk] if label for d in disputes(label, *each))
-            if worst := min(against, default=None):
-                rank = _rank(Reason.DISPUTED) + round(worst.chance, 4)
-                found.add(_Case(pk, Reason.DISPUTED.value, rank, worst.source))
+            if scores and any(disputes(label, "", json.loads(scores))):
+                doubted[pk] = label
         found.update(_Case(pk, reason.value, _rank(reason), "") for reason in reasons)
-    return found
+    return found.union(_disputed(doubted))
 
 
 def _all_have_had(project: Project, trace_id: int) -> bool:
