@@ -46,10 +46,11 @@ class Crowd:
         began, mark = due or time.monotonic(), secrets.token_hex(8)
         given = self.held.pop(token, None) or self.insist("POST", "projects/p/next/", token)
         work = {"ratings": RATINGS, "active_ms": 5000, "comment": mark}
-        self.insist("POST", f"assignments/{given['assignment']}/submit/", token, work)
+        route = f"assignments/{given['assignment']}/submit/{'?next=true' if due else ''}"
+        following = self.insist("POST", route, token, work).get("next")
         acknowledged_at = time.monotonic()
-        if due:
-            self.held[token] = self.insist("POST", "projects/p/next/", token)
+        if due:  # an older version's receipt holds no trace
+            self.held[token] = following or self.insist("POST", "projects/p/next/", token)
         seconds = time.monotonic() - began
         self.rounds.append(Round(given["trace"]["id"], mark, seconds, acknowledged_at))
 

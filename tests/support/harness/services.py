@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import psutil
 import psycopg
 
 from tests.support.harness.processes import HOST, free_port
@@ -60,6 +61,14 @@ class Service:
         with suppress(OSError), socket.create_connection((HOST, self.port), timeout=1):
             return True
         return not self.port
+
+    def processor_seconds(self) -> float:
+        """Return what it and all the processes below it have used, those that have ended too."""
+        used, top = 0.0, psutil.Process(self.process.pid)
+        for each in (top, *top.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                used += sum(each.cpu_times()[:4])
+        return used
 
     def send(self, sign: signal.Signals) -> None:
         with suppress(ProcessLookupError):
