@@ -5,7 +5,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from django.db import close_old_connections, connection
 
 from annotate import audit_log
-from annotate.acceptance import audit, target, verdicts
+from annotate.acceptance import audit
+from annotate.acceptance import schedule as audit_schedule
 from annotate.combined import refit
 from annotate.exports import snapshots
 from annotate.imports import undo, uploads
@@ -16,6 +17,7 @@ from annotate.prelabels import automatic, generation, outcomes, servers
 from annotate.prelabels import job as prelabel_job
 from annotate.projects import deletion
 from annotate.quality import statistics
+from annotate.queue import rebuild
 from annotate.reward_models import best_of_n, rescore, schedule, train_job
 from annotate.webhooks import delivery
 from inference.reward.loader import release_memory
@@ -38,6 +40,8 @@ HANDLERS: dict[str, JobHandler] = {
     deletion.KIND: deletion.purge,
     statistics.KIND: statistics.work,
     refit.KIND: refit.work,
+    rebuild.KIND: rebuild.work,
+    audit_schedule.KIND: audit_schedule.work,
 }
 
 
@@ -99,8 +103,8 @@ def run_periodic_tasks() -> None:
     """What the scheduler does twice a second. Each must be quick: slow work is queued as a job."""
     lifecycle.expire_leases()
     automatic.follow_imports()
-    verdicts.finish_due_audits()
-    target.advance_what_is_due()
+    rebuild.start_what_is_due()
+    audit_schedule.start_what_is_due()
     refit.start_what_is_due()
     schedule.start_what_is_due()
     statistics.start_what_is_due()

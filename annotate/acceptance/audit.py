@@ -1,7 +1,7 @@
 """Start an audit. A job copies a source's labels into a frozen pool, and draws the sample."""
 
 from random import SystemRandom
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Exists, Max, OuterRef
 
@@ -13,7 +13,7 @@ from annotate.db import refresh_statistics, write_transaction
 from annotate.errors import ConflictError, NotFoundError
 from annotate.jobs import lifecycle
 from annotate.jobs.runner import JobRunner
-from annotate.models import Acceptance, Batch, Job, PoolEntry, Project, User
+from annotate.models import Acceptance, Assignment, Batch, Job, PoolEntry, Project, User
 from annotate.sql import insert
 from annotate.words import pluralize
 
@@ -125,8 +125,7 @@ def create_pool(runner: JobRunner, batch: Batch) -> None:
         later = later.filter(pk__lte=runner.job.arguments["last_trace_id"])
         ids = list(later.values_list("pk", flat=True)[:_BATCH])
         entries = _entries(acceptance, predictor, ids)
-        if not ids:
-            refresh_statistics(PoolEntry)
+        frozen = None if ids else _frozen_pool(acceptance)
         with runner.committing() as job:
             verdicts.lock(acceptance)
             if acceptance.state != State.FREEZING or job.state != Job.State.ACTIVE:
@@ -134,11 +133,11 @@ def create_pool(runner: JobRunner, batch: Batch) -> None:
             if run not in pools.auditable(project):
                 why = "Another reward model came into use, and its scores replace this one's."
                 verdicts.abort(acceptance, State.CANCELLED, why)
-            elif ids:
+            elif frozen is None:
                 insert(PoolEntry, entries)
                 after, job.done = ids[-1], min(job.total, job.done + len(entries))
             else:
-                _draw_sample(acceptance)
+                _draw_sample(acceptance, frozen)
                 job.done = job.total
                 runner.finish(batch)
     if acceptance.state == State.CANCELLED:
@@ -159,27 +158,49 @@ def _entries(acceptance: Acceptance, predictor: Predictor, ids: list[int]) -> li
     ]
 
 
-def _draw_sample(acceptance: Acceptance) -> None:
+class _FrozenPool(NamedTuple):
+    """The slow reading, which is done before the project is locked."""
+
+    traces: set[int]
+    # The entries that are no longer eligible.
+    gone: set[int]
+    attempt: int
+    last_annotation_id: int
+
+
+def _frozen_pool(acceptance: Acceptance) -> _FrozenPool:
+    project, pool = acceptance.project, acceptance.pool
+    refresh_statistics(PoolEntry)
+    last = project.annotations.aggregate(last=Max("pk", default=0))["last"]
+    eligible = pools.eligible(project).filter(Exists(pool.filter(trace=OuterRef("pk"))))
+    traces = set(eligible.values_list("pk", flat=True).iterator())
+    gone = {pk for pk in pool.values_list("trace", flat=True).iterator() if pk not in traces}
+    return _FrozenPool(traces, gone, pools.attempt_at(project, eligible), last)
+
+
+def _draw_sample(acceptance: Acceptance, frozen: _FrozenPool) -> None:
     """Fix the pool and queue its sample in one transaction, so that no one gets a hint between."""
     project, pool = acceptance.project, acceptance.pool
-    pool.exclude(Exists(pools.eligible(project).filter(pk=OuterRef("trace")))).delete()
-    size = acceptance.pool_size = pool.count()
+    in_hand = Assignment.objects.filter(annotator__project=project, state__in=pools.IN_HAND)
+    newer = project.annotations.filter(pk__gt=frozen.last_annotation_id)
+    taken = {pk for rows in (in_hand, newer) for pk in rows.values_list("trace", flat=True)}
+    for part in lifecycle.in_batches(sorted(frozen.gone | taken), _BATCH):
+        pool.filter(trace__in=part).delete()
+    frozen.traces.difference_update(taken)
+    size = acceptance.pool_size = len(frozen.traces)
     if acceptance.target_mode:  # it draws in rounds
         _begin(acceptance)
         return
-    traces = project.traces.filter(pk__in=pool.values("trace"))
-    acceptance.attempt = pools.attempt_at(project, traces)
+    acceptance.attempt = frozen.attempt
     why = pools.why_too_small(size, acceptance.audit_size, acceptance.max_error, acceptance.attempt)
     if not (why or pool.exclude(confidence=None).exists()):
         why = f"“{acceptance.source}” labels no trace of the pool. Run it on the unlabelled traces."
     if why:
         verdicts.abort(acceptance, State.DONE, why)
         return
-    places = set(SystemRandom().sample(range(size), min(acceptance.audit_size, size)))
-    in_order = pool.order_by("trace").values_list("pk", flat=True).iterator()
-    drawn = [pk for place, pk in enumerate(in_order) if place in places]
+    drawn = SystemRandom().sample(sorted(frozen.traces), min(acceptance.audit_size, size))
     for part in lifecycle.in_batches(drawn, _BATCH):
-        PoolEntry.objects.filter(pk__in=part).update(is_sampled=True)
+        pool.filter(trace__in=part).update(is_sampled=True)
     _begin(acceptance)
 
 

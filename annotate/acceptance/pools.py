@@ -18,11 +18,13 @@ from annotate.models import (
 )
 from annotate.models.acceptance import as_limit
 from annotate.quality import blind_labels
+from annotate.queue import rebuild
 from annotate.words import pluralize
 from training.label_stats import audits
 
 State = Acceptance.State
 
+IN_HAND = (Assignment.State.OPEN, Assignment.State.RESERVED)
 MIN_ERROR, MAX_AUDIT_SIZE = 0.0001, 10**9
 DEFAULT_MAX_ERROR, DEFAULT_AUDIT_SIZE = 0.05, 300
 _MAX_ERROR = Meta(ge=MIN_ERROR, lt=1, description="The share of the pool that may end up wrong")
@@ -70,7 +72,7 @@ def current_acceptances(project: Project) -> QuerySet[Acceptance]:
 
 def in_use(acceptance: Acceptance) -> QuerySet[PoolEntry]:
     """Return the accepted labels that exports hold: no one has labelled or archived the trace."""
-    if acceptance.withdrawn_at:
+    if acceptance.withdrawn_at or not acceptance.accepted:
         return PoolEntry.objects.none()
     theirs = Annotation.objects.filter(
         trace=OuterRef("trace"), superseded_at=None, purpose__in=("", "ruling")
@@ -91,8 +93,7 @@ def eligible(project: Project, besides: Acceptance | None = None) -> QuerySet[Tr
 
     Leave out the rest of a standing acceptance's pool too: its promise needs people to label that.
     """
-    pending = (Assignment.State.OPEN, Assignment.State.RESERVED)
-    in_hand = Assignment.objects.filter(trace=OuterRef("pk"), state__in=pending)
+    in_hand = Assignment.objects.filter(trace=OuterRef("pk"), state__in=IN_HAND)
     traces = unlabelled(project).exclude(Exists(in_hand))
     standing = current_acceptances(project).exclude(pk=besides.pk if besides else 0)
     if ids := list(standing.values_list("pk", flat=True)):
@@ -102,6 +103,10 @@ def eligible(project: Project, besides: Acceptance | None = None) -> QuerySet[Tr
 
 
 def size_of_next(project: Project) -> int:
+    if rebuild.is_recounting(project):
+        raise ConflictError(
+            "A worker is still updating the queue after the last change. Try again in a minute."
+        )
     if size := eligible(project).count():
         return size
     left = unlabelled(project).filter(pool_entries__acceptance__in=current_acceptances(project))

@@ -26,7 +26,7 @@ from annotate.models import (
     ReviewCase,
     Trace,
 )
-from annotate.queue import queries, ranking, slots
+from annotate.queue import queries, rebuild
 from annotate.sql import fetch_prepared
 from training import target
 from training.label_stats import audits
@@ -156,7 +156,7 @@ def project_size(project: Project, mode: str) -> int:
     """Leave out what will have no label, and the traces under another project's promise."""
     faulted = project.annotations.filter(finish="bad_problem", superseded_at=None)
     imported = PoolEntry.objects.filter(
-        acceptance__in=list(project.acceptances.filter(is_imported=True)), is_accepted=True
+        acceptance__in=list(project.acceptances.filter(is_imported=True, accepted__gt=0))
     )
     traces = project.traces.filter(is_archived=False, gold=None)
     traces = traces.exclude(pk__in=faulted.values("trace"))
@@ -261,9 +261,7 @@ def _set_in_doubt(acceptance: Acceptance, is_in_doubt: bool) -> None:
     project = acceptance.project
     acceptance.withdrawn_at = timezone.now() if is_in_doubt else None
     acceptance.save(update_fields=["withdrawn_at"])
-    traces = acceptance.pool.filter(is_accepted=True).values("trace")
-    slots.recount_among(traces)
-    ranking.rerank(project, traces)
+    rebuild.request(project, recount=True)
     project.note_label_change()
     project.request_scoring()
     action, said = (

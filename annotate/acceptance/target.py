@@ -4,16 +4,14 @@
 its sample is chosen in rounds, and that it ends as soon as the evidence is enough.
 """
 
-import time
 from collections.abc import Sequence
-from datetime import timedelta
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
-from django.db.models import Count, Exists, Max, OuterRef, QuerySet, Subquery
+from django.db.models import Count, Exists, Max, OuterRef, QuerySet
 from django.db.models.functions import Round as Rounded
-from django.utils import timezone
+from numpy.typing import NDArray
 
 from annotate import audit_log
 from annotate.acceptance import audit, pools, sample, target_settings, verdicts
@@ -23,7 +21,6 @@ from annotate.imports import uploads
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import (
     Acceptance,
-    Annotation,
     Assignment,
     CombinedFit,
     Job,
@@ -32,7 +29,9 @@ from annotate.models import (
 )
 from annotate.models.suggestions import COMBINED
 from annotate.prelabels import job as prelabel_job
-from annotate.queue import queries, ranking
+from annotate.queue import queries, rebuild
+from annotate.sql import update
+from inference.reward.protocol import Floats
 from training import target
 from training.label_stats import audits
 from training.target import Audit, Pool, Round
@@ -40,33 +39,10 @@ from training.target import Audit, Pool, Round
 State = Acceptance.State
 
 # So many traces of an audit wait in the queue, so that no one has to wait for the next round.
-_QUEUED, _QUEUED_PER_PERSON = 100, 3
-# The next look at a project waits this many times the last one's length, less a free half second.
-_REST, _FREE_SECONDS = 5, 0.5
-_BATCH = 2000
+# Rounds come more slowly on a large pool, so there it is more.
+_QUEUED, _QUEUED_PER_PERSON, _QUEUED_SHARE = 100, 3, 0.001
+_BATCH, _ROWS_AT_ONCE = 2000, 20_000
 _BRING_SUGGESTIONS = (uploads.KIND, prelabel_job.KIND)
-
-
-def advance_what_is_due() -> None:
-    """While nothing has changed this is one query, which reads only indexes and small rows."""
-    newest = Annotation.objects.filter(project=OuterRef("pk")).order_by("-pk").values("pk")[:1]
-    auditing = Acceptance.objects.filter(state__in=(State.FREEZING, State.AUDITING))
-    # An audit is cancelled here if its target has been turned off.
-    ours = auditing.filter(project=OuterRef("pk")).exclude(target_mode="")
-    projects = Project.objects.annotate(
-        newest=Subquery(newest),
-        audit_state=Subquery(ours.values("state")[:1]),
-        fitted_at=Max("combined_fit__computed_at"),
-    ).exclude(target_error=0, audit_state=None)
-    for project in projects.exclude(target_due_at__gt=timezone.now()):
-        seen = f"{project.newest} {project.label_changes} {project.audit_state} {project.fitted_at}"
-        unchanged = Project.objects.filter(pk=project.pk, target_seen=project.target_seen)
-        if seen != project.target_seen:
-            clock = time.monotonic()
-            advance(project)
-            rest = timedelta(seconds=_REST * (time.monotonic() - clock - _FREE_SECONDS))
-            with write_transaction():
-                unchanged.update(target_seen=seen, target_due_at=timezone.now() + rest)
 
 
 def advance(project: Project) -> None:
@@ -92,7 +68,7 @@ def _set_learning(project: Project) -> None:
         with write_transaction():
             project.lock()
             target_settings.update_stage(project)
-            ranking.rerank(project)
+            rebuild.request(project, rerank=True)
 
 
 def unlabelled_pool(project: Project) -> Pool:
@@ -140,10 +116,12 @@ def _start_if_due(project: Project) -> None:
 
 def _awaits_suggestions(project: Project) -> bool:
     """An audit that began now would spend the allowed error on only a part of the traces."""
-    fit = CombinedFit.objects.only("computed_at", "imports", "basis").get(project=project)
+    fit = CombinedFit.objects.defer("raw_combiner", "learnt").get(project=project)
     jobs = project.jobs.filter(kind__in=_BRING_SUGGESTIONS)
     return (
         fit.basis is None
+        or fit.is_partial
+        or fit.computed_at is None
         or project.imports.filter(report__isnull=False).count() > fit.imports
         or jobs.filter(state=Job.State.ACTIVE).exists()
         or jobs.filter(ended_at__gt=fit.computed_at).exists()
@@ -165,7 +143,6 @@ def _resume_doubted(project: Project) -> Acceptance | None:
         verdicts.lock(acceptance)
         if audit.under_way(project) or not acceptance.is_in_doubt:
             return None
-        acceptance.pool.filter(is_accepted=True).update(is_accepted=False)
         acceptance.state, acceptance.accepted, acceptance.ended_at = State.AUDITING, 0, None
         acceptance.estimated_error = acceptance.result = None
         acceptance.save()
@@ -182,7 +159,7 @@ class _Decision(NamedTuple):
     audited: list[AuditedTrace]
     last_turn: int
     # The entries that the round's indexes stand for.
-    ids: list[int]
+    ids: NDArray[np.int64]
     # The entries that have been handed out or labelled outside the sample.
     gone: list[int]
 
@@ -190,8 +167,8 @@ class _Decision(NamedTuple):
 def _decide(acceptance: Acceptance) -> _Decision:
     """A first opinion counts at once. If a later one changes the label, the audit is rechecked."""
     project, mode = acceptance.project, acceptance.target_mode
-    is_open = Exists(pools.eligible(project, besides=acceptance).filter(pk=OuterRef("trace")))
-    last_turn = _last_turn_begun(acceptance, is_open)
+    eligible = pools.eligible(project, besides=acceptance)
+    last_turn = _last_turn_begun(acceptance, Exists(eligible.filter(pk=OuterRef("trace"))))
     audited = [each for each in sample.read(acceptance) if (each.turn or 0) <= last_turn]
     is_awaited = [each.people is None and each.stage in ("awaited", "tied") for each in audited]
     so_far = Audit(
@@ -201,15 +178,22 @@ def _decide(acceptance: Acceptance) -> _Decision:
         audits.risk_of(acceptance.attempt),
     )
     unchosen: QuerySet[Any] = acceptance.pool.exclude(confidence=None).exclude(turn__lte=last_turn)
-    rows = unchosen.values_list("pk", "trace__rateable_steps", "confidence", is_open)
-    ids, steps, confidences, opens = np.array(rows, float).reshape(-1, 4).T
-    sizes = steps if mode == Project.Mode.EVERY_STEP else np.ones(len(steps))
-    kept, ids = opens.astype(bool), ids.astype(int)
+    ids, traces, confidences = _columns(unchosen, "pk", "trace", "confidence")
+    # Joined here, because the database would look up each entry's trace on its own.
+    open_ids, steps = _columns(eligible, "pk", "rateable_steps")
+    _, kept, at = np.intersect1d(traces, open_ids, assume_unique=True, return_indices=True)
+    sizes = steps[at] if mode == Project.Mode.EVERY_STEP else np.ones(len(at))
     budget = sample.budget_left(project, acceptance.max_error, mode)
-    queued = max(_QUEUED, _QUEUED_PER_PERSON * len(queries.active_annotators(project)))
-    pool = Pool(sizes, 1 - confidences)[kept]
+    people = len(queries.active_annotators(project))
+    queued = max(_QUEUED, _QUEUED_PER_PERSON * people, int(_QUEUED_SHARE * len(ids)))
+    pool, ids = Pool(sizes, 1 - confidences[kept]), ids.astype(int)
     decided = target.next_round(pool, so_far, budget, np.random.default_rng(), queued)
-    return _Decision(decided, audited, last_turn, ids[kept].tolist(), ids[~kept].tolist())
+    return _Decision(decided, audited, last_turn, ids[kept], np.delete(ids, kept).tolist())
+
+
+def _columns(rows: QuerySet[Any], *names: str) -> Floats:
+    values = chain.from_iterable(rows.values_list(*names).iterator(_ROWS_AT_ONCE))
+    return np.fromiter(values, float).reshape(-1, len(names)).T
 
 
 def _last_turn_begun(acceptance: Acceptance, is_open: Exists) -> int:
@@ -231,15 +215,24 @@ def _next_round(acceptance: Acceptance) -> None:
         acceptance.rounds += 1
         acceptance.last_turn = acceptance.audit_size = last_turn
         _put_back(acceptance, gone)
-        if decided.action == "accept":
-            verdicts.accept_the_rest(acceptance, audited)
-        elif decided.action == "give_up":
+        acceptance.save(update_fields=["rounds", "last_turn", "audit_size"])
+        if decided.action == "give_up":
             why = "The audit found more errors than the target allows, so people go on labelling."
             verdicts.end(acceptance, State.DONE, verdicts.AuditResult(why), automatic=True)
-        else:
+        elif decided.action == "label":
             _queue(acceptance, decided, ids)
     if decided.action == "accept":
-        sample.recheck(acceptance.project)  # a label may have changed since it was read
+        _accept(acceptance, audited)
+
+
+def _accept(acceptance: Acceptance, audited: list[AuditedTrace]) -> None:
+    decided_on = (State.AUDITING, acceptance.rounds, acceptance.max_error, acceptance.target_mode)
+    verdicts.mark_accepted(acceptance)
+    with write_transaction():
+        project = verdicts.lock(acceptance)
+        if (acceptance.state, acceptance.rounds, project.target_error, project.mode) == decided_on:
+            verdicts.accept_the_rest(acceptance, audited)
+    sample.recheck(project)  # a label may have changed since it was read
 
 
 def _put_back(acceptance: Acceptance, gone: Sequence[int]) -> None:
@@ -250,15 +243,15 @@ def _put_back(acceptance: Acceptance, gone: Sequence[int]) -> None:
         PoolEntry.objects.filter(pk__in=part).update(confidence=None)
 
 
-def _queue(acceptance: Acceptance, decided: Round, ids: Sequence[int]) -> None:
+def _queue(acceptance: Acceptance, decided: Round, ids: NDArray[np.int64]) -> None:
     chosen = enumerate(
         zip(decided.chosen, decided.drawn_from, strict=True), acceptance.last_turn + 1
     )
-    entries = [
-        PoolEntry(pk=ids[at], is_sampled=True, turn=turn, drawn_from=size)
+    entries = {
+        int(ids[at]): {"is_sampled": True, "turn": turn, "drawn_from": size}
         for turn, (at, size) in chosen
-    ]
-    PoolEntry.objects.bulk_update(entries, ["is_sampled", "turn", "drawn_from"], batch_size=100)
+    }
+    update(PoolEntry, entries)
     if decided.plan:
         acceptance.audit_size += decided.plan.least_sure + decided.plan.draws
-    acceptance.save(update_fields=["rounds", "last_turn", "audit_size"])
+        acceptance.save(update_fields=["audit_size"])

@@ -1,12 +1,12 @@
 """End an audit: accept the labels above the threshold that it supports. Or cancel or undo it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
 from django.db import transaction
-from django.db.models import Exists, Min, OuterRef, QuerySet
+from django.db.models import Count, Exists, Min, OuterRef, Q
 from django.utils import timezone
 from msgspec import Struct
 
@@ -16,15 +16,17 @@ from annotate.acceptance.sample import AuditedTrace
 from annotate.db import write_transaction
 from annotate.errors import ConflictError
 from annotate.jobs import lifecycle
-from annotate.models import Acceptance, Job, PoolEntry, Project
+from annotate.models import Acceptance, Job, Project
 from annotate.projects import progress
-from annotate.queue import ranking, slots
+from annotate.queue import rebuild
 from annotate.words import pluralize
 from training import target
 from training.label_stats import audits
 from training.label_stats.misses import AuditedLabel, Misses, misses_in
 
 State = Acceptance.State
+
+_PAGE = 5000
 
 
 class AuditFindings(Struct):
@@ -96,38 +98,38 @@ def abort(acceptance: Acceptance, state: Acceptance.State, why: str) -> None:
     end(acceptance, state, AuditResult(why), automatic=True)
 
 
-def finish_due_audits() -> None:
-    """The scheduler calls this on every tick, so it looks for ties only among the review cases."""
-    under_way = Acceptance.objects.filter(state__in=(State.FREEZING, State.AUDITING))
-    for acceptance in under_way.select_related("project"):
-        if not sample.awaiting_review(acceptance).exists():
-            finish_if_due(acceptance)
+def is_due(acceptance: Acceptance) -> bool:
+    """The scheduler asks this on every tick, so it looks for ties first among the review cases."""
+    if acceptance.state == State.FREEZING:
+        return _was_cancelled(acceptance)
+    if acceptance.target_mode or sample.awaiting_review(acceptance).exists():
+        return False
+    return bool(_complete_sample(acceptance))
+
+
+def _was_cancelled(acceptance: Acceptance) -> bool:
+    return Job.objects.filter(pk=acceptance.job_id or 0, state=Job.State.CANCELLED).exists()
 
 
 def finish_if_due(acceptance: Acceptance) -> None:
     """Finish the audit if its sample is labelled, and cancel it if its job was cancelled."""
     if acceptance.state == State.FREEZING:
-        if Job.objects.filter(pk=acceptance.job_id or 0, state=Job.State.CANCELLED).exists():
+        if _was_cancelled(acceptance):
             with write_transaction():
                 lock(acceptance)
                 if acceptance.state == State.FREEZING:
                     abort(acceptance, State.CANCELLED, "Its job was cancelled.")
-    elif _complete_sample(acceptance):
-        with write_transaction():
-            lock(acceptance)
-            if audited := _complete_sample(acceptance):
-                _apply_verdict(acceptance, audited, automatic=True)
+    else:
+        _settle(acceptance, _complete_sample, automatic=True)
 
 
 def finish_audit(acceptance: Acceptance) -> None:
     """Finish now. Unlabelled traces count as wrong, so stopping at a good moment gains nothing."""
-    with write_transaction():
-        lock(acceptance)
-        if acceptance.state != State.AUDITING:
-            raise ConflictError(f"Acceptance {acceptance.pk} is {acceptance.state}, not auditing.")
-        if acceptance.target_mode:
-            raise ConflictError("A target's audit ends by itself, as soon as it has the evidence.")
-        _apply_verdict(acceptance, sample.read(acceptance), automatic=False)
+    if acceptance.state == State.AUDITING and acceptance.target_mode:
+        raise ConflictError("A target's audit ends by itself, as soon as it has the evidence.")
+    if acceptance.state != State.AUDITING or not _settle(acceptance, sample.read, automatic=False):
+        raise ConflictError(f"Acceptance {acceptance.pk} is {acceptance.state}, not auditing.")
+    rebuild.carry_on(acceptance.project, rebuild.REQUEST_SECONDS)
 
 
 def cancel(acceptance: Acceptance, *, stops_target: bool = True) -> None:
@@ -150,22 +152,21 @@ def cancel(acceptance: Acceptance, *, stops_target: bool = True) -> None:
 
 def undo(acceptance: Acceptance) -> None:
     """Return the accepted traces to the queue. The risk that the audit spent stays spent."""
+    in_use = pluralize(pools.in_use(acceptance).count(), "label")
     with write_transaction():
         project = lock(acceptance)
         if acceptance.state != State.DONE or not acceptance.accepted:
             raise ConflictError(f"Acceptance {acceptance.pk} has no accepted labels to undo.")
-        in_use = pluralize(pools.in_use(acceptance).count(), "label")
         summary = f"Took back {in_use} from {acceptance.source}."
-        acceptance.pool.filter(is_accepted=True).update(is_accepted=False)
         acceptance.state, acceptance.accepted = State.UNDONE, 0
         acceptance.withdrawn_at = acceptance.withdrawn_at or timezone.now()
         acceptance.save(update_fields=["state", "accepted", "withdrawn_at"])
-        slots.recount_among(acceptance.pool.exclude(confidence=None).values("trace"))
+        rebuild.request(project, recount=True)
         project.request_scoring()
         _note_label_change(project)
-        transaction.on_commit(partial(ranking.restart_searches, project))
         audit_log.record(project, "labels", "acceptance_undone", summary, acceptance=acceptance.pk)
         _stop_target(acceptance)
+    rebuild.carry_on(project, rebuild.REQUEST_SECONDS)
 
 
 def _stop_target(acceptance: Acceptance) -> None:
@@ -177,7 +178,7 @@ def _stop_target(acceptance: Acceptance) -> None:
         )
         project.target_error, project.is_learning = 0, False
         project.save(update_fields=["target_error", "is_learning"])
-        ranking.rerank(project)
+        rebuild.request(project, rerank=True)
         audit_log.record(project, "settings", "changed", "Turned the target off.", changes=changes)
 
 
@@ -191,12 +192,51 @@ def _complete_sample(acceptance: Acceptance) -> list[AuditedTrace]:
     return [] if any(each.stage in ("awaited", "tied") for each in audited) else audited
 
 
+def _settle(
+    acceptance: Acceptance, read: Callable[[Acceptance], list[AuditedTrace]], *, automatic: bool
+) -> bool:
+    """Give the verdict on the sample that `read` finds. Return whether it came to that."""
+    while audited := read(acceptance):
+        if (bar := _verdict_on(acceptance, audited).bar) < math.inf:
+            mark_accepted(acceptance, bar)
+        with write_transaction():
+            lock(acceptance)
+            if acceptance.state != State.AUDITING or not (audited := read(acceptance)):
+                return False
+            if _verdict_on(acceptance, audited).bar == bar:  # else a label has changed meanwhile
+                _apply_verdict(acceptance, audited, automatic=automatic)
+                return True
+    return False
+
+
+def _verdict_on(acceptance: Acceptance, audited: list[AuditedTrace]) -> audits.Verdict:
+    return sample.verdict_on(acceptance, audited, [each.is_wrong for each in audited])
+
+
+def mark_accepted(acceptance: Acceptance, bar: float = -math.inf) -> None:
+    """Mark the labels above the bar, a page to a transaction. The verdict makes the marks count."""
+    still_unlabelled = pools.unlabelled(acceptance.project).filter(pk=OuterRef("trace"))
+    in_order, after = acceptance.pool.order_by("trace").values_list("trace", flat=True), 0
+    while ids := list(in_order.filter(trace__gt=after)[:_PAGE]):
+        with write_transaction():
+            lock(acceptance)
+            if acceptance.state != State.AUDITING:
+                return
+            page = acceptance.pool.filter(trace__gt=after, trace__lte=ids[-1], is_accepted=False)
+            unlabelled = still_unlabelled.filter(pk__gt=after, pk__lte=ids[-1])
+            page.filter(_above(bar), Exists(unlabelled)).update(is_accepted=True)
+        after = ids[-1]
+
+
+def _above(bar: float) -> Q:
+    return Q(confidence__gt=max(bar, -1), is_sampled=False)
+
+
 def _apply_verdict(acceptance: Acceptance, audited: list[AuditedTrace], *, automatic: bool) -> None:
-    verdict = sample.verdict_on(acceptance, audited, [each.is_wrong for each in audited])
+    verdict = _verdict_on(acceptance, audited)
     outcome = AuditResult(findings=(findings := _findings(acceptance, audited, verdict)))
     if verdict.bar < math.inf:
-        surer = acceptance.pool.filter(confidence__gt=max(verdict.bar, -1))
-        _accept(acceptance, surer, audited, outcome)
+        _accept(acceptance, verdict.bar, audited, outcome)
     if acceptance.accepted:
         acceptance.estimated_error = verdict.estimated_error
     else:
@@ -205,10 +245,10 @@ def _apply_verdict(acceptance: Acceptance, audited: list[AuditedTrace], *, autom
 
 
 def accept_the_rest(acceptance: Acceptance, audited: Sequence[AuditedTrace]) -> None:
-    """End a target's audit. The caller has locked the project."""
+    """End a target's audit. The caller has marked its labels, and locked the project."""
     acceptance.withdrawn_at, outcome = None, AuditResult()
     acceptance.save(update_fields=["withdrawn_at"])
-    _accept(acceptance, acceptance.pool.exclude(confidence=None), audited, outcome)
+    _accept(acceptance, -math.inf, audited, outcome)
     if not acceptance.accepted:
         outcome.why_nothing = "People had labelled the whole pool."
     elif alike := _like_the_accepted(acceptance, audited, outcome):
@@ -221,20 +261,15 @@ def accept_the_rest(acceptance: Acceptance, audited: Sequence[AuditedTrace]) -> 
 
 
 def _accept(
-    acceptance: Acceptance,
-    entries: QuerySet[PoolEntry],
-    audited: Sequence[AuditedTrace],
-    outcome: AuditResult,
+    acceptance: Acceptance, bar: float, audited: Sequence[AuditedTrace], outcome: AuditResult
 ) -> None:
-    project = acceptance.project
-    still_unlabelled = pools.unlabelled(project).filter(pk=OuterRef("trace"))
-    entries = entries.filter(Exists(still_unlabelled), is_sampled=False)
-    acceptance.accepted = entries.update(is_accepted=True)
+    project, accepted = acceptance.project, acceptance.pool.filter(is_accepted=True)
+    # An earlier try may have marked more.
+    accepted.exclude(_above(bar)).update(is_accepted=False)
+    found = accepted.aggregate(count=Count("pk"), least=Min("confidence"))
+    acceptance.accepted, outcome.least_accepted_confidence = found["count"], found["least"]
     if not acceptance.accepted:
         return
-    accepted = acceptance.pool.filter(is_accepted=True)
-    outcome.least_accepted_confidence = accepted.aggregate(least=Min("confidence"))["least"]
-    slots.recount_among(accepted.values("trace"))
     _note_label_change(project)
     labels = [
         AuditedLabel(
@@ -244,9 +279,14 @@ def _accept(
         )
         for each in _like_the_accepted(acceptance, audited, outcome)
     ]
-    size = sample.size_of(project.traces.filter(pk__in=accepted.values("trace")), project.mode)
+    size = acceptance.accepted
+    if project.mode == Project.Mode.EVERY_STEP:
+        size = sample.size_of(project.traces.filter(pk__in=accepted.values("trace")), project.mode)
     outcome.misses = misses_in(labels, acceptance.accepted, size, project.mode)
     outcome.mode = project.mode
+    # Last, because it holds a page of traces until the commit.
+    acceptance.save(update_fields=["accepted"])
+    rebuild.request(project, recount=True)
 
 
 def _like_the_accepted(

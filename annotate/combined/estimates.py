@@ -46,10 +46,7 @@ class EstimatedPage:
         self._suggestions = list(self._suggestion_rows())
         self._priorities = list(self._priority_rows(self._pointed_steps(opinions)))
 
-    def __len__(self) -> int:
-        return len(self._suggestions)
-
-    def store(self) -> None:
+    def store(self, version: int) -> None:
         """The caller holds the project."""
         project, run = self._project, combined_run(self._project)
         # An import may have been undone meanwhile.
@@ -62,7 +59,7 @@ class EstimatedPage:
             run.suggestions.filter(trace__in=self._ids).delete()
             insert(Suggestion, [row | {"run_id": run.pk} for row in self._suggestions])
         TracePriority.objects.filter(trace__in=self._ids).delete()
-        insert(TracePriority, self._priorities)
+        insert(TracePriority, [row | {"version": version} for row in self._priorities])
         if project.is_led_by_model:
             ranking.rerank(project, self._ids)
 

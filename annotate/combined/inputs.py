@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
 from django.db.models import Exists, Min, OuterRef
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # More labels than this change the fit very little, and only make it slower.
 MAX_LABELLED, _MAX_LABELLED_STEPS = 3000, 60_000
+# One in so many of those is among the newest, or new labels would count for nothing in a large set.
+_NEWEST_EVERY = 4
 _PAGE, _TEXTS_AT_ONCE = 500, 20
 _EXACT = {name for name, labeller in LABELLERS.items() if labeller.is_exact}
 _REVEALING = {name for name, labeller in LABELLERS.items() if labeller.reveals_reference}
@@ -130,13 +133,17 @@ def labelled_traces(
 ) -> dict[int, LabelledTrace]:
     """Return people's labels beside the sources' opinions. Accepted labels are not among them.
 
-    Of more than `MAX_LABELLED` it takes those with the lowest draws, which are a random sample.
+    Of more than `MAX_LABELLED` it takes the newest, and a random sample: the lowest draws.
     """
     runs = weighed_runs(project, only)
     suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run__in=runs, abstention="")
     annotated = project.annotations.filter(superseded_at=None).values("trace")
     traces = Trace.objects.filter(Exists(suggested), pk__in=annotated, is_archived=False, gold=None)
     ids = list(traces.order_by("draw").values_list("pk", flat=True)[:MAX_LABELLED])
+    newest = annotated.order_by("-pk").values_list("trace", flat=True)
+    newest_ids = list(newest[: MAX_LABELLED // _NEWEST_EVERY])
+    usable = set(traces.filter(pk__in=newest_ids).values_list("pk", flat=True))
+    ids = _mixed([pk for pk in newest_ids if pk in usable], ids)[:MAX_LABELLED]
     resolver, labelled, steps = Resolver(project), {}, 0
     for page in in_batches(ids, _PAGE):
         standing, inputs = standing_by_trace(page), dict(inputs_of(project, page, only))
@@ -146,8 +153,15 @@ def labelled_traces(
                 ratings = layout.pick(label.ratings)
                 labelled[pk] = LabelledTrace(opinions, ratings, problem, label.source == "human")
                 if (steps := steps + opinions.steps) >= _MAX_LABELLED_STEPS:
-                    return labelled
-    return labelled
+                    return dict(sorted(labelled.items()))
+    return dict(sorted(labelled.items()))
+
+
+def _mixed(newest: list[int], at_random: list[int]) -> list[int]:
+    """However early the list is cut, the newest have their share of it."""
+    others = in_batches(at_random, _NEWEST_EVERY - 1)
+    turns = zip_longest(in_batches(newest, 1), others, fillvalue=())
+    return list(dict.fromkeys(pk for new, drawn in turns for pk in (*new, *drawn)))
 
 
 def _unbiased_rows(

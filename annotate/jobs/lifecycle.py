@@ -17,7 +17,7 @@ from annotate import audit_log
 from annotate.db import write_transaction
 from annotate.errors import ConflictError, InvalidError
 from annotate.jobs import broker
-from annotate.models import Batch, CombinedFit, Job, Project, Statistics
+from annotate.models import Batch, Job, Project
 from annotate.sql import insert
 from annotate.webhooks import events
 
@@ -52,18 +52,6 @@ def add_batches(job: Job, batches: Iterable[Sequence[int]]) -> None:
     rows = (waiting | {"items": list(items)} for items in batches)
     while some := list(islice(rows, _BATCHES_AT_ONCE)):
         insert(Batch, some)
-
-
-def add_unlisted(row: CombinedFit | Statistics, kind: str, title: str) -> None:
-    """Give the row a new job in place of its last.
-
-    The job belongs to no project, so that these many runs stay out of the project's list of jobs.
-    """
-    previous = row.job
-    row.job = add(Job(kind=kind, title=title, arguments={"project": row.project_id}))
-    row.save(update_fields=["job"])
-    if previous:
-        previous.delete()
 
 
 def lock(job: Job) -> Job:

@@ -97,7 +97,7 @@ class Resolver:
 
 
 def accepted_by_trace(trace_ids: Collection[int]) -> dict[int, AcceptedLabel]:
-    entries = PoolEntry.objects.filter(trace_id__in=trace_ids, is_accepted=True)
+    entries = PoolEntry.objects.filter(PoolEntry.ACCEPTED, trace_id__in=trace_ids)
     rows = entries.annotate(
         in_doubt=ExpressionWrapper(Q(acceptance__withdrawn_at__isnull=False), BooleanField())
     ).values_list(*_ACCEPTED_COLUMNS)

@@ -1,4 +1,4 @@
-from annotate.models.acceptance import Acceptance, PoolEntry
+from annotate.models.acceptance import Acceptance, AuditCheck, PoolEntry
 from annotate.models.accounts import (
     ApiToken,
     FormReceipt,
@@ -10,7 +10,7 @@ from annotate.models.accounts import (
     User,
 )
 from annotate.models.annotations import Annotation, Annotator, Assignment
-from annotate.models.combined import CombinedFit, TracePriority
+from annotate.models.combined import CombinedFit, QueueRebuild, TracePriority
 from annotate.models.jobs import Batch, Job, Miss, Presence
 from annotate.models.projects import Guidelines, Project
 from annotate.models.quality import Gold, ReviewCase, Statistics
@@ -42,6 +42,7 @@ __all__ = [
     "Annotator",
     "ApiToken",
     "Assignment",
+    "AuditCheck",
     "AutomaticRun",
     "Batch",
     "CombinedFit",
@@ -64,6 +65,7 @@ __all__ = [
     "Presence",
     "Problem",
     "Project",
+    "QueueRebuild",
     "ReviewCase",
     "Role",
     "SeenSuggestion",

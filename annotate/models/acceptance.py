@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from annotate.models.fields import JsonField
+from annotate.models.jobs import RecurringJob
 from annotate.words import pluralize
 
 
@@ -94,6 +95,7 @@ class PoolEntry(models.Model):
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="pool_entries", db_index=False)
     confidence = models.FloatField(null=True)
     is_sampled = models.BooleanField(default=False, db_default=False)
+    # Set a page at a time before the verdict, and left after an undo. So filter by `ACCEPTED`.
     is_accepted = models.BooleanField(default=False, db_default=False)
     # In a target's sample: its place in the order, from 1, and the size of all that it was drawn
     # from. The size is null if it was not drawn at random, but picked as one of the least sure.
@@ -103,15 +105,22 @@ class PoolEntry(models.Model):
     # The `Import` that brought it.
     import_id = models.BigIntegerField(null=True)
 
+    ACCEPTED = models.Q(is_accepted=True, acceptance__accepted__gt=0)
+
     class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["acceptance", "trace"], name="in_pool_once"),
-            models.UniqueConstraint(
-                fields=["trace"], condition=models.Q(is_accepted=True), name="accepted_once"
-            ),
-        ]
+        constraints = [models.UniqueConstraint(fields=["acceptance", "trace"], name="in_pool_once")]
         indexes = [
             models.Index(
                 fields=["acceptance", "trace"], condition=models.Q(is_sampled=True), name="sample"
-            )
+            ),
+            models.Index(fields=["trace"], condition=models.Q(is_accepted=True), name="accepted"),
         ]
+
+
+class AuditCheck(RecurringJob):
+    """What a project held when `acceptance.schedule` last looked at its audits and its target."""
+
+    project = models.OneToOneField(
+        "Project", models.CASCADE, primary_key=True, related_name="audit_check"
+    )
+    seen = models.CharField(max_length=200, blank=True)

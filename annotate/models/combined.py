@@ -1,29 +1,36 @@
-"""A project's fitted combiner, and the priorities in the queue that its estimates give traces."""
+"""A project's fitted combiner, the priorities that it gives traces, and rebuilding the queue."""
 
 import msgspec
 from django.db import models
 
 from annotate.models.fields import JsonField
+from annotate.models.jobs import RecurringJob
 from training.combined import Combiner
 
 
-class CombinedFit(models.Model):
+class CombinedFit(RecurringJob):
     """How a project's sources are weighed, as `combined.refit` last worked it out."""
 
     project = models.OneToOneField(
         "Project", models.CASCADE, primary_key=True, related_name="combined_fit"
     )
-    job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
     computed_at = models.DateTimeField(null=True)
-    seconds_taken = models.FloatField(default=0)
     # What the project held when the work began.
     last_annotation_id = models.BigIntegerField(default=0)
     last_suggestion_id = models.BigIntegerField(default=0)
     label_changes = models.BigIntegerField(default=0)
     imports = models.BigIntegerField(default=0)
-    # The settings and the runs that all estimates were made with. Null while a refit stores them.
+    # The settings and the runs that it was fitted with. Null makes the next run start again.
     basis = JsonField(null=True)
     raw_combiner = JsonField(null=True)
+    # Rises with each fit that changes the estimates.
+    version = models.PositiveIntegerField(default=0, db_default=0)
+    # The ranges of problems' ids that a pass over all traces has yet to estimate, or null.
+    pending = JsonField(null=True)
+    # How many labels have changed since the last pass began.
+    changed_labels = models.PositiveIntegerField(default=0, db_default=0)
+    # Some traces have no estimate yet that rests on this basis, and on all their suggestions.
+    is_partial = models.BooleanField(default=False, db_default=False)
     # A checksum of each labelled trace that it learnt, by the trace's id.
     learnt = JsonField(default=dict)
 
@@ -38,6 +45,8 @@ class TracePriority(models.Model):
     trace = models.OneToOneField("Trace", models.CASCADE, primary_key=True, related_name="priority")
     # The trace's outcome when it was estimated.
     outcome = models.CharField(max_length=10, blank=True, db_default="")
+    # That of the `CombinedFit` which estimated it.
+    version = models.PositiveIntegerField(db_default=0)
     # Counted from 1.
     uncertain_step = models.PositiveIntegerField(null=True)
     # The share of the estimated label that is expected to be wrong. Null until it is calibrated.
@@ -47,3 +56,13 @@ class TracePriority(models.Model):
     uncertain = models.FloatField()
     errors = models.FloatField()
     convincing = models.FloatField()
+
+
+class QueueRebuild(RecurringJob):
+    """How far `queue.rebuild` has come through a project's traces."""
+
+    project = models.OneToOneField("Project", models.CASCADE, primary_key=True, related_name="+")
+    # The last trace that is done. Null when all are.
+    after = models.BigIntegerField(null=True)
+    recounts = models.BooleanField(default=False)
+    reranks = models.BooleanField(default=False)

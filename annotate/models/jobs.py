@@ -20,6 +20,8 @@ class Job(models.Model):
         GENERAL = "general"
         PRELABEL = "prelabel"
         TRAINING = "training"
+        # Short runs that decide what annotators get next, and must not wait behind an import.
+        RANKING = "ranking"
 
     class Proof(models.TextChoices):
         """Whether its first items were of use. While that is due, only one worker has the job."""
@@ -74,6 +76,17 @@ class Job(models.Model):
                 name="one_training_run",
             )
         ]
+
+
+class RecurringJob(models.Model):
+    """A row for work that `jobs.unlisted` starts again and again. Its key is its project."""
+
+    job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    # By the last run. The next waits in proportion.
+    seconds_taken = models.FloatField(default=0)
+
+    class Meta:
+        abstract = True
 
 
 class Batch(models.Model):

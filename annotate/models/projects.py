@@ -90,9 +90,6 @@ class Project(models.Model):
     )
     # The target is at its start, where people label at random.
     is_learning = models.BooleanField(default=False, db_default=False)
-    # What the scheduler last saw when it advanced the target, and when it may look again.
-    target_seen = models.CharField(max_length=200, blank=True, db_default="")
-    target_due_at = models.DateTimeField(null=True)
     # Counts the changes to labels that add no annotation, so that statistics know they are old.
     label_changes = models.BigIntegerField(default=0)
     order = models.CharField(max_length=20, choices=Order, default=Order.AUTO)

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from annotate.formats.records import GoldKey
 from annotate.models.fields import JsonField
+from annotate.models.jobs import RecurringJob
 
 
 class Gold(models.Model):
@@ -58,15 +59,13 @@ class ReviewCase(models.Model):
         indexes = [models.Index(fields=["project", "rank", "trace"], name="review_queue")]
 
 
-class Statistics(models.Model):
+class Statistics(RecurringJob):
     """A project's slow figures, as a job last worked them out."""
 
     project = models.OneToOneField(
         "Project", models.CASCADE, primary_key=True, related_name="statistics"
     )
-    job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
     computed_at = models.DateTimeField(null=True)
-    seconds_taken = models.FloatField(default=0)
     # The project's newest annotation and its `label_changes` when the work began.
     last_annotation_id = models.BigIntegerField(default=0)
     label_changes = models.BigIntegerField(default=0)

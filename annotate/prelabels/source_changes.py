@@ -95,7 +95,7 @@ def _labels_on(run: SuggestionRun) -> Iterator[str]:
         what = "it" if is_own else "the combined estimate of traces that it has rated"
         if audit.is_under_way and (is_own or entries.exists()):
             yield f"An audit of {what} is under way. Wait for it to end, or cancel it."
-        elif (audit.pool if is_own else entries).filter(is_accepted=True).exists():
+        elif audit.accepted and (is_own or entries.filter(is_accepted=True).exists()):
             yield f"Labels were accepted from {what}. Undo that first, or hide it instead."
     on_screen = Assignment.objects.filter(
         annotator__project=project, state=Assignment.State.OPEN, expires_at__gt=timezone.now()

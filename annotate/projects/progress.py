@@ -67,7 +67,7 @@ def held(project: Project) -> QuerySet[Trace]:
     work = project.annotations.filter(is_set_aside=True, is_held=True)
     opinions = standing_of(OuterRef("pk")).filter(purpose__in=("", "ruling"))
     accepted = PoolEntry.objects.filter(
-        trace=OuterRef("pk"), is_accepted=True, acceptance__withdrawn_at=None
+        PoolEntry.ACCEPTED, trace=OuterRef("pk"), acceptance__withdrawn_at=None
     )
     return Trace.objects.filter(
         ~Exists(opinions.exclude(finish="give_up")) & ~Exists(accepted),

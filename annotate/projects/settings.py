@@ -22,7 +22,7 @@ from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.splitting import SplitRule, check_rule
 from annotate.gold import stages
 from annotate.models import Project
-from annotate.queue import ranking, slots
+from annotate.queue import ranking, rebuild
 from annotate.words import pluralize
 from inference.criteria import criteria_in
 from inference.labellers import judge
@@ -351,6 +351,7 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
             summary = f"Changed the settings: {', '.join(changed)}."
             audit_log.record(project, "settings", "changed", summary, changes=changed)
     ranking.restart_searches(project)
+    rebuild.carry_on(project, rebuild.REQUEST_SECONDS)
     if Effect.STAGES in effects:
         stages.assess_everyone(project)
     if Effect.LABELS in effects:
@@ -361,10 +362,9 @@ def _apply_effects(project: Project, effects: set[Effect]) -> None:
     """Those that belong in the transaction of the change."""
     if Effect.TARGET in effects:
         target_settings.apply(project)
-    if Effect.ANNOTATIONS_NEEDED in effects:
-        slots.recount_project(project)
-    if Effect.RANKS in effects:
-        ranking.rerank(project)
+    recount, rerank = Effect.ANNOTATIONS_NEEDED in effects, Effect.RANKS in effects
+    if recount or rerank:
+        rebuild.request(project, recount=recount, rerank=rerank)
     if Effect.LABELS in effects:
         project.note_label_change()
 

@@ -7,7 +7,7 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 from django.db.models import (
@@ -28,7 +28,7 @@ from django.utils import timezone
 from annotate.acceptance import sample
 from annotate.db import write_transaction
 from annotate.gold import stages
-from annotate.jobs import lifecycle
+from annotate.jobs import unlisted
 from annotate.jobs.runner import JobInterruptedError, JobRunner
 from annotate.labels import skills
 from annotate.labels.stored import Resolver
@@ -48,7 +48,6 @@ SMALL_PROJECT = 1000
 KIND = "statistics"
 # The next run waits this many times the last one's length, not counting its first half second.
 _REST, _FREE_SECONDS = 10, 0.5
-_REST_AFTER_FAILURE = timedelta(minutes=10)
 
 
 def compute(project: Project, after_page: AfterPage | None = None) -> Figures:
@@ -185,22 +184,11 @@ def work(runner: JobRunner, first: Batch) -> None:
 
 def start_what_is_due() -> None:
     """While nothing has changed this is one query, which reads only indexes and small rows."""
-    rows = Statistics.objects.select_related("job").defer("figures")
     for pk in stale_projects().values_list("pk", flat=True):
-        if _is_due(rows.filter(project=pk).first()):
-            with write_transaction():
-                (project := Project(pk=pk)).lock()
-                row, _ = rows.get_or_create(project=project)
-                if _is_due(row):  # another scheduler may have been first
-                    lifecycle.add_unlisted(row, KIND, f"Statistics of {project.slug}")
+        unlisted.start_if_due(
+            Statistics, pk, KIND, "Statistics", queue=Job.Queue.GENERAL, rest_after=_rest_after
+        )
 
 
-def _is_due(row: Statistics | None) -> bool:
-    if row is None or row.job is None:
-        return True
-    if row.job.ended_at is None:
-        return False
-    rest = timedelta(seconds=_REST * (row.seconds_taken - _FREE_SECONDS))
-    if row.job.state != Job.State.DONE:
-        rest = max(rest, _REST_AFTER_FAILURE)
-    return timezone.now() >= row.job.ended_at + rest
+def _rest_after(seconds: float) -> float:
+    return _REST * (seconds - _FREE_SECONDS)

@@ -2,30 +2,40 @@
 
 -1 to 0     moved to the front
 0           under an estimate's order, those that someone has finished and another must
+just over 0 the head, while the other ranks are of different ages
 0 to 1      by the combined estimate's priority, by its risk under a target, or at random
 1 to 2      under an estimate's order, those that have no estimate, at random
 their ids   under `sequential`
 `_LAST_RANK` and above: those that wait behind all others
 `SECOND_OPINION_RANK` and above: those that were drawn at random, and await another opinion
+
+Ranking a large project again takes minutes, and an old rank does not compare with a new one. So the
+best traces by the newest estimates and the present order go ahead of all others, as *the head*.
 """
 
 import random
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from django.db import transaction
-from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, When
-from django.db.models.expressions import Combinable
+from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, Value, When
+from django.db.models.expressions import Combinable, OrderBy
 from django.db.models.functions import Coalesce, Random
+from django.db.transaction import on_commit
 
 from annotate.db import write_transaction
+from annotate.jobs.lifecycle import in_batches
 from annotate.models import Annotation, Assignment, Project, Trace, TracePriority
 from annotate.queue import draws
 from annotate.queue.slots import OPINIONS
 
 Order = Project.Order
+Transaction = Callable[[], AbstractContextManager[object]]
 
+HEAD_SIZE, _PAGE = 3000, 1000
+# A rank in the head is the ordinary one times a power of two, which loses no digit.
+_HEAD_SCALE, _IN_HEAD = 2.0**-100, Q(rank__gt=0, rank__lt=2.0**-50)
 _LAST_RANK, SECOND_OPINION_RANK = 1e15, 2e15
 # Equal priorities must not fall into the order of import, for files are often sorted.
 _JITTER = 1e-9
@@ -37,11 +47,50 @@ def first_rank(project: Project, position: int) -> float:
     return random.random() + project.is_led_by_model
 
 
-def rerank(project: Project, trace_ids: Iterable[Any] | None = None) -> None:
-    """Rank these traces, or all, by the project's order. The caller has locked the project."""
-    traces = project.traces.filter(rank__gte=0)
-    if trace_ids is not None:
-        traces = traces.filter(pk__in=trace_ids)
+def rerank(project: Project, trace_ids: Iterable[Any]) -> None:
+    """Rank these traces by the project's order. The caller has locked the project."""
+    _set_ranks(project, trace_ids, Case(When(_IN_HEAD, then=_HEAD_SCALE), default=1.0))
+
+
+def renew_head(project: Project, transaction: Transaction = write_transaction) -> None:
+    """Call it outside a transaction."""
+    project.refresh_from_db()
+    chosen_by = _best_first(project)
+    waiting = project.traces.filter(annotations_needed__gt=0).order_by(*chosen_by, "?")
+    best = list(waiting.values_list("pk", flat=True)[:HEAD_SIZE])
+    others = sorted(set(_head(project)) - set(best))
+    for ids, scale in ((best, _HEAD_SCALE), (others, 1.0)):
+        for page in in_batches(ids, _PAGE):
+            with transaction():
+                project.lock()
+                if _best_first(project) != chosen_by:
+                    return  # whoever changed the order sees to the head
+                _set_ranks(project, page, Value(scale))
+
+
+def drop_head(project: Project) -> None:
+    """Call it once all ranks are current. The caller has locked the project."""
+    if ids := _head(project):
+        _set_ranks(project, ids, Value(1.0))
+
+
+def _head(project: Project) -> list[int]:
+    return list(project.traces.filter(_IN_HEAD).values_list("pk", flat=True))
+
+
+def _best_first(project: Project) -> list[OrderBy]:
+    if not project.is_led_by_model:
+        return [] if project.order == Order.RANDOM else [F("pk").asc()]
+    columns = ("version", _priority_column(project))
+    return [F(f"priority__{name}").desc(nulls_last=True) for name in columns]
+
+
+def _priority_column(project: Project) -> str:
+    return "risk" if project.target_error else project.order
+
+
+def _set_ranks(project: Project, trace_ids: Iterable[Any], scale: Combinable) -> None:
+    traces = Trace.objects.filter(pk__in=trace_ids, rank__gte=0)
     focused = Annotation.objects.filter(trace=OuterRef("pk"), assignment__is_focused=True)
     waits = Q(Exists(focused.filter(finish="partial")))
     if project.is_led_by_model:
@@ -51,14 +100,15 @@ def rerank(project: Project, trace_ids: Iterable[Any] | None = None) -> None:
         _is_begun(project) & draws.blind_condition(project), then=F("pk") + SECOND_OPINION_RANK
     )
     last = When(waits & ~_is_begun(project), then=F("pk") + _LAST_RANK)
-    traces.update(rank=Case(awaiting, last, default=_by_order(project), output_field=FloatField()))
-    transaction.on_commit(partial(restart_searches, project))
+    ordinary = _by_order(project) * scale
+    traces.update(rank=Case(awaiting, last, default=ordinary, output_field=FloatField()))
+    restart_searches_on_commit(project)
 
 
 def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
     """Give these traces ranks between -1 and 0, in their present order."""
     if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (F("rank") + 2)):
-        transaction.on_commit(partial(restart_searches, project))
+        restart_searches_on_commit(project)
 
 
 def after_submission(assignment: Assignment, finish: str) -> None:
@@ -75,7 +125,11 @@ def announce_traces(project: Project) -> None:
         Project.objects.filter(pk=project.pk).update(
             unprocessed_imports=F("unprocessed_imports") + 1
         )
-        transaction.on_commit(partial(restart_searches, project))
+        restart_searches_on_commit(project)
+
+
+def restart_searches_on_commit(project: Project) -> None:
+    on_commit(partial(restart_searches, project))
 
 
 def restart_searches(project: Project) -> None:
@@ -95,7 +149,7 @@ def _is_begun(project: Project) -> Q:
 def _by_order(project: Project) -> Combinable:
     if not project.is_led_by_model:
         return Random() if project.order == Order.RANDOM else F("pk")
-    column = "risk" if project.target_error else project.order
+    column = _priority_column(project)
     priority = Subquery(TracePriority.objects.filter(trace=OuterRef("pk")).values(column))
     return Case(
         When(_is_begun(project), then=0.0),

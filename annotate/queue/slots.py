@@ -1,15 +1,15 @@
 """A trace has `overlap` slots. This module fills and frees them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
 from annotate import sql
 from annotate.errors import TryAgainError
-from annotate.models import Assignment, Project, Trace
+from annotate.models import Assignment, Trace
 from annotate.sql import fetch_prepared
 
 State = Assignment.State
@@ -26,7 +26,8 @@ _IS_SETTLED = f"""annotate_trace.is_archived
     OR EXISTS (SELECT 1 FROM {_CURRENT} AND a.purpose = 'ruling')
     OR (EXISTS (SELECT 1 FROM annotate_poolentry e
                 JOIN annotate_acceptance c ON c.id = e.acceptance_id
-                WHERE e.trace_id = annotate_trace.id AND e.is_accepted AND c.withdrawn_at IS NULL)
+                WHERE e.trace_id = annotate_trace.id AND e.is_accepted
+                  AND c.accepted > 0 AND c.withdrawn_at IS NULL)
         AND NOT EXISTS (SELECT 1 FROM {_CURRENT}
                         AND NOT a.is_held AND a.purpose = '' AND a.finish <> 'give_up'))"""
 # The settings are read here, under the lock: the caller's copy of the project may be stale.
@@ -77,23 +78,21 @@ def recount(trace_ids: Sequence[int]) -> None:
         _recount(Trace.objects.filter(pk__in=trace_ids))
 
 
-def lock_among(trace_ids: QuerySet[Any, Any]) -> None:
-    """Lock the traces whose ids a query gives. The caller has locked the project."""
-    Trace.objects.filter(pk__in=trace_ids).update(rank=F("rank"))
+def lock_among(trace_ids: Iterable[Any]) -> None:
+    """Lock the traces with these ids, which may be a query. The caller has locked the project."""
+    list(Trace.objects.select_for_update(no_key=True).filter(pk__in=trace_ids).values_list("pk"))
 
 
-def recount_among(trace_ids: QuerySet[Any, Any]) -> None:
+def recount_among(trace_ids: Iterable[Any]) -> None:
     """Recount them. Locking first waits for submissions under way, so that those are counted."""
     lock_among(trace_ids)
     _recount(Trace.objects.filter(pk__in=trace_ids))
 
 
 def _recount(traces: QuerySet[Trace]) -> None:
-    traces.filter(rateable_steps__gt=0).update(annotations_needed=RawSQL(_NEEDED, ()))
-
-
-def recount_project(project: Project) -> None:
-    recount_among(project.traces.values("pk"))
+    needed = RawSQL(_NEEDED, ())
+    changed = traces.filter(rateable_steps__gt=0).exclude(annotations_needed=needed)
+    changed.update(annotations_needed=needed)
 
 
 def find_slot(

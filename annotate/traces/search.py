@@ -60,7 +60,7 @@ _PLAIN = re.compile(r"[a-z0-9]+")
 WINDOW = 2000
 LABEL_SOURCES = get_args(LabelSource)
 _STANDING = standing_of(OuterRef("pk"))
-_ACCEPTED = PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)
+_ACCEPTED = PoolEntry.objects.filter(PoolEntry.ACCEPTED, trace=OuterRef("pk"))
 MAY_HAVE_LABEL = Q(Exists(_STANDING)) | Q(Exists(_ACCEPTED))
 
 

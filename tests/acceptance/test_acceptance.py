@@ -57,6 +57,7 @@ def test_a_clean_audit_takes_the_rest_out_of_the_queue(pool, accept, annotator, 
 
     label(annotator, 10)
     tasks.run_periodic_tasks()
+    tasks.drain("ranking")
 
     assert annotator.next() is None
     blind = Annotation.objects.filter(blind=True).values_list("trace", flat=True)

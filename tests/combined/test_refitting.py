@@ -2,7 +2,7 @@ import pytest
 
 from annotate import tasks
 from annotate.combined import inputs, refit
-from annotate.models import Suggestion, TracePriority
+from annotate.models import TracePriority
 from tests.support.records import SLIP, judged, rated, suggested, sums
 
 
@@ -23,7 +23,7 @@ def estimates(researcher):
 
 def follow():
     tasks.run_periodic_tasks()
-    tasks.drain("general")
+    tasks.drain("general", "ranking")
 
 
 def test_with_no_labels_it_is_the_majority_and_claims_no_confidence(researcher, combine):
@@ -98,29 +98,6 @@ def test_the_scheduler_follows_each_kind_of_change(researcher, annotator, projec
     assert estimate() is None
     assert not TracePriority.objects.exists()
     assert refit.KIND not in [job["kind"] for job in researcher.jobs()]
-
-
-def test_a_large_project_estimates_only_what_is_new_until_enough_labels_have_come(
-    researcher, annotator, monkeypatch
-):
-    monkeypatch.setattr(refit, "_TRACES_PER_LABEL", 1)
-    records, truth = judged(71, labelled=40)
-    researcher.upload(records[:70])
-    follow()
-
-    def rows():
-        return set(Suggestion.objects.filter(run__name="combined").values_list("pk", flat=True))
-
-    before = rows()
-    annotator.label(truth[40])
-    researcher.upload(records[70:])
-    follow()
-    assert (len(rows() - before), before - rows()) == (1, set())
-
-    for ratings in truth[41:45]:
-        annotator.label(ratings)
-    follow()
-    assert before.isdisjoint(rows())
 
 
 def test_it_learns_from_people_only_and_knows_who_saw_a_suggestion(researcher, annotator, project):

@@ -142,7 +142,7 @@ def test_a_job_that_no_worker_takes(doctor, researcher, metrics):
     assert doctor("workers").state == "failed"
     assert 'steplabel_jobs_active{queue="general"} 1.0' in metrics()
 
-    hear_from("general", "prelabel", "training")
+    hear_from("general", "prelabel", "training", "ranking")
     assert (doctor("workers").state, doctor("scheduler").state) == ("ok", "failed")
 
 

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from annotate import tasks
-from annotate.combined import refit
+from annotate.combined import refresh
 from annotate.labels import skills
 from annotate.models import Acceptance, Gold, Job, Statistics
 from annotate.quality import statistics
@@ -108,7 +108,7 @@ def test_time_left_and_time_saved_come_from_the_measured_time(researcher, annota
     done = Acceptance.objects.create(**audit, state="done", accepted=120)
     for trace in project.traces.order_by("-pk")[:120]:
         done.pool.create(trace=trace, is_accepted=True, ratings=SOUND, confidence=1)
-    slots.recount_project(project)
+    slots.recount_among(project.traces.values("pk"))
     Acceptance.objects.create(**audit, state="undone", accepted=999)
 
     words = words_on(researcher.page())
@@ -139,7 +139,7 @@ def test_people_are_compared_with_the_estimate_that_they_were_shown(researcher, 
     blind = [each | {"annotations": [by("a", SECOND, blind=True)]} for each in records[20:]]
     # A better source then moves the estimate of every trace to the second step.
     researcher.upload([suggested([-1], SECOND, record=r) for r in [*records[:20], *blind]])
-    refit.refresh(project)
+    refresh.run(project)
 
     assert "Combined estimate 0% of 20 100% of 20" in words_on(researcher.page())
 

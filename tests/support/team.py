@@ -5,7 +5,6 @@ from random import Random
 import numpy as np
 
 from annotate import tasks
-from annotate.acceptance import target
 from annotate.models import Job, SiteSettings
 from tests.support import simulated_projects
 from tests.support.simulated_projects import as_records, judge
@@ -30,10 +29,9 @@ class Team:
         self.tick()
 
     def tick(self):
-        for _ in range(2):
+        for _ in range(3):
             tasks.run_periodic_tasks()
-            tasks.drain(Job.Queue.GENERAL)
-        tasks.run_periodic_tasks()
+            tasks.drain(Job.Queue.GENERAL, Job.Queue.RANKING)
         if [stage := self.stage] != self.stages[-1:]:
             self.stages.append(stage)
 
@@ -76,7 +74,7 @@ def team_with_target(researcher, annotator, monkeypatch):
     )
     monkeypatch.setattr("annotate.queue.queries.random", Random(0))
     SiteSettings.objects.update_or_create(pk=1, defaults={"draw_key": "00" * 32})
-    monkeypatch.setattr(target, "_REST", 0)
+    monkeypatch.setattr("annotate.acceptance.schedule._REST", 0)
     monkeypatch.setattr("annotate.combined.refit._REST", 0)
     monkeypatch.setattr("annotate.jobs.runner.Throttle.delay", lambda *_: 0)
     researcher.configure(mode="every_step", target_error=0.15, auto_retrain=False)

@@ -14,6 +14,7 @@ from annotate.management.foreground import run_here
 from annotate.management.model_flags import positive
 from annotate.models import Acceptance, Job, Project
 from annotate.projects import settings
+from annotate.queue import rebuild
 
 _NEED_SOURCE = ("max_error", "audit", "estimate", "again", "background")
 
@@ -76,6 +77,7 @@ class Command(SteplabelCommand):
     def audit(
         self, project: Project, asked: AuditOptions, again: bool, in_foreground: bool
     ) -> None:
+        rebuild.carry_on(project)
         acceptance, is_new = audit.start_audit(
             project, asked, again=again, in_foreground=in_foreground
         )
@@ -93,6 +95,7 @@ class Command(SteplabelCommand):
 
     def report(self, acceptance: Acceptance) -> None:
         report = reports.report_on(acceptance)
+        rebuild.carry_on(acceptance.project)  # there may be no worker to do it
         lines = [f"Acceptance {report.id}: {report.message}"]
         if report.let_through:
             lines.append(report.doubt or acceptance.promise)

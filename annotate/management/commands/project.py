@@ -8,6 +8,7 @@ from annotate.management.base import SteplabelCommand, UsageError
 from annotate.models import Project
 from annotate.projects import deletion, settings
 from annotate.projects.summary import summary_of
+from annotate.queue import rebuild
 from annotate.words import pluralize
 
 
@@ -41,6 +42,8 @@ class Command(SteplabelCommand):
                 settings.change(project, changes)
         except InvalidError as error:
             raise UsageError(str(error)) from None
+        if changes:
+            rebuild.carry_on(project)  # there may be no worker to do it
 
         summary = summary_of(project)
         shown = {name: _in_one_line(each, project) for name, each in settings.SETTINGS.items()}

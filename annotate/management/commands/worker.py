@@ -24,7 +24,8 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--queues", metavar="Q", nargs="+", default=QUEUES, help=f"of {', '.join(QUEUES)}")
+        choices = f"of {', '.join(QUEUES)}; general includes ranking"
+        add("--queues", metavar="Q", nargs="+", default=QUEUES, help=choices)
         add("--burst", action="store_true", help="do what is waiting, with no broker, and exit")
         add("--without-scheduler", action="store_true", help="leave that to `steplabel scheduler`")
         add("--parent", type=int, help=SUPPRESS)
@@ -34,6 +35,8 @@ class Command(SteplabelCommand):
         queues = list(dict.fromkeys(name.strip() for name in given if name.strip()))
         if unknown := [name for name in queues or [""] if name not in QUEUES]:
             raise UsageError(f"“{unknown[0]}” is not a queue. Choose from {', '.join(QUEUES)}.")
+        if Job.Queue.GENERAL in queues and Job.Queue.RANKING not in queues:
+            queues.append(Job.Queue.RANKING.value)
         if options["burst"]:
             burst(queues)
             return
