@@ -56,7 +56,7 @@ _BY_ROW = {"rating": "ratings", "score": "scores"} | dict.fromkeys(REASON_NAMES,
 def matches(fields: Json, context: ReadContext) -> bool:
     if context.format == NAME:
         return True
-    if context.format not in (None, "traces") or any(fields[n] for n in _TEXTS & fields.keys()):
+    if context.format not in (None, "traces") or any(map(fields.get, _TEXTS.intersection(fields))):
         return False
     if _LABELS.isdisjoint(fields) and "outcome" not in fields and "outcome" not in context.mapping:
         return False

@@ -71,8 +71,11 @@ def as_data_url(content_of: Callable[[str], bytes], image: str) -> str:
 
 def take_images(fields: Json, mapping: Mapping[str, str]) -> tuple[list[str], list[list[str]]]:
     """Remove the fields that hold images. Return the problem's images, and each step's."""
+    names = ("images",) if "images" in mapping else _image_fields(tuple(fields))
+    if not names and _STEP_FIELD not in fields:
+        return [], []
     found: dict[str, list[str]] = {}
-    for name in ("images",) if "images" in mapping else _image_fields(tuple(fields)):
+    for name in names:
         images = _listed(fields.get(name))
         is_ours = name == "images" and (name in mapping or not _is_a_word(fields.get(name)))
         if images is not None and (is_ours or (images and all(map(_is_image, images)))):

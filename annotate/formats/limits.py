@@ -41,6 +41,8 @@ TOO_EMPTY = f"There are more than {MAX_EMPTY_LINES_IN_A_ROW:,} empty lines in a 
 
 T = TypeVar("T")
 
+_encode_data = msgspec.json.Encoder(enc_hook=lambda _: None).encode
+
 
 def longest_json_record() -> int:
     """A record's text does not count its data URLs, nor what a log repeats."""
@@ -83,7 +85,7 @@ class SizeBudget:
 
 def encoded_size(record: object) -> int:
     """Measure a record whole, so that no field can be large unnoticed."""
-    return len(msgspec.json.encode(record))
+    return len(_encode_data(record))
 
 
 def bounded_batches(

@@ -3,6 +3,7 @@
 Every other reader translates its records to this format, so all checks of a trace are here.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, get_args
@@ -53,6 +54,7 @@ _DERIVED_FIELDS = frozenset({"version", "trace_id", "label", "outcome", "archive
 # Tool definitions are stored in `meta`. An export repeats them at the top.
 _TOOLS = "tools"
 _LISTS_OF_OBJECTS = frozenset({"seen", "annotations", "history", "suggestions"})
+_PLAIN_SUGGESTION = frozenset({"source", "kind", "method", "model", "ratings", "scores"})
 _EVIDENCE_NAMES = {"steps": "notes", "final": "summary"}
 _OTHER_SHAPES = {"split": str, "meta": dict, "separators": list, "label_source": str}
 _MAX_AGENT_NAME = 200
@@ -134,6 +136,16 @@ def may_be_a_trace(name: str, value: Any) -> bool:
         return False
     text = value[0] if isinstance(value, list) and value else value
     return isinstance(text, str) and len(text[:200].split()) > 3
+
+
+def with_loose_text(fields: Json) -> Json:
+    """Return those of our own fields that can hold more than is read from them."""
+    loose = {}
+    if any(not each.keys() <= _PLAIN_SUGGESTION for each in fields.get("suggestions") or ()):
+        loose["suggestions"] = fields["suggestions"]
+    if "response" in fields:
+        loose["response"] = fields["response"]
+    return loose
 
 
 def has_our_shape(name: str, value: Any) -> bool:
@@ -393,7 +405,7 @@ def read_suggestion(entry: Json, steps: list[Step], context: ReadContext) -> Sug
         raise InvalidError("It has no `source`. Name one there, or import with --source NAME.")
     if isinstance(entry.get("ratings"), list):
         entry["ratings"] = [_rating(value) for value in entry["ratings"]]
-    if evidence := evidence_in(entry):
+    if not entry.keys() <= _PLAIN_SUGGESTION and (evidence := evidence_in(entry)):
         entry["evidence"] = evidence
     suggestion = convert(entry, SuggestionRecord)
     if suggestion.ratings is None and suggestion.scores is None:
@@ -411,9 +423,11 @@ def read_suggestion(entry: Json, steps: list[Step], context: ReadContext) -> Sug
 def _check_scores(scores: list[float | None], kind: str, steps: list[Step]) -> None:
     if len(scores) != len(steps):
         raise InvalidError(f"There are {len(scores)} scores for {len(steps)} steps.")
-    if kind == "correctness" and not all(0 <= (score or 0) <= 1 for score in scores):
-        raise InvalidError("Scores of correctness lie from 0 to 1. For others set `kind`.")
-    if not all(abs(score or 0) < float("inf") for score in scores):
+    if kind == "correctness":
+        for score in scores:
+            if score and not 0.0 <= score <= 1.0:
+                raise InvalidError("Scores of correctness lie from 0 to 1. For others set `kind`.")
+    elif not all(map(math.isfinite, filter(None, scores))):
         raise InvalidError("A score is not a finite number.")
 
 

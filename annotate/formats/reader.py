@@ -24,7 +24,7 @@ from annotate.formats.logs.readers import LOG_READERS
 from annotate.formats.protocol import ReadContext
 from annotate.formats.records import Json, Rejection, TraceRecord
 from annotate.formats.registry import READERS
-from annotate.formats.rejects import UNDECODED_BYTE, RejectedRows
+from annotate.formats.rejects import UNDECODED_BYTE, RejectedRows, collecting
 from annotate.formats.stated_outcomes import state_outcomes
 from annotate.formats.tables import step_rows, table
 from annotate.formats.tables.cells import check_no_date, open_lists, typed, unguarded_cells
@@ -87,6 +87,7 @@ class ParsedTrace(NamedTuple):
     line: int
     format: str
     trace: TraceRecord
+    records: list[RawRecord]
 
 
 class ParsedAttachment(NamedTuple):
@@ -101,11 +102,14 @@ def read_file(
     stream: IO[bytes], options: ReadOptions, rejects: RejectedRows | None = None
 ) -> Iterator[ParsedTrace | Rejection]:
     """Read the traces that a file holds by itself, with no project."""
-    for each in read_records(stream, options, rejects):
-        if isinstance(each, ParsedAttachment):
-            yield rejection_of(each.records, attachments.NO_PROJECT, rejects)
-        else:
-            yield each
+    with collecting(rejects, options.encoding):
+        for each in read_records(stream, options, rejects):
+            if isinstance(each, ParsedAttachment):
+                yield rejection_of(each.records, attachments.NO_PROJECT, rejects)
+            elif isinstance(each, ParsedTrace):
+                yield each._replace(records=[])  # callers keep many
+            else:
+                yield each
 
 
 def rejection_of(records: list[RawRecord], reason: str, rejects: RejectedRows | None) -> Rejection:
@@ -118,25 +122,27 @@ def rejection_of(records: list[RawRecord], reason: str, rejects: RejectedRows | 
 def read_records(
     stream: IO[bytes], options: ReadOptions, rejects: RejectedRows | None = None
 ) -> Iterator[ParsedTrace | ParsedAttachment | Rejection]:
-    """Raise InvalidError only where the file as a whole cannot be read."""
-    with rejects.collecting(options.encoding) if rejects else nullcontext():
-        rejected_in_a_row, adviser = 0, Adviser(options)
-        for records, rows in _records(stream, options):
-            line, file = records[0].line, records[0].file
-            if rejected_in_a_row >= limits.MAX_REJECTIONS_IN_A_ROW:
-                yield Rejection(line, _GIVEN_UP, file)
-                return
-            try:
-                parsed = _read(records, rows, options)
-            except InvalidError as error:
-                rejected_in_a_row += 1
-                yield rejection_of(records, adviser.tried(str(error), records[0]), rejects)
-            else:
-                rejected_in_a_row = 0
-                for each in parsed:
-                    if isinstance(each, ParsedTrace) and (said := each.trace.warnings):
-                        said[:] = [adviser.tried(warning, records[0]) for warning in said]
-                    yield each
+    """Raise InvalidError only where the file as a whole cannot be read.
+
+    The caller has `rejects` collecting.
+    """
+    rejected_in_a_row, adviser = 0, Adviser(options)
+    for records, rows in _records(stream, options):
+        line, file = records[0].line, records[0].file
+        if rejected_in_a_row >= limits.MAX_REJECTIONS_IN_A_ROW:
+            yield Rejection(line, _GIVEN_UP, file)
+            return
+        try:
+            parsed = _read(records, rows, options)
+        except InvalidError as error:
+            rejected_in_a_row += 1
+            yield rejection_of(records, adviser.tried(str(error), records[0]), rejects)
+        else:
+            rejected_in_a_row = 0
+            for each in parsed:
+                if isinstance(each, ParsedTrace) and (said := each.trace.warnings):
+                    said[:] = [adviser.tried(warning, records[0]) for warning in said]
+                yield each
 
 
 class Adviser:
@@ -248,7 +254,7 @@ def _read(
         if records[0].split:
             trace.split = records[0].split
         trace.warnings += warnings
-    return [ParsedTrace(records[0].line, name, trace) for trace in found]
+    return [ParsedTrace(records[0].line, name, trace, records) for trace in found]
 
 
 def _load_images(trace: TraceRecord, record: RawRecord, options: ReadOptions) -> None:
@@ -312,8 +318,7 @@ def _warn_of_unread(given: _Fields, name: str, found: list[TraceRecord]) -> None
     if not found or name in _READ_WHOLE or native_format.is_export(fields := given.fields):
         return
     if name == "traces" and fields.keys() <= native_format.FIELDS and not given.displaced:
-        # A short cut for our own records, in which only these can hold more than was read.
-        fields = {n: fields[n] for n in ("suggestions", "response") if n in fields}
+        fields = native_format.with_loose_text(fields)
     if fields:
         found[0].warnings += unread_warnings(given.displaced | fields, found)
 

@@ -276,10 +276,15 @@ class TraceRecord(Struct):
     images: tuple[str, ...] = ()
     # The content of its images by name, from when a file is read until it is stored.
     image_files: dict[str, bytes] = {}
+    # Rejects its row, for a reason that shows only beside the stored traces.
+    reject: "Callable[[str], Rejection] | None" = None
 
     @property
     def all_images(self) -> list[str]:
-        return [*self.images, *(image for step in self.steps or () for image in step.images)]
+        images = [*self.images]
+        for step in self.steps or ():
+            images += step.images
+        return images
 
     def map_images(self, change: Callable[[str], str | None]) -> None:
         """Replace each image of the problem and the steps. None drops it."""

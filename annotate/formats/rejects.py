@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -61,6 +61,10 @@ class RejectedRows:
             self._rows.write(f"{line}\n".encode(errors="surrogateescape"))
         self._is_utf8 &= not UNDECODED_BYTE.search(text)
         self.count += 1
+
+
+def collecting(rejects: RejectedRows | None, encoding: str | None) -> AbstractContextManager[None]:
+    return rejects.collecting(encoding) if rejects else nullcontext()
 
 
 def _csv_line(cells: list[str]) -> bytes:

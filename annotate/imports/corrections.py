@@ -17,7 +17,7 @@ from annotate import sql
 from annotate.formats.native_format import as_text
 from annotate.formats.records import Json, References, SourceFields
 from annotate.imports.journal import WHOLE, Content, Entry, Kind, OtherReferences
-from annotate.imports.store import contradict, filled
+from annotate.imports.store import by_digest, contradict, filled
 from annotate.models import JournalEntry, Problem, Project, Trace, TraceText
 from annotate.prelabels import withdrawn
 from annotate.traces import identity
@@ -119,13 +119,12 @@ class Corrector:
     def _disputed(self, batch: Sequence[Entry]) -> list[_Match]:
         """Return the records of each stored problem that any of them contradicts."""
         given = [e for e in batch if e.kind == Kind.RECORD and e.record.references != _NONE]
-        named = self._project.problems.filter(digest__in={each.problem_digest for each in given})
-        problems = {
-            digest: (pk, References(*shared))
-            for digest, pk, *shared in named.values_list("digest", "pk", *asdict(_NONE))
-        }
+        digests = {each.problem_digest for each in given}
+        named = by_digest(self._project, digests, Problem, "id", *asdict(_NONE))
+        problems = {digest: (pk, References(*shared)) for digest, (pk, *shared) in named.items()}
         given = [each for each in given if each.problem_digest in problems]
-        stored = self._project.traces.filter(digest__in={each.trace_digest for each in given})
+        ids = by_digest(self._project, {each.trace_digest for each in given}, Trace, "id")
+        stored = Trace.objects.filter(pk__in=[pk for [pk] in ids.values()])
         traces: dict[str | None, tuple[int | None, References | None]] = {
             digest: (pk, own and References(**own))
             for digest, pk, own in stored.values_list("digest", "pk", "text__references")

@@ -6,7 +6,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import IO, Annotated, get_args
 
 import msgspec
@@ -23,16 +23,18 @@ from annotate.formats.limits import bounded_batches, encoded_size
 from annotate.formats.protocol import LabelledBy
 from annotate.formats.reader import Adviser, ParsedTrace, ReadOptions, read_records, rejection_of
 from annotate.formats.records import LabelSource, Rejection, Split, TraceRecord
-from annotate.formats.rejects import RejectedRows
+from annotate.formats.rejects import RejectedRows, collecting
 from annotate.formats.splitting import Method, SplitRule, check_rule
 from annotate.formats.tables.mapping import parse_mapping
-from annotate.imports import before_journal, journal
+from annotate.imports import before_journal, journal, own_exports
 from annotate.imports.attach import Attacher
+from annotate.imports.background_commits import BackgroundCommits
 from annotate.imports.corrections import Corrector
 from annotate.imports.journal import Entry, Kind, OtherReferences, Rules, UnnamedLabels
 from annotate.imports.own_exports import OwnExports
 from annotate.imports.replay import Replay
 from annotate.imports.report import ImportReport
+from annotate.imports.store import by_digest
 from annotate.imports.store_labels import NO_KEY, key_from_labels
 from annotate.imports.writer import Writer, rules_of
 from annotate.models import Import, JournalEntry, Problem, Project, Trace, User
@@ -188,14 +190,23 @@ class Importer:
         self._own = OwnExports(run.project, rules_of(run))
         self._may_meet_earlier = run.project.imports.filter(rules__isnull=True).exists()
 
-    def prepare(self, batch: list[TraceRecord]) -> list[Entry]:
-        """Do the slow work on a file's batch. Call it before the transaction."""
-        images.save_files(self.run.project, batch)
-        return self._drop_known_rows(self._entries(batch))
+    def entries_of(self, batch: Iterable[TraceRecord]) -> list[Entry]:
+        """Do the slow work that needs no database."""
+        now = timezone.now()
+        entries = [journal.entry_of(each, import_id=self.run.pk, stored_at=now) for each in batch]
+        for each in entries:
+            if not each.record.attaches_to:
+                each.text_hash()
+        return entries
+
+    def prepare(self, batch: list[Entry]) -> list[Entry]:
+        """Do the rest of the slow work on a file's batch. Call it before the transaction."""
+        images.save_files(self.run.project, (each.record for each in batch))
+        return self._drop_known_rows(batch)
 
     def store(self, batch: list[TraceRecord]) -> None:
         """For traces that are made here, and come from no file."""
-        self.store_prepared(self._entries(batch))
+        self.store_prepared(self.entries_of(batch))
 
     def store_prepared(self, batch: list[Entry]) -> None:
         project = self.run.project
@@ -206,7 +217,7 @@ class Importer:
         if project.rewrites != self._rewrites:
             # What was left out as known may have been undone since.
             self._own = OwnExports(project, rules_of(self.run), self._own.last_trace)
-            batch = self._drop_known_rows(self._entries(map(journal.as_it_came, batch)))
+            batch = self._drop_known_rows(self.entries_of(map(journal.as_it_came, batch)))
         self.report.include(self._known_report, "")
         if self._may_meet_earlier:
             before_journal.enter(_problems_of(project, batch))
@@ -219,14 +230,9 @@ class Importer:
             self._replace_kept_entries(batch)
         self._rewrites = Project.including_deleted.values_list("rewrites").get(pk=project.pk)[0]
 
-    def _entries(self, batch: Iterable[TraceRecord]) -> list[Entry]:
-        now = timezone.now()
-        return [journal.entry_of(each, import_id=self.run.pk, stored_at=now) for each in batch]
-
     def _drop_known_rows(self, batch: list[Entry]) -> list[Entry]:
         self._known_report = ImportReport()
-        self._own.drop_known_rows(batch, self._known_report)
-        return batch
+        return self._own.drop_known_rows(batch, self._known_report, self.report.reject)
 
     def _replace_kept_entries(self, batch: list[Entry]) -> None:
         """What an undone import left for the sake of people's work yields to this one."""
@@ -287,10 +293,17 @@ def import_file(
 ) -> ImportReport:
     """Store every good record. After a crash, importing the file again adds the rest."""
     importer = Importer(new_import(project, name, user, options.rules, first_file))
-    for batch in batches(traces_in(project, stream, options, importer.report, rejects)):
-        entries = importer.prepare(batch)
-        with write_transaction():
-            importer.store_prepared(entries)
+    traces = traces_in(project, stream, options, importer.report, rejects)
+    with collecting(rejects, options.encoding):
+        with BackgroundCommits() as commits:
+            for entries in map(importer.entries_of, batches(takewhile(bool, traces))):
+                commits.wait()
+                commits.write(partial(importer.store_prepared, importer.prepare(entries)))
+        # From the first None on, reading a record may need those before it to be committed.
+        for batch in batches(traces):
+            entries = importer.prepare(importer.entries_of(batch))
+            with write_transaction():
+                importer.store_prepared(entries)
     with write_transaction():
         importer.finish()
     return importer.report
@@ -306,7 +319,8 @@ def dry_run(
     """Count the traces and faults that an import would find. `seen` carries over files."""
     report = ImportReport(dry_run=True)
     traces = filter(None, traces_in(project, stream, options, report, rejects))
-    count_new(project, traces, options, report, set() if seen is None else seen)
+    with collecting(rejects, options.encoding):
+        count_new(project, traces, options, report, set() if seen is None else seen)
     return report
 
 
@@ -320,14 +334,13 @@ def count_new(
     own = OwnExports(project, options.rules)
     corrector = project and Corrector(project, (), options.other_references)
     for records in batches(traces):
-        entries = list(map(journal.entry_of, records))
-        own.drop_known_rows(entries, report)
+        entries = own.drop_known_rows(list(map(journal.entry_of, records)), report, report.reject)
         batch = [each.record for each in entries if not each.is_left_out]
         whole = [each for each in entries if each.kind == Kind.RECORD and not each.is_left_out]
         digests = [each.trace_digest for each in whole if each.trace_digest]
         report.corrected += len(corrector.changes_in(whole)) if corrector else 0
         if project:
-            seen.update(project.traces.filter(digest__in=digests).values_list("digest", flat=True))
+            seen.update(by_digest(project, digests, Trace, "id"))
         new = set(digests) - seen
         seen.update(new)
         report.added += len(new)
@@ -379,12 +392,14 @@ def traces_in(
 def _readings(
     attacher: Attacher, stream: IO[bytes], options: ImportOptions, rejects: RejectedRows | None
 ) -> Iterator[TraceRecord | Rejection | None]:
-    has_unstored, adviser = False, Adviser(options)
+    has_unstored, adviser = True, Adviser(options)
     for each in read_records(stream, options, rejects):
         if isinstance(each, Rejection):
             yield each
         elif isinstance(each, ParsedTrace):
             has_unstored = True
+            if each.format in own_exports.FORMATS:
+                each.trace.reject = partial(rejection_of, each.records, rejects=rejects)
             yield each.trace
         else:
             if has_unstored:

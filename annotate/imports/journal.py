@@ -10,11 +10,12 @@ so a trace that stays after an undo takes the place that its next record would h
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import accumulate, pairwise, takewhile
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
-from django.db.models import Max, Model, QuerySet
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -41,7 +42,7 @@ from annotate.models import (
     Suggestion,
     Trace,
 )
-from annotate.sql import insert, reserve_ids
+from annotate.sql import fetch_prepared, insert, reserve_ids
 from annotate.traces import identity
 
 Kind = JournalEntry.Kind
@@ -59,6 +60,7 @@ WORK_TABLES: tuple[type[Model], ...] = (Annotation, Suggestion, Assignment, Pool
 RESERVING_TABLES: tuple[type[Model], ...] = (Problem, Trace, SourceRecord, Annotation, Suggestion)
 
 _encode = msgspec.json.Encoder().encode
+_alternatives_of, _agent_of = attrgetter("alternatives"), attrgetter("agent")
 
 
 class Rules(Struct, frozen=True, omit_defaults=True):
@@ -92,7 +94,9 @@ class Content(Struct, omit_defaults=True):
     replaced: References | None = None
 
 
-_OF_RECORD = tuple(n for n in Content.__struct_fields__ if n in TraceRecord.__struct_fields__)
+# These are the first fields of `Content`.
+_OF_RECORD = tuple(takewhile(TraceRecord.__struct_fields__.__contains__, Content.__struct_fields__))
+_content_of = attrgetter(*_OF_RECORD)
 
 
 @dataclass
@@ -118,7 +122,7 @@ class Entry(StoredRecord):
 def entry_of(record: TraceRecord, **state: Any) -> Entry:
     if record.attaches_to:
         record = replace(record, references=References())  # they are the stored trace's
-    content = Content(**{name: getattr(record, name) for name in _OF_RECORD})
+    content = Content(*_content_of(record))
     if not (record.format or record.references.answer):
         content.outcome = None  # it was graded by the problem's reference, which may change
     state["sizes"] = sizes_of(record)
@@ -153,18 +157,18 @@ def record_from(
 
 def reserve(batch: Sequence[Entry]) -> None:
     """Give each entry an id for every row that it could make."""
-    free = [
-        iter(reserve_ids(table, sum(each.sizes[at] for each in batch)))
-        for at, table in enumerate(RESERVING_TABLES)
-    ]
-    for each in batch:
-        each.ids = RowIds(*map(list, map(islice, free, each.sizes)))
+    shares = []
+    for at, table in enumerate(RESERVING_TABLES):
+        ends = list(accumulate([each.sizes[at] for each in batch], initial=0))
+        free = list(reserve_ids(table, ends[-1]))
+        shares.append([free[start:end] for start, end in pairwise(ends)])
+    for each, ids in zip(batch, map(RowIds, *shares), strict=True):
+        each.ids = ids
 
 
 def last_ids() -> list[int]:
-    return [
-        table._base_manager.aggregate(last=Max("pk", default=0))["last"] for table in WORK_TABLES
-    ]
+    lasts = (f"(SELECT COALESCE(MAX(id), 0) FROM {table._meta.db_table})" for table in WORK_TABLES)
+    return list(fetch_prepared(f"SELECT {', '.join(lasts)}", [])[0])
 
 
 def write(batch: Sequence[Entry]) -> None:
@@ -175,7 +179,7 @@ def write(batch: Sequence[Entry]) -> None:
 def _row(entry: Entry) -> dict[str, Any]:
     steps = entry.record.steps
     if entry.trace_id and steps is not None:
-        says_more = any(step.alternatives or step.agent for step in steps)
+        says_more = any(map(_alternatives_of, steps)) or any(map(_agent_of, steps))
         steps = [replace(step, text="") for step in steps] if says_more else None
     return {
         "origin_id": entry.import_id,

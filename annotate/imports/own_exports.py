@@ -12,7 +12,7 @@ These formats hold no images either, so a row is given those of the stored trace
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -24,10 +24,18 @@ from annotate.formats.flat_steps import judged_steps
 from annotate.formats.prm800k.origin import origin_of
 from annotate.formats.protocol import WriteOptions
 from annotate.formats.ratings import marks_in, ratings_to_learn
-from annotate.formats.records import AnnotationRecord, Label, Ratings, References, TraceRecord
+from annotate.formats.records import (
+    AnnotationRecord,
+    Label,
+    Ratings,
+    References,
+    Rejection,
+    TraceRecord,
+)
 from annotate.formats.translation import up_to_error
 from annotate.imports.journal import Entry, Kind, Rules
 from annotate.imports.report import ImportReport
+from annotate.imports.store import by_digest
 from annotate.labels import resolution
 from annotate.models import Problem, Project, Trace
 from annotate.traces import identity
@@ -38,7 +46,7 @@ _LabelState = Literal["anyone", "people", "in use"]
 
 UNNAMED_FORMATS = frozenset({"processbench", "math_shepherd", "rlhflow", "stepwise", "csv"})
 # `traces` names everything, so storing it finds what is known.
-_FORMATS = UNNAMED_FORMATS | {"prm800k"}
+FORMATS = UNNAMED_FORMATS | {"prm800k"}
 # What our exports write that an import puts into `meta`.
 _OUR_FIELDS = frozenset(
     {"generator", "final_answer_correct", "task", "outcome", "comments"}
@@ -62,8 +70,9 @@ _UNFINISHED = (
     "It is kept in the trace's history, and does not count."
 )
 _LACKS_IMAGES = (
-    "A row was left out: it has the text of a stored trace, but not its images. To edit the labels "
-    "of such traces, export them as csv or traces."
+    "The row has text of a stored trace with images, but names no one whole trace, so its label "
+    "would have no images to go with. To edit the labels of such traces, export them as csv or "
+    "traces."
 )
 # Stored as the comment. That also changes the digest, so the label can still come in as a vote.
 _NOT_COUNTED = "From a file that names no annotator. It was never counted."
@@ -99,19 +108,30 @@ class OwnExports:
         # By a hash of each text that an export could have written of them.
         self._with_images: dict[int, list[_WithImages]] = defaultdict(list)
 
-    def drop_known_rows(self, batch: Sequence[Entry], report: ImportReport) -> None:
-        """Take out of each record what adds nothing, and mark those of which nothing is left."""
-        rows = [e for e in batch if e.kind == Kind.RECORD and e.record.format in _FORMATS]
+    def drop_known_rows(
+        self, batch: list[Entry], report: ImportReport, reject: Callable[[Rejection], None]
+    ) -> list[Entry]:
+        """Take out of each record what adds nothing, and mark those of which nothing is left.
+
+        Return the batch without the rows that were rejected.
+        """
+        rows = [e for e in batch if e.record.format in FORMATS and e.kind == Kind.RECORD]
         rows = [each for each in rows if each.record.steps is not None]
         if not (rows and self._project and self.last_trace):
-            return
+            return batch
         self._read_problems(self._project, rows)
+        rejected = set()
         for each in rows if self._keys else ():
-            if alike := self._give_images(each):
-                self._leave_out_without_images(each, alike, report)
-            else:
+            if not (alike := self._give_images(each)):
                 each.is_left_out = self._drop_known(each, report)
+            elif each.record.reject and not self._is_row_of(each.record, alike):
+                # Stored, it would be a trace that no one could judge, with a vote on another.
+                reject(each.record.reject(_LACKS_IMAGES))
+                rejected.add(id(each))
+            else:  # with no problem it gets no entry in the journal either
+                each.is_left_out, each.problem_digest, each.trace_digest = True, "", None
             report.duplicates += each.is_left_out
+        return [each for each in batch if id(each) not in rejected]
 
     def _give_images(self, entry: Entry) -> list[_WithImages]:
         """Return the traces that it may be a row of, unless it can be given one's images."""
@@ -128,19 +148,12 @@ class OwnExports:
             whole.images = first.of_problem
             if identity.trace_digest(whole) == first.digest:
                 entry.record, entry.trace_digest = whole, first.digest
-                entry.problem_digest = identity.problem_digest(whole)
+                entry.problem_digest, entry.known_text_hash = identity.problem_digest(whole), None
                 return []
         return alike
 
-    def _leave_out_without_images(
-        self, entry: Entry, alike: list[_WithImages], report: ImportReport
-    ) -> None:
-        """Stored, it would be a trace that no one could judge, with a vote on another."""
-        rows = (replace(entry.record, images=tuple(each.all_images)) for each in alike)
-        if not any(map(self._has_labels, rows)):
-            report.warn(_LACKS_IMAGES)
-        # With no problem it gets no entry in the journal either.
-        entry.is_left_out, entry.problem_digest, entry.trace_digest = True, "", None
+    def _is_row_of(self, row: TraceRecord, traces: list[_WithImages]) -> bool:
+        return any(self._has_labels(replace(row, images=tuple(t.all_images))) for t in traces)
 
     def _drop_known(self, entry: Entry, report: ImportReport) -> bool:
         """Return whether nothing is left of the row."""
@@ -206,7 +219,7 @@ class OwnExports:
 
     def _read_problems(self, project: Project, rows: list[Entry]) -> None:
         digests = {each.problem_digest for each in rows}
-        named = set(project.problems.filter(digest__in=digests).values_list("pk", flat=True))
+        named = {pk for [pk] in by_digest(project, digests, Problem, "id").values()}
         # A filter by project would pick the wrong index.
         with_images = Problem.objects.filter(text_digest__in=digests).values_list("pk", "project")
         named.update(pk for pk, owner in with_images if owner == project.pk)

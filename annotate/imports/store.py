@@ -1,18 +1,18 @@
 """Store a batch of problems and traces, each once, with the ids and fields that they came under."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Model, OuterRef, Q
 from django.db.models.functions import Greatest
 
-from annotate.formats.records import References, Step, TraceRecord
+from annotate.formats.records import CONTEXT_KINDS, References, Step, TraceRecord
 from annotate.formats.resplit import are_two_splits
 from annotate.formats.splitting import Splitting
 from annotate.imports.report import ImportReport
@@ -40,7 +40,8 @@ _OTHER_REFERENCES = (
 )
 _GRADED = "The trace has a reference answer, so it is graded by that and not by its `outcome`."
 _OTHER_OUTCOME = "The trace is already stored with another outcome, which stays."
-_REFERENCE_FIELDS = References.__struct_fields__
+_PROBLEM_COLUMNS = ("id", "split", *References.__struct_fields__)
+_text_of, _kind_of = attrgetter("text"), attrgetter("kind")
 
 _MAX_COUNT = 2**31 - 1
 _KEYS_AT_ONCE = 1000
@@ -79,10 +80,34 @@ class StoredRecord:
     problem_is_new: bool = False
     trace_is_new: bool = False
     contradicts_problem: bool = False
+    known_text_hash: int | None = None
 
-    @cached_property
     def text_hash(self) -> int:
-        return identity.text_hash(self.problem_digest, (s.text for s in self.record.steps or ()))
+        if self.known_text_hash is None:
+            texts = map(_text_of, self.record.steps or ())
+            self.known_text_hash = identity.text_hash(self.problem_digest, texts)
+        return self.known_text_hash
+
+
+def by_digest(
+    project: Project, digests: Collection[str | None], table: type[Model], *columns: str
+) -> dict[str, list[Any]]:
+    """Return these columns of the project's problems or traces, looking up each in the index.
+
+    Given a list, PostgreSQL reads through the whole of a project that its statistics do not know.
+    """
+    if not digests:
+        return {}
+    select = f"SELECT t.digest, {', '.join(f't.{name}' for name in columns)} FROM"
+    rows = f"{table._meta.db_table} t WHERE t.digest = wanted.value AND t.project_id = (SELECT %s)"
+    if connection.vendor == "postgresql":
+        wanted = "json_array_elements_text(%s::json) wanted"
+        query = f"SELECT found.* FROM {wanted}, LATERAL ({select} {rows} LIMIT 1) found"
+    else:
+        query = f"{select} json_each(%s) wanted CROSS JOIN {rows}"
+    with connection.cursor() as cursor:
+        cursor.execute(query, [msgspec.json.encode(list(digests)).decode(), project.pk])
+        return {digest: values for digest, *values in cursor.fetchall()}
 
 
 def store_traces(project: Project, batch: Sequence[StoredRecord], report: ImportReport) -> None:
@@ -103,11 +128,8 @@ def _store_problems(
     project: Project, batch: Sequence[StoredRecord], key: bytes, report: ImportReport
 ) -> None:
     """A problem takes its references from the first record that has them."""
-    stored = project.problems.filter(digest__in={each.problem_digest for each in batch})
-    known: dict[str, dict[str, Any]] = {
-        row["digest"]: dict(row)
-        for row in stored.values("id", "digest", "split", *_REFERENCE_FIELDS)
-    }
+    stored = by_digest(project, {each.problem_digest for each in batch}, Problem, *_PROBLEM_COLUMNS)
+    known = {key: dict(zip(_PROBLEM_COLUMNS, row, strict=True)) for key, row in stored.items()}
     new: dict[str, dict[str, Any]] = {}
     gained: dict[int, dict[str, Any]] = {}
     answered = []
@@ -122,7 +144,9 @@ def _store_problems(
                 "text": record.problem,
                 "images": record.images or None,
                 "split": record.split or draws.split_for(record.problem, key),
-            } | msgspec.structs.asdict(record.references)
+                "answer": record.references.answer,
+                "reference_solution": record.references.reference_solution,
+            }
             continue
         row = known[digest]
         if record.split not in (None, row["split"]):
@@ -152,10 +176,10 @@ def _store_problems(
 
 
 def _store_new_traces(project: Project, batch: Sequence[StoredRecord], key: bytes) -> None:
-    maybe_stored = [each.trace_digest for each in batch if not each.problem_is_new]
-    ids: dict[str | None, int] = dict(
-        project.traces.filter(digest__in=maybe_stored).values_list("digest", "pk")
-    )
+    maybe_stored = {each.trace_digest for each in batch if not each.problem_is_new}
+    ids: dict[str | None, int] = {
+        digest: pk for digest, [pk] in by_digest(project, maybe_stored, Trace, "id").items()
+    }
     new: dict[str | None, StoredRecord] = {}
     for each in batch:
         if each.trace_digest not in ids and each.trace_digest not in new:
@@ -169,7 +193,8 @@ def _store_new_traces(project: Project, batch: Sequence[StoredRecord], key: byte
 
 
 def _trace_row(project: Project, each: StoredRecord, key: bytes) -> dict[str, Any]:
-    rateable = sum(step.takes_rating for step in each.record.steps or ())
+    steps = each.record.steps or ()
+    rateable = len(steps) - sum(map(CONTEXT_KINDS.__contains__, map(_kind_of, steps)))
     draw = draws.draw_for(str(each.trace_digest), key)
     is_wanted = rateable and not each.record.is_archived
     return {
@@ -177,7 +202,7 @@ def _trace_row(project: Project, each: StoredRecord, key: bytes) -> dict[str, An
         "project_id": project.pk,
         "problem_id": each.problem_id,
         "digest": each.trace_digest,
-        "text_hash": each.text_hash,
+        "text_hash": each.text_hash(),
         "draw": draw,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, each.ids.traces[0]),
@@ -200,6 +225,8 @@ def _text_row(each: StoredRecord) -> dict[str, Any]:
 
 def _merge_repeats(repeated: list[StoredRecord], report: ImportReport) -> None:
     """A trace seen again may bring more alternatives, or dispute the references."""
+    if not repeated:
+        return
     traces = Trace.objects.select_related("text", "problem").in_bulk(
         {each.trace_id for each in repeated}
     )
@@ -331,15 +358,25 @@ def keep_one_split_in_use(
 ) -> None:
     """An imported split takes the place of another, unless people have worked on that one."""
     batch = [each for each in batch if each.trace_id and not each.record.is_archived]
-    stored = splits_in_use({each.text_hash for each in batch})
+    # A new problem's traces are all in this batch, so most need no query.
+    times = Counter([(each.problem_id, each.text_hash()) for each in batch])
+    batch = [
+        each
+        for each in batch
+        if not (each.problem_is_new and each.trace_is_new)
+        or times[each.problem_id, each.text_hash()] > 1
+    ]
+    if not batch:
+        return
+    stored = splits_in_use({each.text_hash() for each in batch})
     new = {each.trace_id for each in batch if each.trace_is_new}
     in_use = {key: [pk for pk in ids if pk not in new] for key, ids in stored.items()}
-    contested = [e for e in batch if stored[e.problem_id, e.text_hash] != [e.trace_id]]
-    competing = {pk for each in contested for pk in stored[each.problem_id, each.text_hash]}
+    contested = [e for e in batch if stored[e.problem_id, e.text_hash()] != [e.trace_id]]
+    competing = {pk for each in contested for pk in stored[each.problem_id, each.text_hash()]}
     texts, worked_on = splittings_of(competing), _worked_on(competing)
     is_archived: dict[int, bool] = {}
     for each in contested:
-        alike = in_use.setdefault((each.problem_id, each.text_hash), [])
+        alike = in_use.setdefault((each.problem_id, each.text_hash()), [])
         if each.trace_id in alike:
             continue
         own = Splitting(each.record.steps or [], each.record.separators or [])

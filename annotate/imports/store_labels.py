@@ -182,7 +182,8 @@ def store_suggestions(run: Import, batch: Sequence[StoredRecord], report: Import
     if not given:
         return
     sources = _sources_for(run, [row[2] for row in given], report)
-    stored = Suggestion.objects.filter(trace_id__in={row[1] for row in given})
+    new = {each.trace_id for each in batch if each.trace_is_new}
+    stored = Suggestion.objects.filter(trace_id__in={row[1] for row in given} - new)
     held = {(each.trace_id, each.run_id): each for each in stored.defer("transcripts")}
     known = {key: (each.ratings, each.scores) for key, each in held.items()}
     rows: list[dict[str, Any]] = []

@@ -152,20 +152,18 @@ def work(runner: JobRunner, whole: Batch) -> None:
     with StagedFile(upload.path, "").opened() as file, TemporaryFile() as rejected:
         rejects = RejectedRows(rejected)
         traces = traces_in(importer.run.project, file, upload.options, importer.report, rejects)
-        if runner.job.result:
-            saved = msgspec.convert(runner.job.result, ImportReport)
-            for _ in islice(filter(None, traces), saved.records_stored):
-                pass
-            importer.report.restore(saved)
-        for records in batches(traces, _BATCH_RECORDS):
-            entries = importer.prepare(records)
-            with runner.committing() as job:
-                importer.store_prepared(entries)
-                job.done = job.total if file.closed else file.tell()  # reading ends by closing it
-                job.result = msgspec.to_builtins(importer.report)
-                if job.state != Job.State.ACTIVE:
-                    importer.announce()
-                    return
+        with rejects.collecting(upload.options.encoding):
+            if runner.job.result:
+                _pass_over(importer, traces, msgspec.convert(runner.job.result, ImportReport))
+            for records in batches(traces, _BATCH_RECORDS):
+                entries = importer.prepare(importer.entries_of(records))
+                with runner.committing() as job:
+                    importer.store_prepared(entries)
+                    job.done = job.total if file.closed else file.tell()  # reading closes it
+                    job.result = msgspec.to_builtins(importer.report)
+                    if job.state != Job.State.ACTIVE:
+                        importer.announce()
+                        return
         if rejects.count:
             name = f"rejected/{secrets.token_hex(16)}{rejects.suffix}"
             importer.run.rejects_path = default_storage.save(name, File(rejected))
@@ -175,6 +173,17 @@ def work(runner: JobRunner, whole: Batch) -> None:
         runner.finish(whole)
     with suppress(StorageError):  # tidying then removes it
         default_storage.delete(upload.path)
+
+
+def _pass_over(
+    importer: Importer, traces: Iterator[TraceRecord | None], saved: ImportReport
+) -> None:
+    """Read up to where an earlier attempt stopped, and find its rejections again."""
+    left = saved.records_stored
+    while left and (batch := next(batches(islice(filter(None, traces), left)), None)):
+        may_reject = saved.rejected_count and any(each.reject for each in batch)
+        left -= len(importer.prepare(importer.entries_of(batch)) if may_reject else batch)
+    importer.report.restore(saved)
 
 
 def paths_of(project: Project) -> list[str]:

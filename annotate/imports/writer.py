@@ -10,6 +10,7 @@ from annotate.imports import corrections, journal
 from annotate.imports.journal import Entry, Kind, Rules
 from annotate.imports.report import ImportReport
 from annotate.imports.store import (
+    by_digest,
     keep_one_split_in_use,
     store_outcomes,
     store_source_records,
@@ -21,7 +22,7 @@ from annotate.imports.store_labels import (
     store_gold,
     store_suggestions,
 )
-from annotate.models import Import, Project, SourceRecord, Trace
+from annotate.models import Import, Problem, Project, SourceRecord, Trace
 from annotate.traces.load import load_traces
 
 _TRACE_IS_GONE = "Its labels were left out: the import that brought their trace has been undone."
@@ -67,15 +68,14 @@ def _find_rows(project: Project, entries: list[Entry]) -> None:
     """These make no trace. They go by digests, as an undo may change ids while a file is read."""
     if not entries:
         return
-    stored = project.traces.filter(digest__in={each.trace_digest for each in entries})
-    traces = {digest: ids for digest, *ids in stored.values_list("digest", "problem", "pk")}
+    traces = by_digest(project, {each.trace_digest for each in entries}, Trace, "problem_id", "id")
     named = {each.problem_digest for each in entries if each.trace_digest not in traces}
-    problems = dict(project.problems.filter(digest__in=named).values_list("digest", "pk"))
+    problems = by_digest(project, named, Problem, "id")
     for each in entries:
         if each.trace_digest and each.trace_digest in traces:
             each.problem_id, each.trace_id = traces[each.trace_digest]
         else:
-            each.problem_id = problems.get(each.problem_digest, 0)
+            [each.problem_id] = problems.get(each.problem_digest, [0])
 
 
 def store_resplit(project: Project, old_id: int, entry: Entry) -> None:

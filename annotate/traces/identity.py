@@ -11,6 +11,7 @@ from annotate.formats.records import AnnotationRecord, SourceFields, TraceRecord
 
 # Stored digests must stay valid: never change what goes into them.
 _encode = msgspec.json.Encoder(order="sorted").encode
+_ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 
 
 def problem_digest(trace: TraceRecord) -> str:
@@ -34,7 +35,10 @@ def _problem_of(trace: TraceRecord) -> str | list[str]:
 
 def text_hash(of_problem: str, steps: Iterable[str]) -> int:
     """Hash a problem's digest and a text without its white space, where the cuts may fall."""
-    text = "".join("".join(steps).split())
+    # Four times as fast as splitting into words, which is left with only the rarer spaces.
+    text = "".join(steps).encode().translate(None, _ASCII_SPACES).decode()
+    if not text.isascii():
+        text = "".join(text.split())
     return int.from_bytes(bytes.fromhex(_digest([of_problem, text]))[:8], signed=True)
 
 

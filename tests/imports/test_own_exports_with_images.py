@@ -36,4 +36,5 @@ def test_an_edited_row_reaches_the_trace_that_its_id_names(researcher, annotator
     report = researcher.upload([blue | {"id": "whose?", "label": 0}], "unnamed_labels=ruling")
 
     assert [each["label"] for each in researcher.export("processbench")] == [-1, -1]
-    assert "not its images" in next(iter(report["warnings"]))
+    assert (report["duplicates"], report["warnings"]) == (0, {})
+    assert [each["line"] for each in report["rejected"]] == [1]
