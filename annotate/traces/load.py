@@ -7,7 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
+from django.db import connection
 from django.db.models import Exists, Expression, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast, Coalesce, Length
 
 from annotate.acceptance import sample
@@ -31,7 +33,7 @@ from annotate.labels.stored import (
     as_record,
     gold_by_trace,
 )
-from annotate.models import Annotation, Project, SourceRecord, Suggestion, Trace
+from annotate.models import Annotation, Gold, Project, SourceRecord, Suggestion
 from annotate.models.suggestions import COMBINED
 from inference.evidence import Evidence, Transcript
 
@@ -40,32 +42,32 @@ PAGE = 200
 PAGE_CHARACTERS = 2_000_000
 _MEASURED_AT_ONCE = 2000
 
-_OF_TRACE = (
-    "problem__text",
-    "problem__answer",
-    "problem__reference_solution",
-    "text__raw_steps",
-    "text__separators",
-    "text__final_answer",
-    "text__references",
-)
 ANNOTATION_TEXTS = ("notes", "checks", "comment", "origin", "references")
 
-_TRACE_COLUMNS: tuple[str, ...] = (
-    "pk",
-    "digest",
-    "outcome",
-    "is_archived",
-    "problem__text",
-    "problem__answer",
-    "problem__reference_solution",
-    "problem__split",
-    "problem__images",
-    "text__raw_steps",
-    "text__separators",
-    "text__final_answer",
-    "text__references",
+_TRACES = """annotate_trace t
+    JOIN annotate_problem p ON p.id = t.problem_id JOIN annotate_tracetext x ON x.trace_id = t.id"""
+_TRACE_TEXTS = (
+    *("p.text", "p.answer", "p.reference_solution"),
+    *("x.raw_steps", "x.separators", "x.final_answer", 'x."references"'),
 )
+_LOAD_TRACES = f"""
+    SELECT t.id, t.digest, t.outcome, t.is_archived, p.split, p.images, {", ".join(_TRACE_TEXTS)}
+    FROM {_TRACES} WHERE t.id IN ({{}}) ORDER BY t.id"""
+_LOAD_SOURCE_RECORDS = """
+    SELECT trace_id, record_id, meta, count FROM annotate_sourcerecord
+    WHERE trace_id IN ({}) ORDER BY trace_id, id"""
+# Where a trace's text is: the tables, the column of its id, and the columns that can be large.
+_TEXTS: list[tuple[str, str, Sequence[str]]] = [
+    (_TRACES, "t.id", _TRACE_TEXTS),
+    ("annotate_sourcerecord", "trace_id", ("meta", "record_id")),
+    ("annotate_annotation", "trace_id", [f'"{name}"' for name in ANNOTATION_TEXTS]),
+]
+_SUGGESTION_TEXTS = (
+    "annotate_suggestion s JOIN annotate_suggestionrun r ON r.id = s.run_id",
+    "s.trace_id",
+    ("s.raw_evidence", "s.transcripts", "r.settings"),
+)
+_decode, _decode_steps = msgspec.json.decode, msgspec.json.Decoder(list[Step]).decode
 # After the trace's id, in the order of `SuggestionRecord`'s fields.
 _SUGGESTION_COLUMNS: tuple[str, ...] = (
     "trace_id",
@@ -116,12 +118,14 @@ class TraceLoader:
         Each trace comes with its gold key and its ruling, but with no other annotation.
         """
         stored = self.project.annotations.filter(superseded_at=None).exclude(Annotation.SKIP_NOTE)
-        for page in bounded_by_traces(row_pages(stored, ANNOTATION_COLUMNS, ANNOTATION_TEXTS)):
+        has_gold = Gold.objects.filter(project=self.project).exists()
+        pages = row_pages(stored, ANNOTATION_COLUMNS, ANNOTATION_TEXTS, 5 * PAGE)
+        for page in bounded_by_traces(pages):
             traces = load_traces(among({row["trace_id"] for row in page}))
-            for pk, key in gold_by_trace(traces).items():
+            for pk, key in gold_by_trace(traces if has_gold else ()).items():
                 traces[pk].gold = key
             rulings = Annotation.objects.filter(
-                trace__in=traces, purpose="ruling", superseded_at=None
+                trace__in=_among(traces), purpose="ruling", superseded_at=None
             )
             for row in rulings.order_by("pk").values(*ANNOTATION_COLUMNS):
                 traces[row["trace_id"]].annotations = [as_record(row)]
@@ -149,7 +153,7 @@ class TraceLoader:
                 )
 
     def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
-        stored = Annotation.objects.filter(trace_id__in=traces).order_by("trace_id", "pk")
+        stored = Annotation.objects.filter(trace__in=_among(traces)).order_by("trace_id", "pk")
         for row in stored.values(*ANNOTATION_COLUMNS):
             trace, annotation = traces[row["trace_id"]], as_record(row)
             (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
@@ -174,31 +178,42 @@ def _keep_blind(trace: TraceRecord) -> None:
 
 
 def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
-    seen = defaultdict(list)
-    source_records = SourceRecord.objects.filter(trace_id__in=ids).order_by("trace_id", "pk")
-    for trace_id, name, meta, count in source_records.values_list(
-        "trace", "record_id", "meta", "count"
-    ):
-        seen[trace_id].append(SourceFields(name, meta, count))
-    rows = Trace.objects.filter(pk__in=ids).order_by("pk")
-    return {
-        row["pk"]: TraceRecord(
-            problem=row["problem__text"],
-            steps=msgspec.convert(row["text__raw_steps"], list[Step]),
-            references=(
-                References(**own) if (own := row["text__references"]) else _problem_references(row)
-            ),
-            final_answer=row["text__final_answer"],
-            separators=row["text__separators"],
-            split=row["problem__split"],
-            seen=seen[row["pk"]],
-            trace_id=row["digest"],
-            outcome=row["outcome"] or None,
-            is_archived=row["is_archived"],
-            images=tuple(row["problem__images"] or ()),
+    listed, seen, traces = _listed(ids), defaultdict(list), {}
+    for trace_id, name, meta, count in _fetch(_LOAD_SOURCE_RECORDS.format(listed)):
+        seen[trace_id].append(SourceFields(name and _decode(name), _decode(meta), count))
+    for row in _fetch(_LOAD_TRACES.format(listed)):
+        pk, digest, outcome, is_archived, split, images = row[:6]
+        problem, answer, solution, steps, separators, final_answer, own = row[6:]
+        own = own and _decode(own)
+        traces[pk] = TraceRecord(
+            problem=problem,
+            steps=_decode_steps(steps),
+            references=References(**own) if own else References(answer, solution),
+            final_answer=final_answer,
+            separators=separators and _decode(separators),
+            split=split,
+            seen=seen[pk],
+            trace_id=digest,
+            outcome=outcome or None,
+            is_archived=is_archived,
+            images=tuple(_decode(images) or ()) if images else (),
         )
-        for row in rows.values(*_TRACE_COLUMNS)
-    }
+    return traces
+
+
+def _listed(ids: Collection[int]) -> str:
+    """Django takes longer to prepare a list of ids than the database takes to find their rows."""
+    return ", ".join([f"{pk:d}" for pk in ids]) or "NULL"
+
+
+def _among(ids: Collection[int]) -> RawSQL:
+    return RawSQL(_listed(ids), ())
+
+
+def _fetch(sql: str) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return list(cursor.fetchall())
 
 
 def _problem_references(row: Any) -> References:
@@ -207,7 +222,7 @@ def _problem_references(row: Any) -> References:
 
 def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
     """Whoever labels an audit's sample must not see the machines' labels of it, by any route."""
-    stored = Suggestion.objects.filter(trace_id__in=traces, abstention="")
+    stored = Suggestion.objects.filter(trace__in=_among(traces), abstention="")
     stored = stored.exclude(Exists(sample.under_audit(OuterRef("trace"))))
     # The combined estimate comes last, whenever it was stored.
     stored = stored.alias(is_last=Q(run__method=COMBINED)).order_by("trace_id", "is_last", "pk")
@@ -226,35 +241,26 @@ def pages_of(ids: Sequence[int], *, with_suggestions: bool = False) -> Iterator[
 
 
 def stored_sizes(ids: Collection[int], *, with_suggestions: bool = False) -> Counter[int]:
-    """Return the characters that loading each trace would read. The database counts them."""
-    lowest, highest = min(ids, default=0), max(ids, default=0)
-    # Django is slow to prepare a long list, and a few traces more do no harm.
-    lookup, among = ("range", (lowest, highest)) if highest - lowest < 2 * len(ids) else ("in", ids)
-    tables: list[tuple[Any, str, Sequence[str]]] = [
-        (Trace, "pk", _OF_TRACE),
-        (SourceRecord, "trace__pk", ("meta", "record_id")),
-        (Annotation, "trace__pk", ANNOTATION_TEXTS),
-    ]
-    if with_suggestions:
-        tables.append((Suggestion, "trace__pk", ("raw_evidence", "transcripts", "run__settings")))
-    queries = [
-        table.objects.filter(**{f"{key}__{lookup}": among}).values_list(key, length_of(*texts))
-        for table, key, texts in tables
-    ]
-    sizes = Counter[int]()
-    for pk, size in queries[0].union(*queries[1:], all=True):
-        sizes[pk] += size
-    return sizes
+    """Return the bytes that loading each trace would read. The database knows them unread."""
+    size = "octet_length({})" if connection.vendor == "postgresql" else "length(CAST({} AS BLOB))"
+    listed, queries = _listed(ids), []
+    for tables, key, texts in [*_TEXTS, _SUGGESTION_TEXTS] if with_suggestions else _TEXTS:
+        total = " + ".join(f"COALESCE({size.format(column)}, 0)" for column in texts)
+        queries.append(f"SELECT {key}, {total} FROM {tables} WHERE {key} IN ({listed})")
+    sizes = defaultdict[int, int](int)
+    for pk, length in _fetch(" UNION ALL ".join(queries)):
+        sizes[pk] += length
+    return Counter(sizes)
 
 
 def row_pages(
-    rows: QuerySet[Any], columns: Sequence[str], texts: Sequence[str]
+    rows: QuerySet[Any], columns: Sequence[str], texts: Sequence[str], most: int = 0
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield the `columns` of any rows, by id, in pages that are bounded by their `texts`."""
     rows, last = rows.order_by("pk"), 0
     sizes = rows.values_list("pk", length_of(*texts))
     while some := list(sizes.filter(pk__gt=last)[:_MEASURED_AT_ONCE]):
-        for page in bounded_batches(some, itemgetter(1), PAGE, PAGE_CHARACTERS):
+        for page in bounded_batches(some, itemgetter(1), most or PAGE, PAGE_CHARACTERS):
             yield list(rows.filter(pk__gt=last, pk__lte=page[-1][0]).values(*columns))
             last = page[-1][0]
 
@@ -264,7 +270,7 @@ def bounded_by_traces(pages: Iterable[list[dict[str, Any]]]) -> Iterator[list[di
     for page in pages:
         sizes = stored_sizes({row["trace_id"] for row in page})
         sized = ((row, sizes[row["trace_id"]]) for row in page)
-        for part in bounded_batches(sized, itemgetter(1), PAGE, PAGE_CHARACTERS):
+        for part in bounded_batches(sized, itemgetter(1), len(page), PAGE_CHARACTERS):
             yield [row for row, _ in part]
 
 

@@ -7,6 +7,7 @@ from annotate.formats.prm800k.origin import HUMAN, Origin, apply, origin_of
 from annotate.formats.protocol import WriteOptions
 from annotate.formats.ratings import lasting_error, marks_in, ratings_to_learn
 from annotate.formats.records import (
+    CONTEXT_KINDS,
     Alternative,
     AnnotationRecord,
     Json,
@@ -67,12 +68,12 @@ def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> J
 
 
 def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, options: WriteOptions) -> None:
-    notes = annotation.notes
     for what, count in dropped_remarks([annotation], kept=("alternatives", "flagged")).items():
         options.count_dropped(what, count)
-    options.count_dropped(LOST_MARKS, sum(note.mark is not None for note in notes))
-    context = sum(not step.takes_rating for step in trace.steps or ())
-    options.count_dropped("context steps written as unrated steps", context)
+    for note in annotation.notes:
+        options.count_dropped(LOST_MARKS, note.mark is not None)
+    context = [step for step in trace.steps or () if step.kind in CONTEXT_KINDS]
+    options.count_dropped("context steps written as unrated steps", len(context))
 
 
 def _count_unlisted(annotation: AnnotationRecord, listed: int, options: WriteOptions) -> None:
@@ -124,38 +125,40 @@ def _finish_reason(annotation: AnnotationRecord) -> str:
 def _steps(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> list[Json]:
     steps, ratings = trace.steps or [], annotation.ratings
     notes = {note.step: note for note in annotation.notes}
-    rated = [number for number, rating in enumerate(ratings, 1) if rating is not None]
-    marked = [note.step for note in annotation.notes if note.flagged or note.alternatives]
+    last_rated = len(ratings)
+    while last_rated and ratings[last_rated - 1] is None:
+        last_rated -= 1
+    listed = max(len(origin.own), last_rated)
     # Readers take the last step for the error, so notes on steps after it are not listed.
-    ends_on_error = bool(rated) and ratings[rated[-1] - 1] == -1
-    listed = max([len(origin.own), *rated[-1:], *([] if ends_on_error else marked)])
+    if notes and not (last_rated and ratings[last_rated - 1] == -1):
+        listed = max([listed, *(n.step for n in annotation.notes if n.flagged or n.alternatives)])
+    # Phase 2 writes null, not false, on a solution's own steps.
+    unflagged = False if origin.phase == 1 else None
     entries = []
-    for index in range(listed):
+    for index, own in enumerate(origin.own + [0] * (listed - len(origin.own))):
         note = notes.get(index + 1, _NO_NOTE)
-        entry = _alternatives(note)
-        own = origin.own[index] if index < len(origin.own) else 0
+        entry: Json = {"completions": [], "human_completion": None, "chosen_completion": None}
+        if note.alternatives:
+            _add_alternatives(entry, note)
         if own is not None and index < len(steps):
             text, rating = steps[index].text, ratings[index]
             if own == HUMAN:
                 entry["human_completion"] = _human(Alternative(text, rating, note.flagged))
             else:
-                # Phase 2 writes null, not false, on a solution's own steps.
-                flagged = note.flagged or (False if origin.phase == 1 else None)
+                flagged = note.flagged or unflagged
                 entry["completions"].insert(own, _completion(text, rating, flagged))
-                stopped_here = rating == -1 and index == listed - 1
-                entry["chosen_completion"] = None if stopped_here else own
+                if rating != -1 or index < listed - 1:  # otherwise the labeller stopped here
+                    entry["chosen_completion"] = own
         entries.append(entry)
     return entries
 
 
-def _alternatives(note: StepNote) -> Json:
-    entry: Json = {"completions": [], "human_completion": None, "chosen_completion": None}
+def _add_alternatives(entry: Json, note: StepNote) -> None:
     for other in note.alternatives:
         if other.source == "human":
             entry["human_completion"] = _human(other)
         else:
             entry["completions"].append(_completion(other.text, other.rating, other.flagged))
-    return entry
 
 
 def _completion(text: str, rating: Rating | None, flagged: bool | None) -> Json:
