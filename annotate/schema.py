@@ -5,11 +5,13 @@ document them, but no command gives the models of an earlier schema or migrates 
 transaction. The tests of backups fail if they change.
 """
 
+import pkgutil
 import sqlite3
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
+from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, models
@@ -50,6 +52,8 @@ def models_at(migration: str) -> dict[str, type[models.Model]]:
 
 def bring_up_to_date() -> Path | None:
     """Return where a SQLite database was copied to first, if it had to change."""
+    if _is_up_to_date():
+        return None
     executor = MigrationExecutor(connection)
     graph, applied = executor.loader.graph, current()
     if applied and (_APP, applied) not in graph.nodes:
@@ -62,6 +66,17 @@ def bring_up_to_date() -> Path | None:
     copy = _copy_sqlite(applied) if applied and connection.vendor == "sqlite" else None
     migrate()
     return copy
+
+
+def _is_up_to_date() -> bool:
+    """Compare names alone, because loading the migrations would slow every command."""
+    on_disk = {
+        (app.label, module.name)
+        for app in apps.get_app_configs()
+        for module in pkgutil.iter_modules([Path(app.path, "migrations").as_posix()])
+    }
+    applied = MigrationRecorder(connection).applied_migrations()
+    return on_disk <= applied.keys() and max(e for e in applied if e[0] == _APP) in on_disk
 
 
 def migrate(to: str = "") -> None:

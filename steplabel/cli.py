@@ -1,12 +1,19 @@
 """The `steplabel` command. It runs Django's management commands, and its help lists only ours."""
 
+import gc
 import os
 import sys
-from importlib.metadata import version
 
-import django
-from django.core.exceptions import ImproperlyConfigured
-from django.core.management import ManagementUtility, get_commands, load_command_class
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from importlib import metadata
+
+    import django
+    from django.core import exceptions, management
+
+# Python's 700 has it look for cycles several times for each record of an import or an export.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def main() -> None:
@@ -14,29 +21,42 @@ def main() -> None:
         sys.exit("Error: Steplabel does not run on Windows itself. Run it in WSL or in Docker.")
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
-        print(version("steplabel"))
+        print(metadata.version("steplabel"))
         return
     # Not setdefault: a shell that is set up for another Django project must not redirect us.
     os.environ["DJANGO_SETTINGS_MODULE"] = "steplabel.settings"
     # A spawned process would look for modules in the working folder, among the user's own scripts.
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
-        django.setup()
-    except ImproperlyConfigured as error:
+        _load(arguments[0] if arguments else "")
+    except exceptions.ImproperlyConfigured as error:
         sys.exit(f"Error: {error}")
 
     if arguments in ([], ["-h"], ["--help"], ["help"]):
         print(usage())
-    elif arguments[0] != "help" and arguments[0] not in get_commands():
+    elif arguments[0] != "help" and arguments[0] not in management.get_commands():
         print(f"Error: “{arguments[0]}” is not a command.\n\n{usage()}", file=sys.stderr)
         sys.exit(2)
     else:
-        ManagementUtility(["steplabel", *arguments]).execute()
+        management.ManagementUtility(["steplabel", *arguments]).execute()
+
+
+def _load(command: str) -> None:
+    """Modules make many objects and no garbage, so the collector need never look at them."""
+    gc.disable()
+    try:
+        django.setup()
+        if management.get_commands().get(command) == "annotate":
+            management.load_command_class("annotate", command)
+    finally:
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.enable()
 
 
 def usage() -> str:
-    ours = sorted(name for name, app in get_commands().items() if app == "annotate")
-    rows = [f"  {name:<11}{load_command_class('annotate', name).help}" for name in ours]
+    ours = sorted(name for name, app in management.get_commands().items() if app == "annotate")
+    rows = [f"  {name:<11}{management.load_command_class('annotate', name).help}" for name in ours]
     return "\n".join(
         ["usage: steplabel COMMAND", "", *rows, "", "“steplabel COMMAND --help” says more."]
     )

@@ -15,12 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import django_stubs_ext
 import environ
 from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
-django_stubs_ext.monkeypatch()
 env = environ.Env()
 
 

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Annotated
 
-import numpy as np
 from django.db.models import Exists, OuterRef, Q
 from django.utils.text import capfirst
 from msgspec import Meta, Struct, field
@@ -36,6 +35,10 @@ from annotate.traces.search import MAY_HAVE_LABEL, Filter, Selection, run_named
 from annotate.traces.trees import without_large_fields
 from annotate.words import pluralize
 from inference.distillation import Teacher
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    import numpy as np
 
 _FLAG_HINT = re.compile(r" \(--.*\)")
 
@@ -47,6 +50,7 @@ _NO_LABEL = "traces left out, as their annotations give no label"
 _UNMARKED = "labels not marked as made with a suggestion in sight (--label-source marks them)"
 IMAGES_LEFT_OUT = "images left out, which only the formats traces and huggingface hold"
 _PROBLEMS_A_PAGE = 50
+_MOST_IN_A_SET = 50_000
 
 
 class ExportOptions(Filter, kw_only=True):
@@ -280,7 +284,9 @@ class ExportContext:
                     self.count_dropped(IMAGES_LEFT_OUT, len(trace.all_images))
 
     def finish_report(self) -> None:
-        self.report.traces = len(np.unique(self._included))
+        # A set is quicker than loading numpy, but takes ten times the memory.
+        distinct = set if len(self._included) < _MOST_IN_A_SET else np.unique
+        self.report.traces = len(distinct(self._included))
 
     def _leave_out(self, what: str, key: object) -> None:
         self._left_out[what].add(key)

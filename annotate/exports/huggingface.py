@@ -12,7 +12,6 @@ from typing import Any, get_args
 import msgspec
 from django.template.loader import render_to_string
 
-from annotate.acceptance.reports import rare_ratings
 from annotate.errors import InvalidError
 from annotate.exports.context import ExportContext
 from annotate.exports.exporter import Exporter
@@ -27,6 +26,10 @@ from annotate.projects.settings import guidelines_of
 from annotate.streaming import ZipStreamBuffer, stream_zip
 from annotate.traces import images
 from inference.grading.quick import IS_RIGHT
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.acceptance import reports
 
 _NAMED = 20
 
@@ -216,7 +219,7 @@ def _card(context: ExportContext, stats: DatasetStats) -> str:
         "more_imported": len(imported[_NAMED:]),
         "machine": run and _code(", ".join(filter(None, [run.name, run.method, run.model]))),
         "acceptances": [
-            (each, _code(each.source), count, rare_ratings(each))
+            (each, _code(each.source), count, reports.rare_ratings(each))
             for each in project.acceptances.filter(state=Acceptance.State.DONE).order_by("pk")
             if (count := stats.accepted[each.source, each.frozen_at])
         ],

@@ -26,13 +26,12 @@ from annotate.formats.records import LabelSource, Rejection, Split, TraceRecord
 from annotate.formats.rejects import RejectedRows, collecting
 from annotate.formats.splitting import Method, SplitRule, check_rule
 from annotate.formats.tables.mapping import parse_mapping
-from annotate.imports import before_journal, journal, own_exports
+from annotate.imports import journal, own_exports
 from annotate.imports.attach import Attacher
 from annotate.imports.background_commits import BackgroundCommits
 from annotate.imports.corrections import Corrector
 from annotate.imports.journal import Entry, Kind, OtherReferences, Rules, UnnamedLabels
 from annotate.imports.own_exports import OwnExports
-from annotate.imports.replay import Replay
 from annotate.imports.report import ImportReport
 from annotate.imports.store import by_digest
 from annotate.imports.store_labels import NO_KEY, key_from_labels
@@ -40,6 +39,10 @@ from annotate.imports.writer import Writer, rules_of
 from annotate.models import Import, JournalEntry, Problem, Project, Trace, User
 from annotate.queue import ranking
 from annotate.traces import images
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.imports import before_journal, replay
 
 # On SQLite people who are labelling wait for a batch, which takes about a fifth of a second.
 BATCH_RECORDS = 1000
@@ -232,13 +235,18 @@ class Importer:
 
     def _drop_known_rows(self, batch: list[Entry]) -> list[Entry]:
         self._known_report = ImportReport()
-        return self._own.drop_known_rows(batch, self._known_report, self.report.reject)
+        batch = self._own.drop_known_rows(batch, self._known_report)
+        # The rest of that report is made again if the batch has to be; these rows are gone.
+        for rejection in self._known_report.rejected:
+            self.report.reject(rejection)
+        self._known_report.rejected, self._known_report.rejected_count = [], 0
+        return batch
 
     def _replace_kept_entries(self, batch: list[Entry]) -> None:
         """What an undone import left for the sake of people's work yields to this one."""
         of_problems = JournalEntry.objects.filter(problem__in={each.problem_id for each in batch})
         if kept := set(of_problems.filter(kind=Kind.KEPT).values_list("problem", flat=True)):
-            Replay(self.run.project, kept).run()
+            replay.Replay(self.run.project, kept).run()
 
     def finish(self) -> None:
         self.run.report = msgspec.to_builtins(self.report)
@@ -334,7 +342,7 @@ def count_new(
     own = OwnExports(project, options.rules)
     corrector = project and Corrector(project, (), options.other_references)
     for records in batches(traces):
-        entries = own.drop_known_rows(list(map(journal.entry_of, records)), report, report.reject)
+        entries = own.drop_known_rows(list(map(journal.entry_of, records)), report)
         batch = [each.record for each in entries if not each.is_left_out]
         whole = [each for each in entries if each.kind == Kind.RECORD and not each.is_left_out]
         digests = [each.trace_digest for each in whole if each.trace_digest]

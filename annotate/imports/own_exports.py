@@ -12,7 +12,7 @@ These formats hold no images either, so a row is given those of the stored trace
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -29,7 +29,6 @@ from annotate.formats.records import (
     Label,
     Ratings,
     References,
-    Rejection,
     TraceRecord,
 )
 from annotate.formats.translation import up_to_error
@@ -108,9 +107,7 @@ class OwnExports:
         # By a hash of each text that an export could have written of them.
         self._with_images: dict[int, list[_WithImages]] = defaultdict(list)
 
-    def drop_known_rows(
-        self, batch: list[Entry], report: ImportReport, reject: Callable[[Rejection], None]
-    ) -> list[Entry]:
+    def drop_known_rows(self, batch: list[Entry], report: ImportReport) -> list[Entry]:
         """Take out of each record what adds nothing, and mark those of which nothing is left.
 
         Return the batch without the rows that were rejected.
@@ -126,7 +123,7 @@ class OwnExports:
                 each.is_left_out = self._drop_known(each, report)
             elif each.record.reject and not self._is_row_of(each.record, alike):
                 # Stored, it would be a trace that no one could judge, with a vote on another.
-                reject(each.record.reject(_LACKS_IMAGES))
+                report.reject(each.record.reject(_LACKS_IMAGES))
                 rejected.add(id(each))
             else:  # with no problem it gets no entry in the journal either
                 each.is_left_out, each.problem_digest, each.trace_digest = True, "", None

@@ -270,7 +270,7 @@ class Replay:
             own = OwnExports(self._project, rules_of(run), max(self._new.values(), default=0))
             self._files[import_id] = Writer(run, ImportReport()), own
         writer, own = self._files[import_id]
-        own.drop_known_rows(batch, report := ImportReport(), report.reject)
+        own.drop_known_rows(batch, ImportReport())
         for each in batch:
             self._leave_out_copies_of_work(each)
             if (digest := each.trace_digest) in self._old:

@@ -37,9 +37,12 @@ from annotate.models import (
 from annotate.models.suggestions import COMBINED
 from annotate.prelabels import withdrawn
 from annotate.queue import slots
-from annotate.review import cases
 from annotate.sql import insert
 from annotate.traces import identity
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.review import cases
 
 _OTHER_RUN = (
     "A suggestion was left out: its source is already stored with another method, kind, model "

@@ -19,7 +19,10 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.labels.skills import Skills
-from inference.comparison import ratings_from
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from inference import comparison
 
 # Where Dawid-Skene's chance of “incorrect” is this near to even, it is a tie.
 _TOO_CLOSE = 0.1
@@ -94,7 +97,7 @@ def suggested(trace: TraceRecord, source: str) -> Label | None:
     for each in trace.suggestions:
         if each.source == source:
             scores = each.scores if each.kind == "correctness" else None
-            ratings = each.ratings or ratings_from(scores or [])
+            ratings = each.ratings or comparison.ratings_from(scores or [])
             steps = zip(ratings, trace.steps or (), strict=False)
             ratings = [rating if step.takes_rating else None for rating, step in steps]
             return Label(ratings, "machine") if set(ratings) - {None} else None

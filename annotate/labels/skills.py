@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
-import numpy as np
 from django.db.models import Count, Max
 from msgspec import Struct
 
 from annotate.db import write_transaction
 from annotate.formats.records import Ratings
 from annotate.models import Annotation, Project
-from training.label_stats import dawid_skene
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    import numpy as np
+
+    from training.label_stats import dawid_skene
 
 _MOST_TRACES = 20_000
 _FEWEST_VOTES = 30

@@ -5,11 +5,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from annotate.acceptance.pools import MIN_ERROR
 from annotate.errors import InvalidError
 from annotate.formats.json_values import convert
 from annotate.management.base import UsageError
 from annotate.options import options_of
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.acceptance import pools
 
 T = TypeVar("T")
 
@@ -75,6 +78,6 @@ def share(argument: str) -> float:
     """An error limit."""
     number = float(argument.removesuffix("%"))
     number = round(number / 100, 12) if argument.endswith("%") else number
-    if not MIN_ERROR <= number < 1:
-        raise ArgumentTypeError(f"give a share from {MIN_ERROR} to below 1: 0.05, or 5%")
+    if not pools.MIN_ERROR <= number < 1:
+        raise ArgumentTypeError(f"give a share from {pools.MIN_ERROR} to below 1: 0.05, or 5%")
     return number

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -15,21 +15,16 @@ import msgspec
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import DatabaseError
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    DownloadColumn,
-    Progress,
-    ProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
 
 from annotate import audit_log, db
 from annotate.errors import ConflictError, InvalidError, UserError
 from annotate.ops import staging
 from annotate.storage import ownership
 from inference.errors import ModelError
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from rich import console, progress
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 IS_RUNNING = "The site, a worker or another command is running on this data. Stop it first."
@@ -145,21 +140,36 @@ def opened(name: str) -> Iterator[IO[bytes]]:
         file = Path(name).open("rb")  # noqa: SIM115 (closed below; only opening is guarded)
     except OSError as error:
         raise InvalidError(f"Cannot read {name}: {error.strerror}.") from None
-    with file, progress_bar(DownloadColumn(), TimeRemainingColumn()) as bar:
-        yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)
+    with file:
+        if not sys.stderr.isatty():
+            yield file
+            return
+        with progress_bar(progress.DownloadColumn(), progress.TimeRemainingColumn()) as bar:
+            yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)
 
 
-def progress_bar(*columns: ProgressColumn) -> Progress:
+def showing_size(chunks: Iterable[bytes], title: str) -> Generator[bytes]:
+    if not sys.stderr.isatty():
+        yield from chunks
+        return
+    with progress_bar(progress.FileSizeColumn()) as bar:
+        task = bar.add_task(title, total=None)
+        for chunk in chunks:
+            yield chunk
+            bar.advance(task, len(chunk))
+
+
+def progress_bar(*columns: "progress.ProgressColumn") -> "progress.Progress":
     """Return a bar on stderr that shows only in a terminal and leaves nothing behind."""
-    console = Console(stderr=True)
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
+    stderr = console.Console(stderr=True)
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
         *columns,
-        console=console,
+        console=stderr,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=not stderr.is_terminal,
     )
 
 

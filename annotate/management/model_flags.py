@@ -16,19 +16,21 @@ from annotate.management.base import UsageError
 from annotate.models import ModelServer, Project
 from annotate.models.suggestions import REWARD_MODEL
 from annotate.options import options_of
-from annotate.prelabels import servers
-from annotate.prelabels.config import RunConfig, build_config
-from annotate.prelabels.runs import MAX_COUNT
 from inference.backends.protocol import ModelSpec
 from inference.backends.registry import EXTRA_BODY_ADVICE, spec_errors
-from inference.labellers.registry import LABELLERS
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.prelabels import config, runs, servers
+    from inference.backends import openai
+    from inference.labellers import registry
 
 _FLAGS = {"url": "--server", "key_variable": "--key-variable", "extra_body": "--extra-body"}
 
 
 def positive(argument: str) -> int:
     number = int(argument.replace(",", ""))
-    if not 1 <= number <= MAX_COUNT:
+    if not 1 <= number <= runs.MAX_COUNT:
         raise ArgumentTypeError("give a whole number above 0")
     return number
 
@@ -97,8 +99,6 @@ def named_spec(model: ModelServer | ModelSpec, options: dict[str, Any]) -> Model
 
 
 async def _served_model(spec: ModelSpec) -> str:
-    from inference.backends import openai  # httpx is slow to import
-
     async with openai.opened(spec) as backend:
         return backend.model
 
@@ -109,10 +109,10 @@ def add_labeller_flags(
     add = parser.add_argument
     settings = "; ".join(
         f"{name}: {', '.join(labeller.settings.__struct_fields__)}"
-        for name, labeller in LABELLERS.items()
+        for name, labeller in registry.LABELLERS.items()
         if labeller.settings.__struct_fields__
     )
-    methods = [*LABELLERS, REWARD_MODEL, *more_methods]
+    methods = [*registry.LABELLERS, REWARD_MODEL, *more_methods]
     add("--method", choices=methods, default=default_method, required=not default_method)
     add_model_flags(parser)
     add("--rollouts", metavar="K", type=positive, help="rollouts from each prefix, or votes")
@@ -120,8 +120,8 @@ def add_labeller_flags(
     add("--limit", metavar="N", type=positive, help="do this many traces at most")
 
 
-def config_from(options: dict[str, Any], project: Project | None) -> RunConfig:
-    method, labeller = options["method"], LABELLERS[options["method"]]
+def config_from(options: dict[str, Any], project: Project | None) -> "config.RunConfig":
+    method, labeller = options["method"], registry.LABELLERS[options["method"]]
     texts = [each.name for each in options_of(labeller.settings) if each.kind is str]
     settings = dict(parse_setting(pair, texts) for pair in options["set"])
     is_offered = options["server"] or options["model"]
@@ -133,10 +133,10 @@ def config_from(options: dict[str, Any], project: Project | None) -> RunConfig:
         settings |= {name: value for name, value in flags.items() if value}
     model = model_from(options, method) if uses_model else None
     try:
-        config = build_config(project, method, settings, model)
+        built = config.build_config(project, method, settings, model)
     except InvalidError as error:
         raise (
             error if labeller.builds_on or labeller.runs_code else UsageError(str(error))
         ) from None
-    config.spec = named_spec(model, options) if model else None
-    return config
+    built.spec = named_spec(model, options) if model else None
+    return built

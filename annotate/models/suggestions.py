@@ -7,9 +7,12 @@ from django.db import models
 
 from annotate.formats.records import Ratings
 from annotate.models.fields import JsonField
-from inference.comparison import ratings_from
 from inference.evidence import Evidence
-from inference.labellers.registry import LABELLERS
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from inference import comparison
+    from inference.labellers import registry
 
 # The method of the runs that hold a reward model's scores.
 REWARD_MODEL = "prm"
@@ -41,9 +44,9 @@ class SuggestionRun(models.Model):
             return f"Reward model {rest}".strip()
         if self.method == self.name == COMBINED:
             return "Combined estimate"
-        if method not in LABELLERS:
+        if method not in registry.LABELLERS:
             return self.name
-        return LABELLERS[method].title + (f" ({rest})" if rest else "")
+        return registry.LABELLERS[method].title + (f" ({rest})" if rest else "")
 
 
 class Suggestion(models.Model):
@@ -78,7 +81,7 @@ class Suggestion(models.Model):
     def implied_ratings(self) -> Ratings | None:
         """Scores stand in for ratings only where they are chances of being correct."""
         if self.ratings is None and self.scores and self.run.kind == "correctness":
-            return ratings_from(self.scores)
+            return comparison.ratings_from(self.scores)
         ratings: Ratings | None = self.ratings
         return ratings
 

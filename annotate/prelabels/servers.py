@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import django_stubs_ext
 import msgspec
 from django import forms
 from django.db.models import Q, QuerySet
@@ -19,6 +20,8 @@ from annotate.prelabels.config import server_key
 from inference.backends import registry
 from inference.backends.protocol import ModelSpec
 from inference.errors import ModelError
+
+django_stubs_ext.monkeypatch()  # lets forms take type arguments
 
 KIND = "connection"
 

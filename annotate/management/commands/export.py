@@ -1,26 +1,29 @@
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 from django.core.management.base import CommandParser
-from rich.progress import FileSizeColumn
 
 from annotate import audit_log
 from annotate.errors import InvalidError
-from annotate.exports import registry, snapshots
+from annotate.exports import registry
 from annotate.exports.context import ExportOptions, ExportReport
 from annotate.exports.registry import EXPORTERS, AllExportOptions, Export
-from annotate.management import hub
 from annotate.management.arguments import add_flags, from_flags, text
-from annotate.management.base import SteplabelCommand, UsageError, progress_bar
+from annotate.management.base import SteplabelCommand, UsageError, showing_size
 from annotate.management.destinations import destination, packed, unzipped_into
-from annotate.management.foreground import grade_here
 from annotate.management.model_flags import add_model_flags, model_from, named_spec
 from annotate.models import Project
 from annotate.projects import settings
 from inference.distillation import Teacher
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.exports import snapshots
+    from annotate.management import foreground, hub
 
 
 class Command(SteplabelCommand):
@@ -92,7 +95,7 @@ class Command(SteplabelCommand):
             report = msgspec.convert(snapshot.report, ExportReport)
         else:
             if how.outcome:
-                grade_here(project)
+                foreground.grade_here(project)
             export = registry.recorded_export(project, options["format"], how, _teacher(options))
             self.write(_unless_empty(output, export), options["format"], output)
             report = export.report
@@ -113,11 +116,10 @@ class Command(SteplabelCommand):
             )
         is_folder = is_zip and output != "-" and not output.lower().endswith((".zip", ".gz"))
         opened = unzipped_into(output) if is_folder else destination(output)
-        with opened as raw, packed(raw, output) as file, progress_bar(FileSizeColumn()) as bar:
-            task = bar.add_task("Exporting", total=None)
-            for chunk in chunks:
+        shown = showing_size(chunks, "Exporting")
+        with opened as raw, packed(raw, output) as file, closing(shown):
+            for chunk in shown:
                 file.write(chunk)
-                bar.advance(task, len(chunk))
 
 
 def _unless_empty(output: str, export: Export) -> Iterator[bytes]:

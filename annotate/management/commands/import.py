@@ -12,20 +12,22 @@ from annotate.formats.files.detection import files_in, split_of
 from annotate.formats.joining import JoinedFile
 from annotate.formats.reader import files_on_disk
 from annotate.formats.rejects import RejectedRows
-from annotate.imports import undo
 from annotate.imports.importer import ImportChoices, ImportOptions, dry_run, import_file
 from annotate.imports.report import ImportReport
-from annotate.imports.uploads import queue_import, stage
 from annotate.management import hub
 from annotate.management.arguments import add_flags, from_flags, text
 from annotate.management.base import SteplabelCommand, UsageError, opened
 from annotate.management.destinations import destination
-from annotate.management.foreground import combine_here
 from annotate.models import Project
 from annotate.projects import settings
-from annotate.traces.search import import_numbered
 from annotate.words import pluralize
+from inference.lazy import lazy_imports
 from inference.text import storable_text
+
+with lazy_imports():
+    from annotate.imports import undo, uploads
+    from annotate.management import foreground
+    from annotate.traces import search
 
 SHOWN_FAULTS = 20
 Files = dict[str, ImportOptions]
@@ -110,7 +112,7 @@ class Command(SteplabelCommand):
         is_reading = from_flags(options, ImportChoices) != ImportChoices()
         if is_reading or options["rejected"] or options["join"]:
             raise UsageError("--undo takes back a whole import, and no option for reading files.")
-        run = import_numbered(settings.find(options["project"]), options["undo"])
+        run = search.import_numbered(settings.find(options["project"]), options["undo"])
         report = undo.plan(run) if options["dry_run"] else undo.begin(run)
         self.note(f"Import {run.pk} is of {report.title}. {report.people()}")
         if options["background"] and not report.dry_run:
@@ -120,7 +122,7 @@ class Command(SteplabelCommand):
         if not report.dry_run:
             undo.finish(run)
             if run.project.has_estimates:
-                combine_here(run.project)
+                foreground.combine_here(run.project)
         self.result(report, " ".join([report.summary(), *report.details()]))
 
     def on_disk(self, name: str, is_queued: bool) -> str:
@@ -141,7 +143,8 @@ class Command(SteplabelCommand):
         jobs, first = [], None
         for name, how in files.items():
             with opened(name) as stream:
-                job = queue_import(project, stage(stream, Path(name).name), how, first_file=first)
+                file = uploads.stage(stream, Path(name).name)
+            job = uploads.queue_import(project, file, how, first_file=first)
             jobs.append(job.pk)
             first = first or job.arguments["import_id"]
         said = f"Queued as job {', '.join(map(str, jobs))}. This is import {first}."
