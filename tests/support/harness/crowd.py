@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ class Crowd:
     """Like the labelling screen, it sends a request again until the site has answered it."""
 
     port: int
+    # What a person makes of the reply of `next/`.
+    ratings_of: Callable[[Any], Sequence[int]] = lambda _: RATINGS
     rounds: list[Round] = field(default_factory=list)
     # Each failed request's status, or the name of its exception.
     errors: list[str] = field(default_factory=list)
@@ -45,7 +47,7 @@ class Crowd:
         """The clock runs from when it was `due`, so a stall counts against all that it delays."""
         began, mark = due or time.monotonic(), secrets.token_hex(8)
         given = self.held.pop(token, None) or self.insist("POST", "projects/p/next/", token)
-        work = {"ratings": RATINGS, "active_ms": 5000, "comment": mark}
+        work = {"ratings": self.ratings_of(given), "active_ms": 5000, "comment": mark}
         route = f"assignments/{given['assignment']}/submit/{'?next=true' if due else ''}"
         following = self.insist("POST", route, token, work).get("next")
         acknowledged_at = time.monotonic()
