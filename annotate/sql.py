@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import cache, lru_cache
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -20,7 +21,7 @@ M = TypeVar("M", bound=models.Model)
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 MAX_ID = 2**63 - 1
-_MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+_ROWS_AT_ONCE = 100  # so that SQLite can use a statement again
 _KEPT_CURSORS = 100  # as many statements as psycopg keeps prepared
 _thread = threading.local()
 
@@ -155,23 +156,28 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     database = connections[DEFAULT_DB_ALIAS]
     quote, names = database.ops.quote_name, list(rows[0])
     fields = {field.attname: field for field in model._meta.fields}
-    columns = [_adapted(fields[name], [row[name] for row in rows]) for name in names]
+    columns = [_adapted(fields[name], [*map(itemgetter(name), rows)]) for name in names]
     target = f"{quote(model._meta.db_table)} ({', '.join(map(quote, names))})"
     values = zip(*columns, strict=True)
-    places = f"({', '.join(['%s'] * len(names))})"
-    if len(rows) == 1:  # COPY's second round trip would cost more than it saves
-        fetch_prepared(f"INSERT INTO {target} VALUES {places} RETURNING 1", next(values))
-        return
     with database.cursor() as cursor:
-        if database.vendor == "postgresql":
-            database.validate_no_broken_transaction()
-            with database.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                for row in values:
-                    copy.write_row(row)
+        if len(rows) == 1:  # COPY's second round trip would cost more than it saves
+            cursor.execute(f"INSERT INTO {target} VALUES {_places('%s', names)}", next(values))
             return
-        while part := list(islice(values, _MAX_PARAMETERS // len(names))):
-            sql = f"INSERT INTO {target} VALUES {', '.join([places] * len(part))}"
-            cursor.execute(sql, list(chain.from_iterable(part)))
+        database.validate_no_broken_transaction()
+        with database.wrap_database_errors:
+            if database.vendor == "postgresql":
+                with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                    for row in values:
+                        copy.write_row(row)
+                return
+            # Django's cursor would rewrite every placeholder.
+            while part := list(islice(values, _ROWS_AT_ONCE)):
+                sql = f"INSERT INTO {target} VALUES {', '.join([_places('?', names)] * len(part))}"
+                cursor.connection.execute(sql, [*chain.from_iterable(part)])
+
+
+def _places(mark: str, names: Sequence[str]) -> str:
+    return f"({', '.join([mark] * len(names))})"
 
 
 def update(model: type[models.Model], rows: Mapping[int, dict[str, Any]]) -> None:
@@ -208,8 +214,10 @@ def reserve_ids(model: type[models.Model], count: int) -> Sequence[int]:
     if not count:
         return []
     if connection.vendor == "postgresql":
-        sql = "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)"
-        return sorted(pk for (pk,) in fetch_prepared(sql, [table, count]))
+        # The subquery finds the sequence once, and not for each id.
+        sequence = "(SELECT pg_get_serial_sequence(%s, 'id')::regclass)"
+        sql = f"SELECT array_agg(nextval({sequence})) FROM generate_series(1, %s)"
+        return sorted(fetch_prepared(sql, [table, count])[0][0])
     sql = "UPDATE sqlite_sequence SET seq = seq + %s WHERE name = %s RETURNING seq"
     if not (rows := fetch_prepared(sql, [count, table])):
         sql = "INSERT INTO sqlite_sequence (seq, name) VALUES (%s, %s) RETURNING seq"

@@ -4,6 +4,7 @@ import re
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{(?!\s*\})|[ ]+(?P<bare>-?[\w.]*\w))")
 _BRACE = re.compile(r"\\.|[{}]")
+_DEPTHS = {"{": 1, "}": -1}
 _BETWEEN_LISTED_BOXES = re.compile(
     r"(?:[\s$]|\\[][() ]|\\q?quad)*+(?:,|\band\b|\bor\b|\\text\{ ?(?:and|or) ?\})"
     r"(?:[\s$]|\\[][() ]|\\q?quad|\band\b|\bor\b|[a-z] ?=)*+"
@@ -104,7 +105,7 @@ def _last_boxed(text: str) -> tuple[str | None, int]:
     listed: list[str] = []
     end = 0
     while box := _BOX.search(text, end):
-        if not _BETWEEN_LISTED_BOXES.fullmatch(text, end, box.start()):
+        if listed and not _BETWEEN_LISTED_BOXES.fullmatch(text, end, box.start()):
             listed.clear()
         if box["bare"]:
             content, end = box["bare"], box.end()
@@ -120,7 +121,7 @@ def _last_boxed(text: str) -> tuple[str | None, int]:
 def _closing_brace(text: str, start: int) -> int | None:
     depth = 1
     for brace in _BRACE.finditer(text, start):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        depth += _DEPTHS.get(brace[0], 0)
         if depth == 0:
             return brace.start()
     return None

@@ -40,7 +40,7 @@ from annotate.formats.splitting import SplitRule, split_response
 from annotate.formats.tables.columns import KNOWN_NAMES, REASON_NAMES, leaves_a_guess
 from inference.grading.quick import Verdict
 from inference.tool_calls import listed_tools
-from training.data import SPLIT_NAMES
+from training.splits import SPLIT_NAMES
 
 T = TypeVar("T")
 

@@ -5,7 +5,10 @@ from django.db import models
 
 from annotate.models.fields import JsonField
 from annotate.models.jobs import RecurringJob
-from training.combined import Combiner
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from training import combined
 
 
 class CombinedFit(RecurringJob):
@@ -35,8 +38,8 @@ class CombinedFit(RecurringJob):
     learnt = JsonField(default=dict)
 
     @property
-    def combiner(self) -> Combiner | None:
-        return msgspec.convert(self.raw_combiner, Combiner) if self.raw_combiner else None
+    def combiner(self) -> "combined.Combiner | None":
+        return msgspec.convert(self.raw_combiner, combined.Combiner) if self.raw_combiner else None
 
 
 class TracePriority(models.Model):

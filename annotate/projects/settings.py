@@ -16,16 +16,19 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from annotate import audit_log
-from annotate.acceptance import sample, target_settings
 from annotate.db import write_transaction
 from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.splitting import SplitRule, check_rule
-from annotate.gold import stages
 from annotate.models import Project
 from annotate.queue import ranking, rebuild
 from annotate.words import pluralize
 from inference.criteria import criteria_in
-from inference.labellers import judge
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.acceptance import sample, target_settings
+    from annotate.gold import stages
+    from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

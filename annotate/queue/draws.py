@@ -20,7 +20,7 @@ from django.utils.crypto import salted_hmac
 from annotate.formats.records import Split
 from annotate.models import Problem, Project, SiteSettings
 from annotate.models.projects import digest_at
-from training.data import hashed_split, problem_digest
+from training.splits import hashed_split, problem_digest
 
 # A draw has 32 hex digits. The first eight place a trace in the blind set, the second eight in the
 # overlap's share, the third eight among the spot checks, and the last eight order the gold.

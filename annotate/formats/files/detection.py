@@ -37,7 +37,7 @@ from annotate.formats.json_values import as_object, decoded
 from annotate.formats.logs.inspect_logs import NO_SAMPLES
 from annotate.formats.records import Split
 from inference.text import storable_text
-from training.data import SPLIT_NAMES
+from training.splits import SPLIT_NAMES
 
 # A table's title may start with a bracket, as in `[draft]`. Comments may come before JSON.
 _OPENS_JSON = re.compile(r"(?:\s++|(?:\#|//|```)[^\r\n]*+)*+(?=\{|\[\s*[\[\]{\"]|\[\s*\Z)")

@@ -15,7 +15,7 @@ from annotate.formats.json_values import decoded
 from annotate.formats.logs.inspect_logs import NO_SAMPLES
 from annotate.formats.logs.span_records import CONTAINERS, SPAN_LISTS
 from annotate.formats.tables.columns import RECORD_NAMES, plain_name
-from training.data import SPLIT_NAMES
+from training.splits import SPLIT_NAMES
 
 _WRAPPING_KEYS = frozenset(
     {"data", "results", "records", "rows", "items", "entries", "examples", "instances", "dataset"}
