@@ -1,7 +1,7 @@
 """What a reward model is given and returns, how scores become a reward, and their checks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -23,16 +23,22 @@ _MIN_LOGIT_RANGE = 1e-3
 _TINY = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RewardTrace:
     problem: str
     steps: tuple[str, ...]
     # The indexes of steps, such as a tool's reply, that are read but not scored.
     context: frozenset[int] = frozenset()
+    # What a store of features knows it by.
+    key: int | None = field(default=None, compare=False, repr=False)
 
     @property
     def rateable(self) -> list[int]:
         return [index for index in range(len(self.steps)) if index not in self.context]
+
+    def as_far_as(self, count: int) -> tuple[str, ...]:
+        """Return the steps up to the last of the first `count` rateable ones."""
+        return self.steps[: self.rateable[count - 1] + 1] if count else ()
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,12 @@ _MAY_CALCULATE = re.compile(
     r"(?:[\d)}\]⌋⌉%°!π]|[a-zA-Z]{2})[ $]{0,4}+(?:[=≈≡]|equals|is equal to|is)"
     r"[ $]{0,4}+(?:[-\d.(\[{⌊⌈√π\\]|[a-zA-Z]{3})"
 )
-
+# No claim can be worked out unless its right side starts like this, and a digit comes before.
+_RESULT = re.compile(
+    r"(?:=|≈|≡|equals|is(?: equal to|[ $]*+\))?)(?: ?(?:approximately|about|roughly|around))?"
+    r"[ $]*+(?:[-\d(\[{⌊⌈√π]|\.\d|\.\\o|\\(?:frac|binom|root)|minus|(?i:gcd|lcm))"
+)
+_DIGIT = re.compile(r"[\dπ]")
 
 _TOO_LONG = 10**24
 
@@ -78,9 +83,15 @@ def _claims(text: str) -> Iterator[tuple[Claim, str, str]]:
     """Yield each claim, with the text just before and just after its statement."""
     for statement in _STATEMENT.finditer(text):
         start, end = statement.span()
-        if end - start <= MAX_STATEMENT and _MAY_CALCULATE.search(text, start, end):
+        if end - start <= MAX_STATEMENT and _may_calculate(statement[0]):
             for claim in claims(tokenise(statement[0])):
                 yield claim, text[max(0, start - NEARBY) : start], text[end : end + NEARBY]
+
+
+def _may_calculate(statement: str) -> bool:
+    digit = _DIGIT.search(statement)
+    has_result = digit and _RESULT.search(statement, digit.end())
+    return bool(has_result and _MAY_CALCULATE.search(statement))
 
 
 def _check_claim(claim: Claim, context: TraceContext) -> FalseCalculation | None:

@@ -38,13 +38,16 @@ class Claim(NamedTuple):
 
 
 def claims(tokens: list[Token]) -> Iterator[Claim]:
-    for at, token in enumerate(tokens):
-        if not _relates(token):
+    relation = Kind.RELATION
+    relations = [at for at, each in enumerate(tokens) if each.kind is relation or each.text == "is"]
+    for place, at in enumerate(relations):
+        start = _reach(tokens, at, relations[place - 1] if place else -1)
+        if start == at or tokens[start].kind is Kind.UNKNOWN:
             continue
-        start, end = _reach(tokens, at, -1), _reach(tokens, at, +1) + 1
-        left, right = tokens[start:at], tokens[at + 1 : end]
-        if not (left and right) or any(part.kind is Kind.UNKNOWN for part in left + right):
+        end = _reach(tokens, at, relations[place + 1] if at < relations[-1] else len(tokens)) + 1
+        if end == at + 1 or tokens[end - 1].kind is Kind.UNKNOWN:
             continue
+        left, token, right = tokens[start:at], tokens[at], tokens[at + 1 : end]
         claim = Claim(tokens[:start], left, token.text, right, tokens[end:])
         if token.text == "is" and not _is_whole_clause(claim):
             continue
@@ -52,24 +55,21 @@ def claims(tokens: list[Token]) -> Iterator[Claim]:
             yield claim
 
 
-def _relates(token: Token) -> bool:
-    return token.kind is Kind.RELATION or token.text == "is"
-
-
-def _reach(tokens: list[Token], relation: int, step: int) -> int:
-    """Return the position of the farthest token of the side that lies `step` from a relation."""
+def _reach(tokens: list[Token], relation: int, limit: int) -> int:
+    """Return the position of the farthest token of the side from a relation towards `limit`."""
+    step, unit, unknown = 1 if limit > relation else -1, Kind.UNIT, Kind.UNKNOWN
     inward, outward = (Kind.OPEN, Kind.CLOSE)[::step]
     at, depth = relation, 0
-    while 0 <= at + step < len(tokens):
-        kind = tokens[at + step].kind
+    for ahead in range(relation + step, limit, step):
+        kind = tokens[ahead].kind
         depth += (kind is inward) - (kind is outward)
-        if depth < 0 or _relates(tokens[at + step]) or (depth == 0 and kind in _PROSE):
+        if depth < 0 or (depth == 0 and kind in _PROSE):
             break
-        first, second = sorted((at, at + step))
-        if tokens[first].kind is Kind.UNIT and _is_fresh_start(tokens[second], step):
+        first = at if step > 0 else ahead
+        if tokens[first].kind is unit and _is_fresh_start(tokens[first + 1], step):
             break
-        at += step
-        if kind is Kind.UNKNOWN:  # the side is no use, however far it goes on
+        at = ahead
+        if kind is unknown:  # the side is no use, however far it goes on
             break
     return at
 

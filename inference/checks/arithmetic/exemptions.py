@@ -234,14 +234,16 @@ class TraceContext:
     def read(self, text: str) -> None:
         """Take in the problem, or the next step."""
         text = text.lower()
-        self.other_system |= bool(_mentioned(_OTHER_SYSTEMS, text) or _OTHER_BASE.search(text))
+        in_other_base = ("base" in text or "_" in text) and _OTHER_BASE.search(text)
+        self.other_system |= bool(in_other_base or _mentioned(_OTHER_SYSTEMS, text))
         self.wants_remainder |= "remainder" in text
         self.rounds_down |= bool(_mentioned(_ROUNDS_DOWN, text))
         self.scales.update(_mentioned(_SCALES, text))
         if _mentioned(_DEFINES, text):
             self.redefined.update(_DEFINITION.findall(text))
         if len(self.moduli) < MAX_MODULI:
-            named = _MODULUS.findall(text) + self.wants_remainder * _DIVISOR.findall(text)
+            named = _MODULUS.findall(text) if "mod" in text or "}_" in text else []
+            named += _DIVISOR.findall(text) if self.wants_remainder else []
             self.moduli.update(modulus for modulus in map(int, named[:MAX_MODULI]) if modulus > 1)
             self.moduli.update(length for words, length in _CYCLES.items() if words in text)
 

@@ -100,14 +100,13 @@ class _Parser:
     def __init__(self, tokens: list[Token], reading: NotationReading) -> None:
         self.tokens, self.reading = tokens, reading
         self.at = self.depth = 0
+        self.next = token_at(tokens, 0)
 
-    @property
-    def next(self) -> Token:
-        return token_at(self.tokens, self.at)
-
-    def take(self) -> Token:
-        self.at += 1
-        return token_at(self.tokens, self.at - 1)
+    def take(self, count: int = 1) -> Token:
+        taken = self.next
+        self.at += count
+        self.next = token_at(self.tokens, self.at)
+        return taken
 
     def expect(self, text: str) -> None:
         if self.take().text != text:
@@ -212,7 +211,7 @@ class _Parser:
         top, bottom = (int(digits) for digits in match.groups() if digits)
         if top >= bottom:
             return whole
-        self.at += len(match[0].split())
+        self.take(len(match[0].split()))
         return Term(whole.value + exactly(top) / exactly(bottom), f"{whole.text} {top}/{bottom}")
 
     def bracket(self, opener: str) -> Term:

@@ -4,8 +4,9 @@ Whatever is not known here is left as it stands, and later makes the checker abs
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from inference.checks.arithmetic import vocabulary
@@ -36,7 +37,8 @@ _CHARACTERS = str.maketrans(
         "⅛": " 1/8",
     }
 )
-_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+_SUPERSCRIPTS = str.maketrans(_RAISED, "0123456789-")
 _COMMANDS = {
     **dict.fromkeys(["times", "cdot"], "×"),
     **dict.fromkeys(["dfrac", "tfrac", "cfrac"], r"\frac"),
@@ -71,32 +73,38 @@ _COMMANDS = {
 _TEXT = r"\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname) ?\{([^{}]{0,200})\}"
 
 _Rewrite = str | Callable[[re.Match[str]], str]
-_REWRITES: list[tuple[str, _Rewrite]] = [
-    (r" {2,}", " "),  # from here on, no pattern can stall in a run of spaces
-    (r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}"),
-    (r"\*\*(?<=[\d)]\*\*)(?=[\d(])| \*\* ", "^"),
-    (r"\*\*|`", ""),
-    (r"(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ","),
-    (r"\^ ?(?:\\circ|\{\\circ\})", "°"),
+# A rule is tried only on a text that has one of its signs, which is far quicker to find out.
+_REWRITES: list[tuple[Sequence[str], str, _Rewrite]] = [
+    (["  "], r" {2,}", " "),  # from here on, no pattern can stall in a run of spaces
+    (_RAISED, f"[{_RAISED}]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}"),
+    (["**"], r"\*\*(?<=[\d)]\*\*)(?=[\d(])| \*\* ", "^"),
+    (["**", "`"], r"\*\*|`", ""),
+    (["{,}", "\\!", "\\,"], r"(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ","),
+    (["\\circ"], r"\^ ?(?:\\circ|\{\\circ\})", "°"),
     # A row that opens with a sign may continue the row above or start afresh.
-    (r"\\\\[\s&]{0,20}+(?:\\q?quad ?){0,3}(?=[-+])", " ... "),
-    (r"\\\\(?:\[\w{1,6}\])?|\$\$|\\(?:begin|end)\{(?:align|eqn|equation|gather)\w*\*?\}", "\n"),
-    (_TEXT + r"(?=\(|\\left\()", r" \1"),  # a function's name stays joined to its argument
-    (_TEXT, r" \1 "),
-    (r"\\([a-zA-Z]+|.)", lambda match: _COMMANDS.get(match[1], match[0])),
-    (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
-    (r"\\frac ?(\d)", r"\\frac{\1}"),
-    (r"√\[(\d)\]", r"\\root{\1}"),
-    (r"\bsqrt(?=\()", "√"),
-    (r"\{ ?(\d{1,9}) ?\\choose ?(\d{1,9}) ?\}", r"\\binom{\1}{\2}"),
-    (r"& ?(?=[=≈≡])|(?<=[=≈≡]) ?&", " "),
-    (r"\s+", lambda match: "\n" if "\n" in match[0] else " "),
-    (r"(?:; ){1,3}(?=\(? ?mod)", ""),
+    (["\\\\"], r"\\\\[\s&]{0,20}+(?:\\q?quad ?){0,3}(?=[-+])", " ... "),
+    (
+        ["\\", "$$"],
+        r"\\\\(?:\[\w{1,6}\])?|\$\$|\\(?:begin|end)\{(?:align|eqn|equation|gather)\w*\*?\}",
+        "\n",
+    ),
+    # A function's name stays joined to its argument.
+    (["}(", "}\\left("], _TEXT + r"(?=\(|\\left\()", r" \1"),
+    (["\\"], _TEXT, lambda match: f" {match[1]} "),
+    (["\\"], r"\\([a-zA-Z]+|.)", lambda match: _COMMANDS.get(match[1], match[0])),
+    (["\\frac"], r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
+    (["\\frac"], r"\\frac ?(\d)", r"\\frac{\1}"),
+    (["√["], r"√\[(\d)\]", r"\\root{\1}"),
+    (["sqrt("], r"\bsqrt(?=\()", "√"),
+    (["\\choose"], r"\{ ?(\d{1,9}) ?\\choose ?(\d{1,9}) ?\}", r"\\binom{\1}{\2}"),
+    (["&"], r"& ?(?=[=≈≡])|(?<=[=≈≡]) ?&", " "),
+    ([""], r"\s(?:\s+|(?<![ \n]))", lambda match: "\n" if "\n" in match[0] else " "),
+    (["mod"], r"(?:; ){1,3}(?=\(? ?mod)", ""),
     # One formula over several lines
-    (r"\n(?=[=≈≡+×÷/)}])|(?<=[-+×÷*/({])\n", " "),
-    (r"(?<=[.?]) (?<!\.\. )(?=[A-Z])", "\n"),
+    (["\n"], r"\n(?:(?=[=≈≡+×÷/)}])|(?<=[-+×÷*/({]\n))", " "),
+    ([". ", "? "], r" (?<=[.?] )(?<!\.\. )(?=[A-Z])", "\n"),
 ]
-_RULES = [(re.compile(pattern), rewrite) for pattern, rewrite in _REWRITES]
+_RULES = [(signs, re.compile(pattern), rewrite) for signs, pattern, rewrite in _REWRITES]
 
 # GSM8K's solutions, and models trained on them, mark a use of the calculator as <<3*4=12>>.
 _CALCULATOR_MARK = re.compile(r"<<([^<>\n]{0,200})>>")
@@ -105,9 +113,15 @@ _CALCULATOR_MARK = re.compile(r"<<([^<>\n]{0,200})>>")
 def plain_notation(text: str) -> str:
     """Return `text` in plain notation, with any calculator marks as last lines of their own."""
     marks = _CALCULATOR_MARK.findall(text)
-    text = " ;\n".join([_CALCULATOR_MARK.sub("", text), *marks]).translate(_CHARACTERS)
-    for pattern, rewrite in _RULES:
-        text = pattern.sub(rewrite, text)
+    if marks:
+        text = " ;\n".join([_CALCULATOR_MARK.sub("", text), *marks])
+    if not text.isascii() or "\t" in text or "\r" in text:
+        text = text.translate(_CHARACTERS)
+    for signs, pattern, rewrite in _RULES:
+        for sign in signs:
+            if sign in text:
+                text = pattern.sub(rewrite, text)
+                break
     return text
 
 
@@ -140,7 +154,7 @@ class Token(NamedTuple):
 
 
 _TOKEN = re.compile(
-    r"""(?P<gap>[\s$]*+)(?:
+    r"""[\s$]*+(?:
       (?P<NUMBER>π | (?:[1-9]\d{0,2}(?:,\d{3})++(?!\d) | \d++ | (?<![\w.])(?=\.\d))
           (?:\.\d*+\\overline\{\d++\} | \.\d++(?:\.\.\.|…)? | (?<=\d)))
     | (?P<RELATION>(?:=|≈)\s?(?:approximately|about|roughly|around)\b | (?<![<>!:])=(?![>=?]) | [≈≡]
@@ -171,13 +185,21 @@ END = Token(Kind.PAUSE, "")
 BULLET = Token(Kind.PAUSE, "-")
 
 
+_QUANTITY_ENDS = (Kind.NUMBER, Kind.POSTFIX, Kind.CLOSE, Kind.UNIT)
+_DEPEND_ON_CONTEXT = (Kind.WORD, Kind.OPEN)
+# Words and small numbers recur in any text.
+_CACHED = 2**13
+
+
 def tokenise(statement: str) -> list[Token]:
-    raw = [_token(match) for match in _TOKEN.finditer(statement.rstrip(" $"))]
+    raw = [_token(each.lastgroup, each[0]) for each in _TOKEN.finditer(statement.rstrip(" $"))]
     tokens = [BULLET] if statement.startswith(("- ", "* ")) else []
-    at = len(tokens)
-    while at < len(raw):
-        token, at = _in_context(tokens, raw, at)
-        tokens.append(token)
+    end = len(tokens)
+    for at, token in enumerate(raw):
+        if at >= end:
+            if token.kind in _DEPEND_ON_CONTEXT or token.text == "/":
+                token, end = _in_context(tokens, raw, at)
+            tokens.append(token)
     return tokens
 
 
@@ -185,29 +207,28 @@ def token_at(tokens: list[Token], at: int) -> Token:
     return tokens[at] if 0 <= at < len(tokens) else END
 
 
-def _token(match: re.Match[str]) -> Token:
-    kind = Kind[match.lastgroup or "UNKNOWN"]
-    text = _SPELT_OUT.get(match[kind.name], match[kind.name])
+@lru_cache(_CACHED)
+def _token(group: str | None, matched: str) -> Token:
+    kind, written = Kind[group or "UNKNOWN"], matched.lstrip(" \t\n\r\f\v$")
+    gap, text = matched.removesuffix(written), _SPELT_OUT.get(written, written)
     if kind is Kind.RELATION and len(text) > 1:
         text = "≈"
     elif kind is Kind.MODULUS:
         text = "".join(filter(str.isdigit, text))
-    return Token(kind, text, " " in match["gap"], match["gap"].endswith("$"))
+    return Token(kind, text, " " in gap, gap.endswith("$"))
 
 
 def _in_context(before: list[Token], raw: list[Token], at: int) -> tuple[Token, int]:
     """Return the token that those from `at` stand for, and where the next ones start."""
-    token, last = raw[at], token_at(before, len(before) - 1)
-    if token.kind not in (Kind.WORD, Kind.OPEN) and token.text != "/":
-        return token, at + 1
-    if last.kind in (Kind.NUMBER, Kind.POSTFIX, Kind.CLOSE, Kind.UNIT):
+    token, last = raw[at], before[-1] if before else END
+    if last.kind in _QUANTITY_ENDS:
         if end := _multiplication_end(before, raw, at):
             return Token(Kind.OPERATOR, "of" if token.text == "of" else "×"), end
         if end := _note_end(raw, at) or (last.kind is not Kind.UNIT and _unit_end(raw, at)):
             words = [word.text for word in raw[at:end] if word.kind is Kind.WORD]
             return Token(Kind.UNIT, " ".join(words)), end
     if token.kind is Kind.WORD and not _is_prose(raw, at):
-        return token._replace(kind=Kind.UNKNOWN), at + 1
+        return Token(Kind.UNKNOWN, *token[1:]), at + 1
     return token, at + 1
 
 
@@ -262,10 +283,15 @@ def _is_unit_word(raw: list[Token], at: int, *, first: bool) -> bool:
 
 def _is_prose(raw: list[Token], at: int) -> bool:
     word = raw[at].text
-    if word.lower() in vocabulary.OPERATIONS:
-        return False
     if word in ("a", "A"):
         following = token_at(raw, at + 1)
         return following.kind is Kind.WORD and len(following.text) > 2
+    return _is_ordinary_word(word)
+
+
+@lru_cache(_CACHED)
+def _is_ordinary_word(word: str) -> bool:
+    if word.lower() in vocabulary.OPERATIONS:
+        return False
     known = word in vocabulary.CONNECTIVES or word in vocabulary.SHORT_WORDS
     return known or _PROSE.fullmatch(word) is not None

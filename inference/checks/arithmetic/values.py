@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from inference.numerals import Numeral, parse_numeral
 
@@ -27,14 +28,15 @@ class Value:
     error: Fraction = Fraction(0)
 
     def __post_init__(self) -> None:
-        if max(_bits(self.centre), _bits(self.error)) > MAX_BITS:
+        if _bits(self.centre) > MAX_BITS or (self.error and _bits(self.error) > MAX_BITS):
             raise UncheckableError
 
     def __neg__(self) -> "Value":
         return Value(-self.centre, self.error)
 
     def __add__(self, other: "Value") -> "Value":
-        return Value(self.centre + other.centre, self.error + other.error)
+        error = self.error + other.error if other.error else self.error
+        return Value(self.centre + other.centre, error)
 
     def __sub__(self, other: "Value") -> "Value":
         return self + -other
@@ -50,6 +52,8 @@ class Value:
         size = abs(other.centre)
         if size <= other.error:
             raise UncheckableError
+        if not (self.error or other.error):
+            return Value(self.centre / other.centre)
         return self * Value(1 / other.centre, 1 / (size - other.error) - 1 / size)
 
     def __pow__(self, exponent: "Value") -> "Value":
@@ -86,6 +90,8 @@ class Value:
         return Value(Fraction(direction(self.centre)), Fraction(high - low))
 
     def meets(self, other: "Value") -> bool:
+        if self.centre == other.centre:
+            return True
         return abs(self.centre - other.centre) <= self.error + other.error
 
 
@@ -108,7 +114,8 @@ def _count(value: Value) -> int:
 
 
 def _bits(number: Fraction) -> int:
-    return max(number.numerator.bit_length(), number.denominator.bit_length())
+    top, bottom = number.as_integer_ratio()
+    return (abs(top) | bottom).bit_length()
 
 
 def _root(number: Fraction, degree: int) -> Value:
@@ -140,10 +147,13 @@ MAX_DIGITS = 100
 _PADDED = re.compile(r"0\d")  # a time of day, or the last digits of something
 
 
+@lru_cache(2**12)  # small numbers recur in any text
 def numeral_value(text: str, *, may_be_rounded: bool = False) -> Value:
     """Read a number. A decimal such as 0.33 or 1.414 may stand for a longer one; 0.25 does not."""
     if text == "π":
         return PI
+    if text.isdecimal() and text[0] != "0" and len(text) <= MAX_DIGITS:
+        return exactly(int(text))
     numeral = _parse(text)
     is_rounded = numeral.has_ellipsis or (may_be_rounded and _looks_rounded(numeral.places))
     if is_rounded and not numeral.repeating:
