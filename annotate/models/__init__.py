@@ -14,7 +14,7 @@ from annotate.models.combined import CombinedFit, QueueRebuild, TracePriority
 from annotate.models.jobs import Batch, Job, Miss, Presence
 from annotate.models.projects import Guidelines, Project
 from annotate.models.quality import Gold, ReviewCase, Statistics
-from annotate.models.reward_models import ModelVersion
+from annotate.models.reward_models import ModelVersion, TraceFeatures
 from annotate.models.servers import ModelServer
 from annotate.models.site import Delivery, Event, SiteSettings, Webhook
 from annotate.models.suggestions import (
@@ -78,6 +78,7 @@ __all__ = [
     "Suggestion",
     "SuggestionRun",
     "Trace",
+    "TraceFeatures",
     "TracePriority",
     "TraceText",
     "User",

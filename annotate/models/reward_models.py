@@ -1,4 +1,4 @@
-"""Versions of a project's reward model."""
+"""Versions of a project's reward model, and the features that the small ones read."""
 
 from datetime import datetime
 from functools import cached_property
@@ -97,3 +97,12 @@ class ModelVersion(models.Model):
     @cached_property
     def report(self) -> Report:
         return msgspec.convert(self.raw_report, Report)
+
+
+class TraceFeatures(models.Model):
+    """All that `quick` needs to score a trace. Derived, so any row may be deleted at any time."""
+
+    trace = models.OneToOneField("Trace", models.CASCADE, primary_key=True, related_name="+")
+    # Of the code that worked them out. See `reward_models/stored_features.py`.
+    version = models.BigIntegerField()
+    packed = models.BinaryField()

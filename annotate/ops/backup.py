@@ -39,6 +39,8 @@ MANIFEST = "manifest.json"
 TABLES, FILES, MODELS = "tables", "files", "models"
 CHUNK = 1 << 20
 _COUNTED_MODELS = ("project", "trace", "annotation", "user")
+# Large, and worked out again when it is next needed.
+_LEFT_OUT = "tracefeatures"
 
 
 class Table(Struct):
@@ -176,6 +178,8 @@ def write_backup(file: IO[bytes], advance: Callable[[str], None]) -> Manifest:
         with read_snapshot():
             manifest.made_at = timezone.now()
             for name, model in schema.models_at(migration).items():
+                if name == _LEFT_OUT:
+                    continue
                 advance(name)
                 table = manifest.tables[name] = Table([f.attname for f in model._meta.fields], 0)
                 _add_member(packed, manifest, table_file(name), _lines(model, table))
