@@ -4,11 +4,12 @@ Those are imports, and the requests that hand out a trace and store a submission
 everywhere else.
 """
 
+import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import cache, lru_cache
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +25,7 @@ MAX_ID = 2**63 - 1
 _ROWS_AT_ONCE = 100  # so that SQLite can use a statement again
 _KEPT_CURSORS = 100  # as many statements as psycopg keeps prepared
 _thread = threading.local()
+_encode = msgspec.json.Encoder().encode
 
 
 def fetch_prepared(sql: str, parameters: Parameters) -> list[Any]:
@@ -150,6 +152,7 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
 
     `bulk_create` spends most of an import building and adapting model instances. This takes plain
     values, and fills in no defaults. A JSON column also takes Structs, and `msgspec.Raw`.
+    Call it in a write transaction.
     """
     if not rows:
         return
@@ -158,26 +161,32 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     fields = {field.attname: field for field in model._meta.fields}
     columns = [_adapted(fields[name], [*map(itemgetter(name), rows)]) for name in names]
     target = f"{quote(model._meta.db_table)} ({', '.join(map(quote, names))})"
-    values = zip(*columns, strict=True)
     with database.cursor() as cursor:
         if len(rows) == 1:  # COPY's second round trip would cost more than it saves
-            cursor.execute(f"INSERT INTO {target} VALUES {_places('%s', names)}", next(values))
+            places = ", ".join(["%s"] * len(names))
+            cursor.execute(f"INSERT INTO {target} VALUES ({places})", [*chain(*columns)])
             return
         database.validate_no_broken_transaction()
         with database.wrap_database_errors:
             if database.vendor == "postgresql":
                 with cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                    for row in values:
+                    for row in zip(*columns, strict=True):
                         copy.write_row(row)
-                return
-            # Django's cursor would rewrite every placeholder.
-            while part := list(islice(values, _ROWS_AT_ONCE)):
-                sql = f"INSERT INTO {target} VALUES {', '.join([_places('?', names)] * len(part))}"
-                cursor.connection.execute(sql, [*chain.from_iterable(part)])
+            else:
+                _insert_into_sqlite(cursor.connection, target, columns)
 
 
-def _places(mark: str, names: Sequence[str]) -> str:
-    return f"({', '.join([mark] * len(names))})"
+def _insert_into_sqlite(link: sqlite3.Connection, target: str, columns: list[list[Any]]) -> None:
+    """Django's cursor would rewrite every placeholder, and None is the slowest value to bind."""
+    count = len(columns[0])
+    places = ["NULL" if each.count(None) == count else "?" for each in columns]
+    values = zip(*compress(columns, map("?".__eq__, places)), strict=True)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        size = min(_ROWS_AT_ONCE, count - start)
+        rows = ", ".join([f"({', '.join(places)})"] * size)
+        # OR FAIL leaves the rollback to the transaction, and so copies no pages for the statement.
+        sql = f"INSERT OR FAIL INTO {target} VALUES {rows}"
+        link.execute(sql, [*chain.from_iterable(islice(values, size))])
 
 
 def update(model: type[models.Model], rows: Mapping[int, dict[str, Any]]) -> None:
@@ -227,7 +236,7 @@ def reserve_ids(model: type[models.Model], count: int) -> Sequence[int]:
 
 def _adapted(field: "models.Field[Any, Any]", values: list[Any]) -> list[Any]:
     if isinstance(field, models.JSONField):
-        return [None if value is None else msgspec.json.encode(value).decode() for value in values]
+        return [None if value is None else _encode(value).decode() for value in values]
     if isinstance(field, models.DateTimeField):
         adapted = {each: connection.ops.adapt_datetimefield_value(each) for each in set(values)}
         return [adapted[each] for each in values]

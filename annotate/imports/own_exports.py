@@ -38,7 +38,10 @@ from annotate.imports.store import by_digest
 from annotate.labels import resolution
 from annotate.models import Problem, Project, Trace
 from annotate.traces import identity
-from annotate.traces.load import TraceLoader, pages_of
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.traces import load
 
 # What is known of a stored label: that anyone gave it, that people did, or that it is in use.
 _LabelState = Literal["anyone", "people", "in use"]
@@ -225,8 +228,9 @@ class OwnExports:
         )
         stored = dict(earlier.values_list("pk", "problem"))
         self._problems_read.update(stored.values())
-        for page in pages_of(list(stored), with_suggestions=True):
-            for trace in TraceLoader(project).some_traces(page, with_suggestions=True).values():
+        for page in load.pages_of(list(stored), with_suggestions=True):
+            traces = load.TraceLoader(project).some_traces(page, with_suggestions=True)
+            for trace in traces.values():
                 trace.history = [each for each in trace.history if each.comment != _NOT_COUNTED]
                 self._keys.update(_keys_of(trace))
                 self._stored.add(hash(trace.trace_id))

@@ -23,7 +23,10 @@ from annotate.imports.store_labels import (
     store_suggestions,
 )
 from annotate.models import Import, Problem, Project, SourceRecord, Trace
-from annotate.traces.load import load_traces
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from annotate.traces import load
 
 _TRACE_IS_GONE = "Its labels were left out: the import that brought their trace has been undone."
 
@@ -82,7 +85,7 @@ def store_resplit(project: Project, old_id: int, entry: Entry) -> None:
     """The entry gives the steps, and the trace that was split gives all else."""
     given = entry.record
     entry.record = replace(
-        load_traces([old_id])[old_id],
+        load.load_traces([old_id])[old_id],
         steps=given.steps,
         separators=given.separators,
         is_archived=False,
