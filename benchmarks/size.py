@@ -1,102 +1,231 @@
-"""A large project beside one of 10,000 traces. Half of each is labelled.
+"""The labelling loop on a large project with three sources, on PostgreSQL.
 
-python -m benchmarks.size [--database postgresql] [--traces 1000000]
+python -m benchmarks.size [--traces 1000000] [--target] [--release VENV]
 """
 
 import json
+import re
+import time
 from argparse import ArgumentParser
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from statistics import median
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from random import Random
+from statistics import fmean, median
+from typing import Any
+
+import psycopg
 
 from tests.support.harness.crowd import Crowd, percentile_ms
-from tests.support.harness.deployment import DATABASES, deployment
+from tests.support.harness.deployment import Deployment, deployment
 from tests.support.harness.services import scratch_folder
-from tests.support.harness.sites import Run, Site
-from tests.support.harness.workload import written
+from tests.support.harness.sites import Site
+from tests.support.harness.workload import series
 
-_SMALL, _TO_TRAIN_ON = 10_000, 1000
-_PEOPLE, _WARM_UP, _ROUNDS = 10, 50, 1000
+_SMALL, _STEPS, _HEAD = 10_000, 8, 100
+_PEOPLE, _EVERY_SECONDS, _WARM_UP, _ROUNDS = 10, 2, 50, 500
 _PAGES = {"": "overview", "traces/": "trace browser"}
+# How far each source's scores stray from the truth.
+_NOISE = {"careful": 0.15, "hasty": 0.5, "careless": 1.0}
+_HEAD_OF_QUEUE = f"""
+    SELECT t.id, p.text FROM annotate_trace t JOIN annotate_problem p ON p.id = t.problem_id
+    WHERE t.project_id = 1 AND t.annotations_needed > 0 ORDER BY t.rank LIMIT {_HEAD}"""
 
 
-def fill(site: Site, traces: int) -> Run:
-    """The reward model learns from the first traces, so both sizes are scored by the same one."""
-    site.imported(written(site.folder / "in", range(_TO_TRAIN_ON), 2), "p", _TO_TRAIN_ON)
-    site.run("train", "--project", "p")
-    site.run("models", "--project", "p", "--promote", 1)
-    rest = range(_TO_TRAIN_ON, traces)
-    return site.imported(written(site.folder / "in", rest, 2), "p", len(rest))
+def true_ratings(problem: str) -> list[int]:
+    """Two traces in five go wrong, at any step."""
+    error = Random(re.findall(r"\d+", problem)[0]).randrange(_STEPS * 5 // 2)
+    return [1 if step < error else -1 for step in range(_STEPS)]
 
 
-def export(site: Site, traces: int) -> Run:
-    flags = ["--format", "prm800k", "--output", site.folder / "out.jsonl", "--json"]
-    run = site.run("export", "--project", "p", *flags)
-    assert json.loads(run.output)["labels"] == {"human": traces // 2}, run.output
-    return run
+def fill(site: Site, traces: int) -> None:
+    rng, path = Random(0), site.folder / "in.jsonl"
+    with path.open("w") as file:
+        for trace in (series(number, rng) for number in range(traces)):
+            ideal = [0.5 + 0.35 * rating for rating in true_ratings(trace.problem)]
+            suggestions = [
+                {"source": name, "scores": [_strayed(each, noise, rng) for each in ideal]}
+                for name, noise in _NOISE.items()
+            ]
+            print(json.dumps(vars(trace) | {"suggestions": suggestions}), file=file)
+    site.run("project", "p", "--set", "order=errors", "--set", "auto_retrain=false")
+    run = site.imported(path, "p", traces)
+    path.unlink()
+    report(f"import of {traces:,}", f"{run.seconds:.0f} s, {run.megabytes:.0f} MB")
 
 
-def rescore(site: Site, traces: int) -> Run:
-    run = site.run("prelabel", "--project", "p", "--method", "prm", "--unlabelled-only", "--json")
-    assert json.loads(run.output)["suggested"] == (traces - _TO_TRAIN_ON) // 2, run.output
-    return run
+def _strayed(score: float, noise: float, rng: Random) -> float:
+    return round(min(0.99, max(0.01, score + noise * (2 * rng.random() - 1) * 2)), 3)
 
 
-def work_out_figures(site: Site, traces: int) -> Run:
-    return site.run("quality", "--project", "p", "--json")
+class Loop:
+    """A running site, on which people label throughout."""
+
+    def __init__(self, running: Deployment, database: psycopg.Connection[Any]) -> None:
+        self.site, self._database = running.site, database
+        self.crowd = crowd_for(running.site)
+
+    def value(self, query: str) -> Any:
+        return (self._database.execute(query).fetchone() or [None])[0]
+
+    def wait_for(self, query: str) -> None:
+        while not self.value(query):
+            time.sleep(0.25)
+
+    def head(self) -> dict[int, str]:
+        return dict(self._database.execute(_HEAD_OF_QUEUE).fetchall())
+
+    @contextmanager
+    def phase(self, title: str) -> Iterator[None]:
+        """A round that it held up may end after it, so the next few count too."""
+        began, first = time.monotonic(), len(self.crowd.rounds)
+        yield
+        seconds, last = time.monotonic() - began, len(self.crowd.rounds)
+        while len(self.crowd.rounds) < last + 2 * _PEOPLE:
+            time.sleep(0.1)
+        rounds = self.crowd.rounds[first:]
+        longest = max(each.seconds for each in rounds)
+        report(title, f"{seconds:.0f} s; the longest of {len(rounds):,} rounds: {longest:.2f} s")
+
+    def time_to_the_head(self) -> float:
+        """From the newest label until the head of the queue is ranked by a fit that has read it."""
+        began, newest = time.monotonic(), self.value("SELECT MAX(id) FROM annotate_annotation")
+        self.wait_for(f"SELECT last_annotation_id >= {newest} FROM annotate_combinedfit")
+        version = self.value("SELECT version FROM annotate_combinedfit")
+        while True:
+            ids = ", ".join(map(str, self.head()))
+            fresh = f"trace_id IN ({ids}) AND version >= {version}"
+            if self.value(f"SELECT COUNT(*) FROM annotate_tracepriority WHERE {fresh}") == _HEAD:
+                return time.monotonic() - began
+            time.sleep(0.25)
+
+    def report_head(self, title: str) -> None:
+        wrong = fmean(true_ratings(problem)[0] == -1 for problem in self.head().values())
+        report(title, f"{wrong:.0%} of the first {_HEAD} are wrong from step 1")
+
+    def follow_labels(self) -> None:
+        self.report_head("the queue before any fit")
+        with self.phase("first fit, and a pass"):
+            self.wait_for("SELECT COUNT(*) >= 60 FROM annotate_annotation")
+            waits = [self.time_to_the_head()]
+            self.report_head("after the first fit")
+            while self.value("SELECT is_partial FROM annotate_combinedfit"):
+                waits.append(self.time_to_the_head())
+        report("labels to the head, meanwhile", _spread(waits))
+        with self.phase("later refits"):
+            waits = [self.time_to_the_head() for _ in range(3)]
+        report("labels to the head, later", _spread(waits))
+
+    def change_order(self) -> None:
+        with self.phase("change of order"):
+            began = time.monotonic()
+            self.site.api("PATCH", "projects/p/", {"settings": {"order": "sequential"}})
+            unlabelled = "SELECT MIN(id) FROM annotate_trace WHERE annotations_needed > 0"
+            while max(self.head()) > self.value(unlabelled) + 10 * _HEAD:
+                time.sleep(0.25)
+            report("the head follows the order in", f"{time.monotonic() - began:.1f} s")
+            self.wait_for_the_queue()
+
+    def wait_for_the_queue(self) -> None:
+        if self.value("SELECT to_regclass('annotate_queuerebuild')"):
+            self.wait_for('SELECT COUNT("after") = 0 FROM annotate_queuerebuild')
+
+    def accept(self, by_target: bool) -> None:
+        with self.phase("freezing a pool"):
+            if by_target:
+                self.site.api("PATCH", "projects/p/", {"settings": {"target_error": 0.1}})
+            else:
+                terms = {"source": "careful", "max_error": 0.1, "audit": 100}
+                self.site.api("POST", "projects/p/acceptances/", terms)
+            self.wait_for("SELECT state <> 'freezing' FROM annotate_acceptance")
+        with self.phase("audit and acceptance"):
+            self.wait_for("SELECT state = 'done' FROM annotate_acceptance")
+            report("accepted", f"{self.value('SELECT accepted FROM annotate_acceptance'):,}")
+            self.wait_for_the_queue()
 
 
-def time_pages(sites: Sequence[Site]) -> None:
-    """Each page has a new server, so that its first opening finds nothing kept."""
-    for page, title in _PAGES.items():
-        cells = []
-        for site in sites:
-            with site.serving("--without-worker"):
-                times = site.page_times([page])[page]
-            cells.append(f"{1000 * times[0]:.0f} ms, then {1000 * median(times[1:]):.0f}")
-        report(title, cells)
+def _spread(seconds: Sequence[float]) -> str:
+    return f"median {median(seconds):.0f} s, at most {max(seconds):.0f} s, of {len(seconds)}"
 
 
-def time_labelling(sites: Sequence[Site]) -> None:
+def crowd_for(site: Site) -> Crowd:
+    return Crowd(site.port, ratings_of=lambda given: true_ratings(given["trace"]["problem"]))
+
+
+@contextmanager
+def looping(running: Deployment, tokens: Sequence[str]) -> Iterator[Loop]:
+    url = running.site.env["DATABASE_URL"]
+    database = psycopg.connect(url, autocommit=True)
+    loop = Loop(running, database)
+    at_work = loop.crowd.at_work(tokens, _EVERY_SECONDS)
+    with database, running.web(), running.worker(), running.scheduler(), at_work:
+        yield loop
+    if loop.crowd.errors:
+        raise RuntimeError(f"Requests failed: {loop.crowd.errors}")
+
+
+def time_labelling(sites: Sequence[Site], teams: Sequence[Sequence[str]]) -> None:
     """The two sites take turns, so that whatever else the machine does falls on both."""
-    crowds = [(Crowd(site.port), site.add_annotators(_PEOPLE)) for site in sites]
+    crowds = [crowd_for(site) for site in sites]
     with ExitStack() as servers:
         for site in sites:
             servers.enter_context(site.serving("--without-worker"))
         for number in range(_WARM_UP + _ROUNDS):
-            for crowd, tokens in crowds:
+            for crowd, tokens in zip(crowds, teams, strict=True):
                 crowd.label_one(tokens[number % _PEOPLE])
-    small, large = (percentile_ms(crowd.rounds[_WARM_UP:], 95) for crowd, _ in crowds)
-    report(
-        "next + submit, p95", [f"{small:.1f} ms", f"{large:.1f} ms", f"{large / small:.2f} times"]
-    )
+        for percent in (50, 95):
+            small, large = (percentile_ms(each.rounds[_WARM_UP:], percent) for each in crowds)
+            times = f"{large:.1f} ms, {large / small:.2f} times that at {_SMALL:,}"
+            report(f"next + submit, p{percent}", times)
+        for page, title in _PAGES.items():
+            first, *again = sites[-1].page_times([page])[page]
+            report(title, f"{1000 * first:.0f} ms, then {1000 * median(again):.0f} ms")
 
 
-def report(title: str, cells: Sequence[str]) -> None:
-    print(f"{title:20}", *(f"{cell:>22}" for cell in cells), flush=True)
+def report(title: str, said: str) -> None:
+    print(f"{title:32}{said}", flush=True)
+
+
+def measure(start: Callable[[], Deployment], traces: int, by_target: bool) -> None:
+    small, large = start(), start()
+    fill(small.site, _SMALL)
+    fill(large.site, traces)
+    teams = [each.site.add_annotators(_PEOPLE) for each in (small, large)]
+    with looping(small, teams[0]) as loop:
+        loop.wait_for("SELECT COUNT(*) >= 60 FROM annotate_annotation")
+        loop.time_to_the_head()
+    with looping(large, teams[1]) as loop:
+        loop.follow_labels()
+    time_labelling([small.site, large.site], teams)
+    with looping(large, teams[1]) as loop:
+        loop.change_order()
+        loop.accept(by_target)
+
+
+def measure_release(running: Deployment, traces: int) -> None:
+    """It has no combined estimate, and so no refits."""
+    fill(running.site, traces)
+    with looping(running, running.site.add_annotators(_PEOPLE)) as loop:
+        loop.change_order()
+        loop.accept(by_target=False)
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--database", choices=DATABASES, default="postgresql")
     parser.add_argument("--traces", type=int, default=1_000_000)
+    parser.add_argument("--target", action="store_true", help="accept by a target, not an audit")
+    parser.add_argument("--release", type=Path, metavar="VENV", help="measure that version too")
     arguments = parser.parse_args()
-    commands: dict[str, Callable[[Site, int], Run]] = {
-        "import": fill,
-        "export": export,
-        "rescoring": rescore,
-        "figures": work_out_figures,
-    }
     with ExitStack() as stack:
-        sizes = (_SMALL, arguments.traces)
-        folders = [stack.enter_context(scratch_folder()) for _ in sizes]
-        sites = [stack.enter_context(deployment(f, arguments.database)).site for f in folders]
-        report("traces", [f"{size:,}" for size in sizes])
-        for title, command in commands.items():
-            runs = map(command, sites, sizes)
-            report(title, [f"{run.seconds:.1f} s, {run.megabytes:.0f} MB" for run in runs])
-        time_pages(sites)
-        time_labelling(sites)
+
+        def start(venv: Path | None = None) -> Deployment:
+            folder = stack.enter_context(scratch_folder())
+            return stack.enter_context(deployment(folder, "postgresql", venv=venv))
+
+        measure(start, arguments.traces, arguments.target)
+        if arguments.release:
+            print("The release:")
+            measure_release(start(arguments.release), arguments.traces)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """Acquisition functions: how useful a trace is to label, given its combined estimate."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import sqrt
 from typing import NamedTuple
 
-import numpy as np
-
-from inference.reward.protocol import Floats
 from training.combined import Estimate
 
 ORDERS = ("auto", "uncertain", "errors", "convincing")
@@ -44,47 +42,49 @@ def acquisition_scores(
 
 def least_sure_step(estimate: Estimate, mode: str) -> int:
     """Return its index among the rateable steps."""
-    return int(_uncertainties(estimate, mode).argmax())
+    uncertainties = _uncertainties(estimate.sound(mode).tolist(), mode)
+    return uncertainties.index(max(uncertainties))
 
 
 def _priorities(candidate: Candidate, mode: str) -> dict[str, float]:
-    estimate, sound = candidate.estimate, candidate.estimate.sound(mode)
-    first_error = estimate.first_error
-    if not candidate.is_calibrated:
-        first_error = _given_outcome(candidate.outcome, first_error)
+    """In lists, because a trace's few steps take numpy several times as long."""
+    estimate = candidate.estimate
+    sound, prior = estimate.sound(mode).tolist(), estimate.first_error.tolist()
+    first_error = prior if candidate.is_calibrated else _given_outcome(candidate.outcome, prior)
+    expected_errors = sum(first_error[:-1])
     if mode == "every_step":
-        reached, expected_errors = np.ones(len(sound)), float(estimate.incorrect.sum())
+        reached = [1.0] * len(sound)
         # The outcome changes only the chance that there is any error.
-        expected_errors *= first_error[:-1].sum() / max(estimate.first_error[:-1].sum(), 1e-12)
+        expected_errors *= float(estimate.incorrect.sum()) / max(sum(prior[:-1]), 1e-12)
     else:
         # The chance that a person, who stops at the first error, reads each step.
-        reached, expected_errors = first_error[::-1].cumsum()[:0:-1], first_error[:-1].sum()
-    errors = min(1.0, float(expected_errors / reached.sum()))
+        reached = list(accumulate(reversed(first_error)))[:0:-1]
+    errors = min(1.0, expected_errors / sum(reached))
     # What the ratings would settle, over the steps that would be read.
-    variance = min(1.0, float(reached @ (sound * (1 - sound)) ** 2))
-    clean = float(estimate.first_error[-1])
+    variance = sum(read * (p * (1 - p)) ** 2 for read, p in zip(reached, sound, strict=True))
     return {
-        "auto": sqrt(errors * variance),
-        "uncertain": float(_uncertainties(estimate, mode).max()),
+        "auto": sqrt(errors * min(1.0, variance)),
+        "uncertain": max(_uncertainties(sound, mode)),
         "errors": errors,
-        "convincing": (_TIERS[candidate.outcome] + 0.99 * clean) / len(_TIERS),
+        "convincing": (_TIERS[candidate.outcome] + 0.99 * prior[-1]) / len(_TIERS),
     }
 
 
-def _given_outcome(outcome: bool | None, first_error: Floats) -> Floats:
+def _given_outcome(outcome: bool | None, first_error: list[float]) -> list[float]:
     """Bayes' rule."""
     if outcome is None:
         return first_error
-    wrong = np.append(np.full(len(first_error) - 1, _WRONG_IF_FLAWED), _WRONG_IF_CLEAN)
-    joint: Floats = first_error * (1 - wrong if outcome else wrong)
-    joint /= joint.sum()
-    return joint
+    wrong = [*[_WRONG_IF_FLAWED] * (len(first_error) - 1), _WRONG_IF_CLEAN]
+    joint = [p * (1 - w if outcome else w) for p, w in zip(first_error, wrong, strict=True)]
+    total = sum(joint)
+    return [each / total for each in joint]
 
 
-def _uncertainties(estimate: Estimate, mode: str) -> Floats:
+def _uncertainties(sound: list[float], mode: str) -> list[float]:
     """Nearness to an even chance. In `first_error` mode it ends at the first likely error."""
-    sound = estimate.sound(mode)
-    errors = np.flatnonzero(sound < 0.5)
-    end = errors[0] + 1 if len(errors) and mode != "every_step" else None
-    uncertainties: Floats = np.minimum(sound, 1 - sound)[:end]
-    return uncertainties
+    found = []
+    for chance in sound:
+        found.append(min(chance, 1 - chance))
+        if chance < 0.5 and mode != "every_step":
+            break
+    return found

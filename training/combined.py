@@ -91,14 +91,14 @@ class Estimate:
 
     def ratings(self, mode: str) -> list[int | None]:
         """Return the likeliest label. In `first_error` mode it ends at the first error."""
-        ratings = np.where(2 * self.neutral > 1 - self.incorrect, 0, 1)
-        is_rated = self.is_rated.copy()
+        incorrect, is_rated = self.incorrect.tolist(), self.is_rated.tolist()
+        pairs = zip(incorrect, self.neutral.tolist(), strict=True)
+        ratings = [0 if 2 * neutral > 1 - wrong else 1 for wrong, neutral in pairs]
         if mode == "every_step":
-            ratings[self.incorrect > 0.5] = -1
-        else:
-            error = int(self.first_error.argmax())
-            ratings[error : error + 1], is_rated[error + 1 :] = -1, False
-        return [r if rated else None for r, rated in zip(ratings.tolist(), is_rated, strict=True)]
+            ratings = [-1 if p > 0.5 else r for r, p in zip(ratings, incorrect, strict=True)]
+        elif (error := int(self.first_error.argmax())) < len(ratings):
+            ratings[error], is_rated[error + 1 :] = -1, [False] * (len(ratings) - error - 1)
+        return [r if rated else None for r, rated in zip(ratings, is_rated, strict=True)]
 
     def sound(self, mode: str) -> Floats:
         """In `first_error` mode, a step's chance assumes that the steps before it are sound."""
@@ -108,7 +108,7 @@ class Estimate:
         """Return the share of its steps that `ratings` should get wrong, or of its first error."""
         if mode == "every_step" and len(self.incorrect):
             return float(np.minimum(self.incorrect, 1 - self.incorrect).mean())
-        return float(1 - self.first_error.max())
+        return float(1 - max(self.first_error.tolist()))
 
 
 @dataclass(frozen=True)

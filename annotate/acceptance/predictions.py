@@ -52,10 +52,10 @@ class Predictor:
 
     def of(self, ids: Collection[int], *, out_of_fold: bool = False) -> dict[int, Prediction]:
         """The confidence is the chance that the first error is right. Abstentions are left out."""
-        stored = self._run.suggestions.filter(trace__in=ids, abstention="")
+        stored = self._run.suggestions.filter(trace__among=ids, abstention="")
         made = {each.trace_id: each for each in stored.defer("transcripts", "raw_evidence")}
         estimates = self._estimates(made, out_of_fold)
-        texts = TraceText.objects.filter(pk__in=made).only("raw_steps").iterator(_TEXTS_AT_ONCE)
+        texts = TraceText.objects.filter(pk__among=made).only("raw_steps").iterator(_TEXTS_AT_ONCE)
         found = (
             (text.pk, self._prediction(made[text.pk], text.steps, estimates.get(text.pk)))
             for text in texts

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import Literal, NamedTuple
 
-import numpy as np
 from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
@@ -28,19 +27,26 @@ from annotate.models import (
 )
 from annotate.queue import queries, rebuild
 from annotate.sql import fetch_prepared
-from training import target
-from training.label_stats import audits
-from training.label_stats.sequential import Sample
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    import numpy as np
+
+    from training import target
+    from training.label_stats import audits, sequential
 
 # A `lost` trace will get no blind label. Any but a `labelled` one counts as wrong.
 SampleState = Literal["awaited", "tied", "lost", "labelled"]
 
 _BATCH = 1000
+# Checking a target counts the whole project. Past this size a job does it, and no submission.
+LARGE_POOL = 50_000
 # It runs at every submission, and the ORM would take ten times as long.
-_SUPPORTS_AN_ACCEPTANCE = """
+_SUPPORTS_AN_ACCEPTANCE = f"""
     SELECT 1 FROM annotate_acceptance c
     JOIN annotate_poolentry e ON e.acceptance_id = c.id AND e.trace_id = %s AND e.is_sampled
     WHERE c.project_id = %s AND c.state = 'done' AND c.accepted > 0
+      AND (c.target_mode = '' OR c.pool_size <= {LARGE_POOL})
 """
 
 
@@ -130,7 +136,7 @@ def _side_by_side(machine: Ratings | None, label: Label | None) -> tuple[Ratings
     return [ours for ours, _ in rated], [theirs for _, theirs in rated] if label else None
 
 
-def as_drawn(audited: Sequence[AuditedTrace], mode: str) -> Sample:
+def as_drawn(audited: Sequence[AuditedTrace], mode: str) -> "sequential.Sample":
     def loss(each: AuditedTrace) -> float:
         if each.people is None:
             return math.nan
@@ -138,7 +144,7 @@ def as_drawn(audited: Sequence[AuditedTrace], mode: str) -> Sample:
             return target.loss_of(each.machine, each.people, mode)
         return not each.agrees
 
-    return Sample(
+    return sequential.Sample(
         np.array([target.size_of(len(each.machine), mode) for each in audited], float),
         np.array([loss(each) for each in audited], float),
         np.array([each.drawn_from for each in audited], float),
@@ -195,7 +201,7 @@ def budget_left(
     return max_error * project_size(project, mode) - error_spent(project, besides)
 
 
-def _as_it_stands(acceptance: Acceptance) -> Sample:
+def _as_it_stands(acceptance: Acceptance) -> "sequential.Sample":
     return as_drawn(read(acceptance), acceptance.target_mode)
 
 
@@ -210,7 +216,7 @@ def is_begun(acceptance: Acceptance) -> bool:
 
 def verdict_on(
     acceptance: Acceptance, sample: list[AuditedTrace], wrong: list[bool]
-) -> audits.Verdict:
+) -> "audits.Verdict":
     confidences = [math.nan if each.confidence is None else each.confidence for each in sample]
     risk = audits.risk_of(acceptance.attempt)
     return audits.judge(confidences, wrong, acceptance.max_error, risk)

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
-from annotate.acceptance import audit, target, verdicts
+from annotate.acceptance import audit, sample, target, verdicts
 from annotate.jobs import unlisted
 from annotate.jobs.runner import JobRunner
-from annotate.models import Acceptance, Annotation, AuditCheck, Batch, Project, QueueRebuild
+from annotate.models import Acceptance, Annotation, AuditCheck, Batch, Project
 
 KIND = "audit"
 # The next run waits this many times the last one's length, less a free half second.
@@ -35,12 +35,9 @@ def _targets(projects: QuerySet[Project]) -> Iterator[tuple[int, str, str | None
     newest = Annotation.objects.filter(**own).order_by("-pk").values("pk")[:1]
     # An audit is cancelled here if its target has been turned off.
     ours = Acceptance.objects.filter(**own, state__in=_UNDER_WAY).exclude(target_mode="")
-    # Until its counts are right, unlabelled traces could be taken for labelled ones.
-    is_recounting = Exists(QueueRebuild.objects.filter(**own, recounts=True))
     rows = (
         projects.annotate(newest=Subquery(newest), state=Subquery(ours.values("state")[:1]))
-        .exclude(target_error=0, state=None)
-        .exclude(is_recounting)
+        .filter(Q(target_error__gt=0) | Q(Exists(ours)) | Q(Exists(_large().filter(**own))))
         .values_list(
             "pk",
             "audit_check__seen",
@@ -53,6 +50,12 @@ def _targets(projects: QuerySet[Project]) -> Iterator[tuple[int, str, str | None
     return ((pk, " ".join(map(str, now)), seen) for pk, seen, *now in rows)
 
 
+def _large() -> QuerySet[Acceptance]:
+    """Return the acceptances that a submission leaves this job to check."""
+    standing = Acceptance.objects.filter(accepted__gt=0, is_imported=False)
+    return standing.filter(pool_size__gt=sample.LARGE_POOL).exclude(target_mode="")
+
+
 def work(runner: JobRunner, whole: Batch) -> None:
     pk, clock, seen = runner.job.arguments["project"], time.monotonic(), ""
     projects = Project.objects.filter(pk=pk)
@@ -60,6 +63,8 @@ def work(runner: JobRunner, whole: Batch) -> None:
     if project := projects.first():
         if current := audit.under_way(project):
             verdicts.finish_if_due(current)
+        if _large().filter(project=project).exists():
+            sample.recheck(project)
         for _, now, _ in with_target:
             target.advance(project)
             seen = now

@@ -52,7 +52,8 @@ def advance(project: Project) -> None:
         if current.target_mode:
             verdicts.cancel(current, stops_target=False)
         return
-    if not project.target_error:
+    # Until the counts are right, unlabelled traces could be taken for labelled ones.
+    if not project.target_error or rebuild.is_recounting(project):
         return
     if current is None:
         _set_learning(project)

@@ -36,7 +36,7 @@ class EstimatedPage:
     ) -> None:
         self._project, self._combiner, self._ids = project, combiner, ids
         # Read before the opinions, so that a trace which is graded meanwhile is done again.
-        traces = Trace.objects.filter(pk__in=ids).order_by("pk")
+        traces = Trace.objects.filter(pk__among=ids).order_by("pk")
         self._traces = list(traces.values_list("pk", "outcome", "annotations_needed"))
         self._inputs = dict(inputs.inputs_of(project, ids))
         opinions = {pk: each.opinions for pk, each in self._inputs.items()}
@@ -50,15 +50,15 @@ class EstimatedPage:
         """The caller holds the project."""
         project, run = self._project, combined_run(self._project)
         # An import may have been undone meanwhile.
-        stored = set(Trace.objects.filter(pk__in=self._ids).values_list("pk", flat=True))
+        stored = set(Trace.objects.filter(pk__among=self._ids).values_list("pk", flat=True))
         self._suggestions = [row for row in self._suggestions if row["trace_id"] in stored]
         self._priorities = [row for row in self._priorities if row["trace_id"] in stored]
         if run is None and self._suggestions:
             run = _create_run(project)
         if run:
-            run.suggestions.filter(trace__in=self._ids).delete()
+            run.suggestions.filter(trace__among=self._ids).delete()
             insert(Suggestion, [row | {"run_id": run.pk} for row in self._suggestions])
-        TracePriority.objects.filter(trace__in=self._ids).delete()
+        TracePriority.objects.filter(trace__among=self._ids).delete()
         insert(TracePriority, [row | {"version": version} for row in self._priorities])
         if project.is_led_by_model:
             ranking.rerank(project, self._ids)
@@ -98,7 +98,7 @@ class EstimatedPage:
             if pk in self._inputs:
                 groups[self._inputs[pk].problem, needed > 0].append((pk, outcome))
         finished = Trace.objects.filter(
-            problem__in={problem for problem, _ in groups},
+            problem__among={problem for problem, _ in groups},
             annotations_needed=0,
             rateable_steps__gt=0,
             is_archived=False,

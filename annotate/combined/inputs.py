@@ -21,7 +21,7 @@ T = TypeVar("T")
 MAX_LABELLED, _MAX_LABELLED_STEPS = 3000, 60_000
 # One in so many of those is among the newest, or new labels would count for nothing in a large set.
 _NEWEST_EVERY = 4
-_PAGE, _TEXTS_AT_ONCE = 500, 20
+_PAGE, _TEXTS_AT_ONCE = 1000, 20
 _EXACT = {name for name, labeller in LABELLERS.items() if labeller.is_exact}
 _REVEALING = {name for name, labeller in LABELLERS.items() if labeller.reveals_reference}
 
@@ -37,10 +37,14 @@ class Layout(NamedTuple):
         return cls(len(steps), [at for at, step in enumerate(steps) if step.takes_rating])
 
     def pick(self, by_step: Sequence[T]) -> list[T]:
+        if len(self.rateable) == len(by_step):
+            return list(by_step)
         return [by_step[at] for at in self.rateable]
 
     def spread(self, values: Sequence[T]) -> list[T | None]:
         """Return one entry a step, with None for context."""
+        if len(values) == self.length:
+            return list(values)
         placed = dict(zip(self.rateable, values, strict=True))
         return [placed.get(at) for at in range(self.length)]
 
@@ -113,7 +117,7 @@ def inputs_of(
     learnt_through = {run: 0 if origin else last for run, last, origin in versions}
     for page in in_batches(list(trace_ids) if runs else [], _PAGE):
         rows = _unbiased_rows(page, runs, learnt_through)
-        found = Trace.objects.filter(pk__in=rows, rateable_steps__gt=0)
+        found = Trace.objects.filter(pk__among=rows, rateable_steps__gt=0)
         traces = list(found.values_list("pk", "rateable_steps", "outcome", "problem"))
         layouts = _layouts({pk: steps for pk, steps, _, _ in traces}, rows)
         for pk, steps, outcome, problem in traces:
@@ -142,7 +146,7 @@ def labelled_traces(
     ids = list(traces.order_by("draw").values_list("pk", flat=True)[:MAX_LABELLED])
     newest = annotated.order_by("-pk").values_list("trace", flat=True)
     newest_ids = list(newest[: MAX_LABELLED // _NEWEST_EVERY])
-    usable = set(traces.filter(pk__in=newest_ids).values_list("pk", flat=True))
+    usable = set(traces.filter(pk__among=newest_ids).values_list("pk", flat=True))
     ids = _mixed([pk for pk in newest_ids if pk in usable], ids)[:MAX_LABELLED]
     resolver, labelled, steps = Resolver(project), {}, 0
     for page in in_batches(ids, _PAGE):
@@ -171,13 +175,13 @@ def _unbiased_rows(
     first_label = {}
     if any(learnt_through.values()):
         taught = Annotation.objects.filter(
-            trace__in=trace_ids, trace__problem__split="train", purpose__in=("", "ruling")
+            trace__among=trace_ids, trace__problem__split="train", purpose__in=("", "ruling")
         )
         # No model learns from gold, which must be estimated like any trace in the queue.
         first_label = dict(taught.filter(trace__gold=None).values_list("trace").annotate(Min("pk")))
     rows = defaultdict(list)
     # The runs are filtered here, or SQLite might walk a whole run's index for each page.
-    made = Suggestion.objects.filter(trace__in=trace_ids, abstention="").order_by("trace", "run")
+    made = Suggestion.objects.filter(trace__among=trace_ids, abstention="").order_by("trace", "run")
     for pk, run, *said in made.values_list("trace", *_Row._fields):
         is_learnt = pk in first_label and first_label[pk] <= learnt_through.get(run, 0)
         if run in runs and not is_learnt and any(said):
@@ -190,10 +194,11 @@ def _layouts(rateable_steps: dict[int, int], rows: dict[int, list[_Row]]) -> dic
     layouts = {}
     for pk, count in rateable_steps.items():
         for _, ratings, scores in rows[pk]:
-            rated = [at for at, rating in enumerate(ratings or ()) if rating is not None]
             if count == (length := len(ratings or scores or ())):
                 layouts[pk] = Layout(length, range(length))
-            elif count == len(rated):
+                break
+            rated = [at for at, rating in enumerate(ratings or ()) if rating is not None]
+            if count == len(rated):
                 layouts[pk] = Layout(length, rated)
     texts = TraceText.objects.filter(pk__in=rateable_steps.keys() - layouts).only("raw_steps")
     return layouts | {text.pk: Layout.of(text.steps) for text in texts.iterator(_TEXTS_AT_ONCE)}

@@ -152,7 +152,7 @@ class _Refresh:
     def _near_the_head(self) -> QuerySet[Trace]:
         waiting = self._project.traces.filter(annotations_needed__gt=0).order_by("rank")
         problems = set(waiting.values_list("problem", flat=True)[: 2 * ranking.HEAD_SIZE])
-        return with_suggestions(Trace.objects.filter(problem__in=problems)).order_by("rank")
+        return with_suggestions(Trace.objects.filter(problem__among=problems)).order_by("rank")
 
     def _follow_suggestions(self, deadline: float) -> bool:
         """Estimate the traces that have new ones. Return whether it got to the end."""
@@ -163,7 +163,7 @@ class _Refresh:
         )
         in_order = ours.order_by("pk").values_list("pk", "trace")
         while new := dict(in_order.filter(pk__gt=row.last_suggestion_id)[:_NEW_SUGGESTIONS]):
-            self._estimate(_with_siblings(Trace.objects.filter(pk__in=set(new.values()))))
+            self._estimate(_with_siblings(Trace.objects.filter(pk__among=set(new.values()))))
             row.last_suggestion_id = max(new)
             if len(new) == _NEW_SUGGESTIONS and time.monotonic() > deadline:
                 return False
@@ -219,7 +219,7 @@ class _Refresh:
         with self._transaction():
             self._project.lock()
             page.store(self._fit.version)
-        annotated = Annotation.objects.filter(trace__in=ids).values_list("trace", flat=True)
+        annotated = Annotation.objects.filter(trace__among=ids).values_list("trace", flat=True)
         cases.refresh(self._project, set(annotated))
         self._done.update(ids)
 

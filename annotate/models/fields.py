@@ -2,6 +2,7 @@ import json
 from typing import Any
 
 import msgspec
+from django.core.exceptions import EmptyResultSet
 from django.db import models
 from django.db.models.functions import Cast
 
@@ -26,3 +27,21 @@ class JsonField(models.JSONField):
     def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
         """msgspec is several times faster than `json`, and exports read little else."""
         return None if value is None else msgspec.json.decode(value)
+
+
+@models.ForeignKey.register_lookup
+@models.IntegerField.register_lookup
+class Among(models.Lookup):  # type: ignore[type-arg]
+    """`pk__among=ids` is `pk__in=ids` for a page of ids, which it writes straight into the SQL.
+
+    `in` prepares each id as a parameter, and that takes longer than the database's own work.
+    """
+
+    lookup_name = "among"
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        if not self.rhs:
+            raise EmptyResultSet
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} IN ({','.join(f'{pk:d}' for pk in self.rhs)})", parameters

@@ -28,7 +28,7 @@ from annotate.db import write_transaction
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Annotation, Assignment, Project, Trace, TracePriority
 from annotate.queue import draws
-from annotate.queue.slots import OPINIONS
+from annotate.queue.slots import OPINIONS, among
 
 Order = Project.Order
 Transaction = Callable[[], AbstractContextManager[object]]
@@ -90,7 +90,7 @@ def _priority_column(project: Project) -> str:
 
 
 def _set_ranks(project: Project, trace_ids: Iterable[Any], scale: Combinable) -> None:
-    traces = Trace.objects.filter(pk__in=trace_ids, rank__gte=0)
+    traces = among(trace_ids).filter(rank__gte=0)
     focused = Annotation.objects.filter(trace=OuterRef("pk"), assignment__is_focused=True)
     waits = Q(Exists(focused.filter(finish="partial")))
     if project.is_led_by_model:

@@ -75,18 +75,25 @@ def recount(trace_ids: Sequence[int]) -> None:
     if len(trace_ids) == 1:
         fetch_prepared(_RECOUNT_ONE, list(trace_ids))
     else:
-        _recount(Trace.objects.filter(pk__in=trace_ids))
+        _recount(among(trace_ids))
+
+
+def among(trace_ids: Iterable[Any]) -> QuerySet[Trace]:
+    """The ids may be a query."""
+    if isinstance(trace_ids, QuerySet):
+        return Trace.objects.filter(pk__in=trace_ids)
+    return Trace.objects.filter(pk__among=list(trace_ids))
 
 
 def lock_among(trace_ids: Iterable[Any]) -> None:
-    """Lock the traces with these ids, which may be a query. The caller has locked the project."""
-    list(Trace.objects.select_for_update(no_key=True).filter(pk__in=trace_ids).values_list("pk"))
+    """The caller has locked the project."""
+    list(among(trace_ids).select_for_update(no_key=True).values_list("pk"))
 
 
 def recount_among(trace_ids: Iterable[Any]) -> None:
     """Recount them. Locking first waits for submissions under way, so that those are counted."""
     lock_among(trace_ids)
-    _recount(Trace.objects.filter(pk__in=trace_ids))
+    _recount(among(trace_ids))
 
 
 def _recount(traces: QuerySet[Trace]) -> None:
