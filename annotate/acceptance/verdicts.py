@@ -13,10 +13,10 @@ from msgspec import Struct
 from annotate import audit_log
 from annotate.acceptance import pools, sample
 from annotate.acceptance.sample import AuditedTrace
-from annotate.db import write_transaction
+from annotate.db import refresh_statistics, write_transaction
 from annotate.errors import ConflictError
 from annotate.jobs import lifecycle
-from annotate.models import Acceptance, Job, Project
+from annotate.models import Acceptance, Job, PoolEntry, Project
 from annotate.projects import progress
 from annotate.queue import rebuild
 from annotate.words import pluralize
@@ -226,6 +226,7 @@ def mark_accepted(acceptance: Acceptance, bar: float = -math.inf) -> None:
             unlabelled = still_unlabelled.filter(pk__gt=after, pk__lte=ids[-1])
             page.filter(_above(bar), Exists(unlabelled)).update(is_accepted=True)
         after = ids[-1]
+    refresh_statistics(PoolEntry)
 
 
 def _above(bar: float) -> Q:

@@ -21,13 +21,14 @@ OPINIONS = ("complete", "bad_problem")
 _CURRENT = """annotate_annotation a
     WHERE a.trace_id = annotate_trace.id AND (a.superseded_at IS NULL OR a.is_held)"""
 _VERDICT = "CASE WHEN a.finish = 'bad_problem' THEN -1 ELSE COALESCE(a.first_error, 0) END"
+# Accepted labels are counted. For EXISTS, stale statistics can make PostgreSQL read them all.
 _IS_SETTLED = f"""annotate_trace.is_archived
     OR EXISTS (SELECT 1 FROM annotate_gold g WHERE g.trace_id = annotate_trace.id)
     OR EXISTS (SELECT 1 FROM {_CURRENT} AND a.purpose = 'ruling')
-    OR (EXISTS (SELECT 1 FROM annotate_poolentry e
-                JOIN annotate_acceptance c ON c.id = e.acceptance_id
-                WHERE e.trace_id = annotate_trace.id AND e.is_accepted
-                  AND c.accepted > 0 AND c.withdrawn_at IS NULL)
+    OR (0 < (SELECT COUNT(*) FROM annotate_poolentry e
+             JOIN annotate_acceptance c ON c.id = e.acceptance_id
+             WHERE e.trace_id = annotate_trace.id AND e.is_accepted
+               AND c.accepted > 0 AND c.withdrawn_at IS NULL)
         AND NOT EXISTS (SELECT 1 FROM {_CURRENT}
                         AND NOT a.is_held AND a.purpose = '' AND a.finish <> 'give_up'))"""
 # The settings are read here, under the lock: the caller's copy of the project may be stale.
