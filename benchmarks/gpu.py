@@ -34,10 +34,11 @@ from tests.support.tiny_model import tiny_model
 from training import checkpoints, run
 from training.batches import weight_of
 from training.config import TrainingSettings
-from training.data import DataSplits, Example, hashed_split
+from training.data import DataSplits, Example
 from training.distributed import DistContext
 from training.finetune import Trainer
 from training.model import Classifier
+from training.splits import hashed_split
 from training.task import Progress
 
 DEVICE = hardware.default_device()

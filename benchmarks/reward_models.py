@@ -19,9 +19,10 @@ from inference.reward.loader import ModelSource, load
 from inference.reward.protocol import RewardTrace, Scores
 from training import metrics
 from training.config import TrainingSettings
-from training.data import DataSplits, Example, hashed_split
+from training.data import DataSplits, Example
 from training.report import format_estimate
 from training.run import train
+from training.splits import hashed_split
 
 FOLDS = 5
 

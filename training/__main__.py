@@ -11,9 +11,10 @@ from pathlib import Path
 
 from inference.errors import ModelError
 from training.config import add_flags, settings_from
-from training.data import DataSplits, problem_digest, read_stepwise
+from training.data import DataSplits, read_stepwise
 from training.errors import TrainingError
 from training.run import train
+from training.splits import problem_digest
 from training.task import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from inference.reward.ensemble import KIND, with_states
-from inference.reward.features import Matrix, step_features
+from inference.reward.features import Matrix
 from inference.reward.protocol import RewardTrace
 from training.data import Example, Objective
 from training.ensemble import StepTable, calibrated, fit_ensemble
@@ -26,7 +26,7 @@ DEFAULT_MAX_TOKENS = 4096
 
 def fit_quick(task: TrainingTask) -> FitResult:
     """The preset `quick`, whose inputs are plain features."""
-    return _fit(task, _first_features, traces_at_once=512)
+    return _fit(task, task.features, traces_at_once=512)
 
 
 def fit_head(task: TrainingTask) -> FitResult:
@@ -40,7 +40,7 @@ def fit_head(task: TrainingTask) -> FitResult:
     reader = StateReader(base, task.settings.max_tokens or DEFAULT_MAX_TOKENS, task.cache)
 
     def inputs(traces: Sequence[RewardTrace], counts: Sequence[int]) -> list[Matrix]:
-        return list(map(with_states, _first_features(traces, counts), reader.read(traces, counts)))
+        return list(map(with_states, task.features(traces, counts), reader.read(traces, counts)))
 
     result = _fit(task, inputs, traces_at_once=32)
     scoring = {
@@ -52,15 +52,6 @@ def fit_head(task: TrainingTask) -> FitResult:
     settings = replace(task.settings, base=base, max_tokens=reader.max_tokens)
     needs = f"It reads the first {reader.layers} layers of {base}, which this folder does not hold."
     return replace(result, scoring=scoring, settings=settings, notes=[needs, *result.notes])
-
-
-def _first_features(traces: Sequence[RewardTrace], counts: Sequence[int]) -> list[Matrix]:
-    """Return the features of only so many rateable steps of each trace."""
-    return [
-        step_features(RewardTrace(trace.problem, trace.steps[:end], trace.context))
-        for trace, count in zip(traces, counts, strict=True)
-        for end in [trace.rateable[count - 1] + 1]
-    ]
 
 
 def _fit(task: TrainingTask, inputs: Inputs, traces_at_once: int) -> FitResult:
@@ -80,7 +71,8 @@ def _fit(task: TrainingTask, inputs: Inputs, traces_at_once: int) -> FitResult:
     def training_rows() -> Iterator[Matrix]:
         nonlocal beyond
         for example, rows in zip(train, rows_of(train, "Reading traces"), strict=True):
-            beyond += int(objective.targets(example)[len(rows) :].any(axis=1).sum())
+            if len(rows) < _steps_needed(example, objective):
+                beyond += int(objective.targets(example)[len(rows) :].any(axis=1).sum())
             yield rows
 
     steps = StepTable.of(train, training_rows(), objective)

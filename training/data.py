@@ -1,30 +1,18 @@
-"""Training data: examples, their splits, the objective, and `stepwise` files."""
+"""Training data: examples, the objective, and `stepwise` files."""
 
 import gzip
-import hashlib
 import json
-import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from inference.reward.protocol import CLASSES, INCORRECT, Floats, RewardTrace
 from training.errors import TrainingError
-
-Split = Literal["train", "validation", "test"]
-# What files call them.
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "test": "test",
-}
+from training.splits import SPLIT_NAMES, Split, hashed_split, problem_digest
 
 # An outcome says only "not incorrect", so there is a fourth target beside the three classes.
 SOUND = len(CLASSES)
@@ -35,7 +23,7 @@ _DIGITS = 16
 _GZIP = b"\x1f\x8b"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     trace: RewardTrace
     # One for each of the trace's `rateable` steps: 1, 0, -1 or None.
@@ -105,19 +93,6 @@ class DataSplits:
         for example in examples:
             getattr(data, example.split).append(example)
         return data
-
-
-def problem_digest(problem: str) -> str:
-    """The same for texts that differ only in case, spacing or Unicode form."""
-    normal = "".join(unicodedata.normalize("NFKC", problem).casefold().split())
-    # Stored splits must stay valid: never change what is hashed.
-    as_json = json.dumps(normal, ensure_ascii=False).encode(errors="replace")
-    return hashlib.blake2b(as_json, digest_size=16).hexdigest()
-
-
-def hashed_split(problem: str) -> Split:
-    tenth = int(problem_digest(problem), 16) % 10
-    return "train" if tenth < 8 else "validation" if tenth == 8 else "test"
 
 
 class TrainedOn:

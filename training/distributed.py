@@ -22,6 +22,7 @@ from accelerate.utils import check_cuda_p2p_ib_support
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from inference.errors import ModelError
+from inference.reward.features import compute_features
 from training.errors import TrainingError
 from training.task import FitResult, Progress, TrainingTask
 
@@ -70,7 +71,8 @@ def launch(train: TrainFunction, task: TrainingTask, world_size: int) -> FitResu
             world_size,
             rendezvous_dir,
             train,
-            replace(task, on_progress=_ignore),
+            # The site's own two need Django, which these processes do without.
+            replace(task, on_progress=_ignore, features=compute_features),
             messages,
         )
         workers = start_processes(_worker, arguments, world_size, join=False)  # type: ignore[no-untyped-call]

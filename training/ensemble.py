@@ -4,10 +4,11 @@ Each member blends a softmax regression with extremely randomised trees (Geurts 
 learns from half of the problems, and the blend is fitted on the other half.
 """
 
+from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import islice, pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -55,12 +56,21 @@ _BLEND, _BLEND_DEVIATIONS = np.array([np.log(0.65), np.log(0.4), 0]), np.array([
 _STATE_DEVIATIONS = _STATE_DEVIATION * np.array([1, 2, 4])
 _IMPOSSIBLE = -1e6
 
+_WORDS = slice(len(MEASURES), len(NAMES))
+# A row's hashed words are small whole numbers over one divisor. Up to 6, this loses nothing.
+_WORD_LEVELS = 120
+_TRACES_AT_ONCE, _BLOCK = 64, 1024
+
 
 @dataclass(frozen=True)
 class StepTable:
     """What an ensemble is fitted to: a row for each step that has a target."""
 
-    inputs: Matrix
+    # The measures, and then any state of a language model.
+    dense: Matrix
+    # The hashed words are most of the inputs, so each takes a byte, times its row's scale.
+    words: NDArray[np.int8]
+    word_scales: Matrix
     # As `Objective.targets` gives them.
     targets: Matrix
     # Numbered from 0.
@@ -72,21 +82,53 @@ class StepTable:
     ) -> Self | None:
         """`inputs` has a row for each of an example's rateable steps that could be read."""
         numbers: dict[str, int] = {}
-        kept, targets, problems = [], [], []
-        for example, rows in zip(examples, inputs, strict=True):
-            weights = objective.targets(example)[: len(rows)]
-            if len(labelled := np.flatnonzero(weights.any(axis=1))):
-                kept.append(rows[labelled])
-                targets.append(weights[labelled])
-                problems += [numbers.setdefault(example.trace.problem, len(numbers))] * len(
-                    labelled
-                )
-        if not kept:
+        dense, words, scales, targets = array("f"), array("b"), array("f"), array("d")
+        problems: list[int] = []
+        pairs = zip(examples, inputs, strict=True)
+        while some := list(islice(pairs, _TRACES_AT_ONCE)):
+            weights = np.concatenate([objective.targets(each)[: len(rows)] for each, rows in some])
+            labelled = weights.any(axis=1)
+            owners = np.arange(len(some)).repeat([len(rows) for _, rows in some])[labelled]
+            texts = [each.trace.problem for each, _ in some]
+            problems += [numbers.setdefault(texts[at], len(numbers)) for at in owners.tolist()]
+            kept = np.concatenate([rows for _, rows in some])[labelled]
+            scale = np.abs(kept[:, _WORDS]).max(axis=1, initial=1e-9) / _WORD_LEVELS
+            # Arrays of the standard library grow in place, so the table is never held twice.
+            dense.frombytes(np.delete(kept, _WORDS, axis=1).tobytes())
+            words.frombytes(np.rint(kept[:, _WORDS] / scale[:, None]).astype(np.int8).tobytes())
+            scales.frombytes(scale.tobytes())
+            targets.frombytes(weights[labelled].tobytes())
+        if not problems:
             return None
         # Only the weights' ratios matter: against the priors, the heaviest step counts as one.
-        weights = np.concatenate(targets)
-        weights /= weights.sum(axis=1).max()
-        return cls(np.concatenate(kept), weights.astype(np.float32), np.array(problems))
+        weights = np.asarray(targets).reshape(len(problems), -1)
+        return cls(
+            np.asarray(dense).reshape(len(problems), -1),
+            np.asarray(words).reshape(len(problems), -1),
+            np.asarray(scales),
+            (weights / weights.sum(axis=1).max()).astype(np.float32),
+            np.array(problems),
+        )
+
+    def __len__(self) -> int:
+        return len(self.problems)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(*(getattr(self, each.name)[rows] for each in fields(self)))
+
+    def blocks(self) -> Iterator[slice]:
+        """Cut the rows into runs whose work stays in the processor's cache."""
+        return (slice(start, start + _BLOCK) for start in range(0, len(self), _BLOCK))
+
+    @property
+    def inputs(self) -> Matrix:
+        """The rows as a model is given them. Take these a block at a time."""
+        measures, states = np.hsplit(self.dense, [len(MEASURES)])
+        return np.hstack([measures, self.words * self.word_scales[:, None], states])
+
+    @property
+    def has_states(self) -> bool:
+        return bool(self.dense.shape[1] > len(MEASURES))
 
     @property
     def weight(self) -> Matrix:
@@ -103,12 +145,11 @@ class StepTable:
         return bool(self.incorrect.any() and (self.weight > self.incorrect).any())
 
     def stride(self, most: int) -> int:
-        return -(-len(self.inputs) // most)
+        return -(-len(self) // most)
 
     def at_most(self, most: int) -> Self:
         """Return evenly spaced rows."""
-        some = slice(None, None, self.stride(most))
-        return type(self)(self.inputs[some], self.targets[some], self.problems[some])
+        return self[:: self.stride(most)]
 
 
 def fit_ensemble(
@@ -122,10 +163,9 @@ def fit_ensemble(
         raise TrainingError("Training needs both incorrect steps and sound ones.")
     rng = np.random.default_rng(seed)
     seen = _split_in_halves(steps, rng)
-    forest = _grow_forest(steps, seen, len(MEASURES), rng)
-    has_states = steps.inputs.shape[1] > len(NAMES)
+    forest = _grow_forest(steps, seen, rng)
     deviation = (
-        _state_deviation(steps, seen, forest, on_progress) if has_states else _STATE_DEVIATION
+        _state_deviation(steps, seen, forest, on_progress) if steps.has_states else _STATE_DEVIATION
     )
     for update, regression in enumerate(_fit_regression(steps, seen, deviation)):
         if on_progress:
@@ -178,9 +218,11 @@ def _blend(
     unseen = ~seen.T[:: steps.stride(_STEPS_JUDGED)]
     steps = steps.at_most(_STEPS_JUDGED)
     parts = [
-        each.log_odds(steps.inputs).mean(axis=1, where=unseen) for each in (regression, forest)
+        np.concatenate([each.log_odds(steps[block].inputs) for block in steps.blocks()])
+        for each in (regression, forest)
     ]
-    design = np.column_stack([*parts, np.ones(len(unseen))])
+    means = (each.mean(axis=1, where=unseen) for each in parts)
+    design = np.column_stack([*means, np.ones(len(unseen))])
     weight, incorrect = steps.weight, steps.incorrect
 
     def blend(point: Floats) -> Floats:
@@ -201,35 +243,85 @@ def _fit_regression(
     steps: StepTable, seen: NDArray[np.bool_], state_deviation: float = _STATE_DEVIATION
 ) -> Iterator[Regression]:
     """Fit all members at once, yielding each update. `seen` says which steps each one has."""
-    inputs, members = steps.inputs, len(seen)
-    lowest, highest = inputs.min(axis=0), inputs.max(axis=0)
+    members, (lowest, highest, centre, variance) = len(seen), _column_statistics(steps)
     lowest[_FALSE_CALC], highest[_FALSE_CALC] = 0, 1
-    centre = inputs.mean(axis=0, dtype=float).astype(np.float32)
-    # In these units every weight's prior is a standard normal.
-    design = inputs - centre
-    units = _deviations(design, state_deviation)
-    design *= units.astype(np.float32)
-    targets = steps.targets.T[:, None] * seen
-    prior = np.zeros((CORRECT, members, len(units) + 1))
+    # In these units every weight's prior is a standard normal. The last is the bias.
+    units = np.append(_deviations(variance, state_deviation), _BIAS_DEVIATION)
+    prior = np.zeros((CORRECT, members, len(units)))
     prior[INCORRECT, :, _FALSE_CALC] = _FALSE_CALC_MEAN / _FALSE_CALC_DEVIATION
     prior[..., -1] = _base_rate_logits(steps)[:, None] / _BIAS_DEVIATION
+    whiten = _whitening(steps, centre, units)
 
     def cost(point: Floats) -> tuple[float, Floats]:
-        # "Correct" is the class that the others are measured against, and its logit stays 0.
-        flat = point.reshape(CORRECT * members, -1).astype(np.float32)
-        logits = np.zeros((len(CLASSES) * members, len(design)), np.float32)
-        logits[: len(flat)] = flat[:, :-1] @ design.T + _BIAS_DEVIATION * flat[:, -1:]
-        loss, grad = _loss(logits.reshape(len(CLASSES), members, -1), targets)
-        grad = grad[:CORRECT].reshape(len(flat), -1)
-        weights_grad = np.column_stack([grad @ design, _BIAS_DEVIATION * grad.sum(axis=1)])
-        offset = point - prior
-        return loss + float(np.vdot(offset, offset)) / 2, weights_grad.reshape(point.shape) + offset
+        offset = whiten(point)
+        loss, grad = _loss_of_weights(steps, seen, centre, (prior + offset) * units)
+        return loss + float(np.vdot(offset, offset)) / 2, whiten(grad * units + offset)
 
-    for point in islice(lbfgs(cost, prior, _TOLERANCE), 1 + _MAX_UPDATES):
-        whole = np.concatenate([point, np.zeros_like(point[:1])])
-        weights = np.ascontiguousarray((whole[..., :-1] * units).T)
-        bias = _BIAS_DEVIATION * whole[..., -1].T - np.tensordot(centre, weights, 1)
+    for point in islice(lbfgs(cost, np.zeros_like(prior), _TOLERANCE), 1 + _MAX_UPDATES):
+        whole = np.concatenate([prior + whiten(point), np.zeros_like(point[:1])]) * units
+        weights = np.ascontiguousarray(whole[..., :-1].T)
+        bias = whole[..., -1].T - np.tensordot(centre, weights, 1)
         yield Regression(weights, bias, lowest, highest)
+
+
+def _column_statistics(steps: StepTable) -> tuple[Matrix, Matrix, Matrix, Floats]:
+    """Return each input's lowest and highest value, its mean and its variance."""
+    parts = [
+        (rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0, dtype=float), rows.var(axis=0))
+        for rows in (steps[block].inputs for block in steps.blocks())
+    ]
+    lowest, highest, means, variances = map(np.array, zip(*parts, strict=True))
+    sizes = [len(steps[block]) for block in steps.blocks()]
+    mean = np.average(means, axis=0, weights=sizes)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+    return lowest.min(axis=0), highest.max(axis=0), mean.astype(np.float32), variance
+
+
+def _whitening(steps: StepTable, centre: Matrix, units: Floats) -> Callable[[Floats], Floats]:
+    """Return a change of variables after which the cost curves about equally in all directions.
+
+    The measures are much alike, so without it L-BFGS needs several times as many updates.
+    """
+    if steps.has_states:  # too wide to decompose
+        return lambda point: point
+    weight, gram = steps.weight, np.zeros((len(units), len(units)))
+    for block in steps.blocks():
+        design = (steps[block].inputs - centre) * np.sqrt(weight[block])[:, None]
+        gram[:-1, :-1] += design.T @ design
+    gram[-1, -1] = weight.sum()
+    spreads, axes = np.linalg.eigh(gram * np.outer(units, units))
+    # The curvature at the base rates, for a member that sees half of the steps.
+    rates = sigmoid(_base_rate_logits(steps))
+    scales = (1 + np.outer(rates * (1 - rates) / 2, spreads.clip(0)))[:, None] ** -0.5
+    return lambda point: (point @ axes * scales) @ axes.T
+
+
+def _loss_of_weights(
+    steps: StepTable, seen: Seen, centre: Matrix, weights: Floats
+) -> tuple[float, Floats]:
+    """Return the loss and its gradient. `weights` are by class, member and centred input."""
+    flat, bias = np.hsplit(weights.reshape(-1, len(centre) + 1).astype(np.float32), [-1])
+    is_dense = np.ones(len(centre), bool)
+    is_dense[_WORDS] = False
+    of_dense, of_words = np.ascontiguousarray(flat[:, is_dense]), flat[:, _WORDS].copy()
+    # Words are centred through the bias, which spares a pass over them.
+    bias = bias - of_words @ centre[_WORDS, None]
+    loss, grad = 0.0, np.zeros((len(flat), len(centre) + 1))
+    for block in steps.blocks():
+        part = steps[block]
+        dense, words = part.dense - centre[is_dense], part.words.astype(np.float32)
+        # "Correct" is the class that the others are measured against, and its logit stays 0.
+        logits = np.zeros((len(CLASSES) * len(seen), len(part)), np.float32)
+        logits[: len(flat)] = of_dense @ dense.T + of_words @ words.T * part.word_scales + bias
+        targets = np.ascontiguousarray(part.targets.T)[:, None] * seen[:, block]
+        own_loss, errors = _loss(logits.reshape(len(CLASSES), len(seen), -1), targets)
+        errors = errors[:CORRECT].reshape(len(flat), -1)
+        loss += own_loss
+        grad[:, :-1][:, is_dense] += errors @ dense
+        grad[:, _WORDS] += (errors * part.word_scales) @ words
+        grad[:, -1] += errors.sum(axis=1)
+    grad[:, _WORDS] -= grad[:, -1:] * centre[_WORDS]
+    return loss, grad.reshape(weights.shape)
 
 
 def _mean_loss(regression: Regression, steps: StepTable) -> float:
@@ -237,9 +329,8 @@ def _mean_loss(regression: Regression, steps: StepTable) -> float:
     return _loss(logits, steps.targets.T)[0] / float(steps.targets.sum())
 
 
-def _deviations(centred: Matrix, state_deviation: float) -> Floats:
+def _deviations(variance: Floats, state_deviation: float) -> Floats:
     """Return the deviation of the prior on each input's weight."""
-    variance = np.einsum("si,si->i", centred, centred).astype(float) / len(centred)
     measures, states = variance[: len(MEASURES)], variance[len(NAMES) :]
     scales = np.sqrt(len(states) * (states + 1e-3 * states.sum() / max(len(states), 1)) + 1e-12)
     deviations = np.concatenate(
@@ -272,11 +363,9 @@ def _loss(logits: Matrix, targets: Matrix) -> tuple[float, Matrix]:
     return -float(loss), grad
 
 
-def _grow_forest(
-    steps: StepTable, seen: NDArray[np.bool_], columns: int, rng: np.random.Generator
-) -> Forest:
-    """`seen` says which steps each member learns from. Only the first `columns` are split on."""
-    inputs = np.ascontiguousarray(steps.inputs[:, :columns])
+def _grow_forest(steps: StepTable, seen: NDArray[np.bool_], rng: np.random.Generator) -> Forest:
+    """`seen` says which steps each member learns from. Only the measures are split on."""
+    inputs = np.ascontiguousarray(steps.dense[:, : len(MEASURES)])
     members = [_grow_trees(inputs, steps, np.flatnonzero(own), rng) for own in seen]
     split_on, thresholds, leaves = (np.stack(part) for part in zip(*members, strict=True))
     leaves = leaves.clip(_MIN_PROB, 1 - _MIN_PROB)
@@ -287,22 +376,26 @@ def _grow_trees(
     inputs: Matrix, steps: StepTable, own: Indexes, rng: np.random.Generator
 ) -> tuple[Indexes, Matrix, Floats]:
     each = min(len(own), _MAX_STEPS_PER_TREE)
-    rows = np.concatenate([rng.permutation(own)[:each] for _ in range(_TREES_PER_MEMBER)])
+    rows = np.concatenate([np.sort(rng.permutation(own)[:each]) for _ in range(_TREES_PER_MEMBER)])
     # A level's nodes are numbered on through all the trees, so node n leads to 2n and 2n + 1.
+    # `rows` stay in the order of their nodes.
     nodes = np.repeat(np.arange(_TREES_PER_MEMBER), each)
-    weight, incorrect = steps.weight.astype(float), steps.incorrect.astype(float)
-    rates = np.full(_TREES_PER_MEMBER, incorrect.sum() / weight.sum())
+    weight, incorrect = steps.weight, np.ascontiguousarray(steps.incorrect)
+    rates = np.full(_TREES_PER_MEMBER, incorrect.sum(dtype=float) / weight.sum(dtype=float))
     columns, thresholds = [], []
     for _ in range(_DEPTH):
         column, threshold = np.zeros(len(rates), np.intp), np.full(len(rates), np.inf, np.float32)
         if len(rows):
-            live, places = np.unique(nodes, return_inverse=True)
+            sizes = np.bincount(nodes)
+            live = np.flatnonzero(sizes)
             column[live], threshold[live] = _best_splits(
-                inputs, rows, places, weight[rows], incorrect[rows], rng
+                inputs, rows, sizes[live], weight, incorrect, rng
             )
-        goes_on = np.isfinite(threshold[nodes])
+        goes_on = np.isfinite(threshold)[nodes]
         rows, nodes = rows[goes_on], nodes[goes_on]
-        nodes = 2 * nodes + (inputs[rows, column[nodes]] > threshold[nodes])
+        nodes = 2 * nodes + (inputs.take(rows * inputs.shape[1] + column[nodes]) > threshold[nodes])
+        order = np.argsort(nodes.astype(np.uint16), kind="stable")  # a radix sort, at this width
+        rows, nodes = rows[order], nodes[order]
         wrong, total = (np.bincount(nodes, w[rows], 2 * len(rates)) for w in (incorrect, weight))
         rates = (wrong + _PARENT_WEIGHT * rates.repeat(2)) / (total + _PARENT_WEIGHT)
         columns.append(column.reshape(_TREES_PER_MEMBER, -1))
@@ -313,22 +406,34 @@ def _grow_trees(
 def _best_splits(
     inputs: Matrix,
     rows: Indexes,
-    nodes: Indexes,
-    weight: Floats,
-    incorrect: Floats,
+    sizes: Indexes,
+    weight: Matrix,
+    incorrect: Matrix,
     rng: np.random.Generator,
 ) -> tuple[Indexes, Matrix]:
-    """Return each node's best of a few random splits. An infinite threshold means none helps."""
-    order, sizes = np.argsort(nodes, kind="stable"), np.bincount(nodes)
-    rows, weight, incorrect = rows[order], weight[order], incorrect[order]
+    """Return each node's best of a few random splits. An infinite threshold means none helps.
+
+    The first `sizes[0]` of `rows` are the first node's, and so on.
+    """
     starts, shape = sizes.cumsum() - sizes, (_SPLITS_TRIED, len(sizes))
-    columns = rng.integers(inputs.shape[1], size=shape)
-    values = inputs.take(rows * inputs.shape[1] + columns.repeat(sizes, axis=1))
-    least, most = (end.reduceat(values, starts, axis=1) for end in (np.minimum, np.maximum))
-    thresholds = least + rng.random(shape, np.float32) * (most - least)
-    is_over = values > thresholds.repeat(sizes, axis=1)
-    total, wrong = (np.add.reduceat(each, starts) for each in (weight, incorrect))
-    over, wrong_over = (np.add.reduceat(is_over * w, starts, axis=1) for w in (weight, incorrect))
+    columns, thresholds = rng.integers(inputs.shape[1], size=shape), rng.random(shape, np.float32)
+    weights = weight[rows], incorrect[rows]
+    over, wrong_over = np.empty((2, *shape))
+    # A few nodes at a time, so that their rows are still in the cache for the next split.
+    firsts = np.unique(starts // _BLOCK, return_index=True)[1]
+    for some in starmap(slice, pairwise([*firsts, len(sizes)])):
+        counts, at = sizes[some], starts[some] - starts[some.start]
+        own = slice(starts[some.start], starts[some.start] + counts.sum())
+        places = columns[:, some].repeat(counts, axis=1)
+        places += rows[own] * inputs.shape[1]
+        values = inputs.take(places)
+        least, most = (end.reduceat(values, at, axis=1) for end in (np.minimum, np.maximum))
+        thresholds[:, some] = least + thresholds[:, some] * (most - least)
+        is_over = (values > thresholds[:, some].repeat(counts, axis=1)).astype(np.float32)
+        over[:, some], wrong_over[:, some] = (
+            np.add.reduceat(is_over * each[own], at, axis=1) for each in weights
+        )
+    total, wrong = (np.add.reduceat(each, starts).astype(float) for each in weights)
     # How much the split lowers the squared error, but for a factor that is the same in a node.
     gain = (wrong_over - over * wrong / total) ** 2 / (over * (total - over)).clip(1e-9)
     gain[np.minimum(over, total - over) < _MIN_WEIGHT_PER_SIDE] = 0

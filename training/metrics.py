@@ -3,8 +3,9 @@
 Steps count up to a trace's first error.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +61,7 @@ def measure(examples: Sequence[Example], scores: Sequence[Scores], threshold: fl
     steps = _steps(examples, scores)
     rated = [sum(rating is not None for rating in each.read) for each in examples]
     bins, flawed = _bins(steps), [e.first_error is not None for e in examples if e.is_finished]
-    f1 = estimate(_f1(examples, scores, threshold), steps.problems)
+    f1 = estimate(partial(_f1(examples, scores), threshold), steps.problems)
     calibration_error = estimate(_calibration_error(steps, bins), steps.problems)
     return Metrics(
         traces=sum(map(bool, rated)),
@@ -124,8 +125,8 @@ def best_threshold(examples: Sequence[Example], scores: Sequence[Scores]) -> flo
     flawed = [each.first_error is not None for each in examples if each.is_finished]
     if min(flawed.count(True), flawed.count(False)) < _MIN_TRACES_TO_TUNE:
         return None
-    once = np.ones(len(examples))
-    f1 = np.array([_f1(examples, scores, threshold)(once) for threshold in _THRESHOLDS], float)
+    once, f1_at = np.ones(len(examples)), _f1(examples, scores)
+    f1 = np.array([f1_at(threshold, once) for threshold in _THRESHOLDS], float)
     # Smoothed, because a wide optimum generalises and a narrow one does not.
     smooth = np.convolve(f1, (1, 2, 3, 2, 1), "same")
     best = np.flatnonzero(np.isclose(smooth, smooth.max()))
@@ -167,17 +168,25 @@ def _auroc(steps: _Steps) -> Statistic:
     return given
 
 
-def _f1(examples: Sequence[Example], scores: Sequence[Scores], threshold: float) -> Statistic:
+def _f1(
+    examples: Sequence[Example], scores: Sequence[Scores]
+) -> Callable[[float, Floats], float | None]:
+    """Return a `Statistic` that takes a threshold first."""
     rows = []
     for example, scored, problem in zip(examples, scores, _problem_numbers(examples), strict=True):
         if example.is_finished:
-            predicted = scored.first_error(threshold)
-            is_unread = predicted is None and scored.is_cut(example.trace)
-            is_right = predicted == example.first_error and not is_unread
-            rows.append((problem, example.first_error is not None, is_right))
-    problems, is_flawed, right = np.array(rows, int).reshape(-1, 3).T
+            # The prediction is right at a threshold above `low`, and no higher than `high`.
+            error, sound = example.first_error, scored.sound.tolist()
+            if error is None:
+                low = np.inf if scored.is_cut(example.trace) else -np.inf
+            else:
+                low = sound[error] if error < len(sound) else np.inf
+            rows.append((problem, error is not None, low, min(sound[:error], default=np.inf)))
+    table = np.array(rows, float).reshape(-1, 4).T
+    (problems, is_flawed), (lows, highs) = table[:2].astype(int), table[2:]
 
-    def given(drawn: Floats) -> float | None:
+    def given(threshold: float, drawn: Floats) -> float | None:
+        right = (lows < threshold) & (threshold <= highs)
         totals = np.bincount(is_flawed, drawn[problems], minlength=2)
         if not totals.all():
             return None

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from inference.reward.features import FeatureReader
 from inference.reward.loader import (
     MANIFEST_FILE,
     UNFINISHED,
@@ -25,6 +26,7 @@ from training import metrics
 from training.config import TrainingSettings
 from training.data import DataSplits, Example, write_trained_on
 from training.errors import TrainingError
+from training.parallel_features import ParallelFeatures
 from training.report import DataSummary, Report, write_card
 from training.task import FitResult, Progress, ProgressCallback, TrainingTask
 
@@ -48,20 +50,26 @@ def train(
     folder: Path,
     on_progress: ProgressCallback = lambda progress: None,
     cache: Path | None = None,
+    with_store: Callable[[FeatureReader], FeatureReader] = lambda compute: compute,
 ) -> Manifest:
-    """Run it again on the same folder after a kill, and it goes on from its checkpoint."""
+    """Run it again on the same folder after a kill, and it goes on from its checkpoint.
+
+    `with_store` may put stored features in front of the reader that works them out.
+    """
     if warning := missing_gpu_warning(settings.preset):
         log.warning(warning)
     settings = replace(settings, preset=settings.preset or default_preset())
     summary = DataSummary.of(data.train, settings)
     summary.check(settings)
     _prepare(folder)
-    fitted = _fit(TrainingTask(data, settings, folder, on_progress, cache))
-    manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
-    rated = [each.by_rollouts for each in data.train if each.is_rated]
-    manifest.learnt_from_rollouts = 2 * sum(rated) > len(rated)
-    model = load(ModelSource(str(folder), cache=cache), manifest)
-    manifest.threshold, report = assess(model, data, on_progress)
+    with ParallelFeatures() as compute:
+        features = with_store(compute)
+        fitted = _fit(TrainingTask(data, settings, folder, on_progress, cache, features))
+        manifest = Manifest(fitted.kind, fitted.scoring, settings=asdict(fitted.settings))
+        rated = [each.by_rollouts for each in data.train if each.is_rated]
+        manifest.learnt_from_rollouts = 2 * sum(rated) > len(rated)
+        model = load(ModelSource(str(folder), cache=cache, features=features), manifest)
+        manifest.threshold, report = assess(model, data, on_progress)
     report = replace(
         report,
         supply=summary,

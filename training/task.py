@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from inference.reward.features import FeatureReader, compute_features
 from training.config import TrainingSettings
 from training.data import DataSplits
 
@@ -34,6 +35,7 @@ class TrainingTask:
     on_progress: ProgressCallback
     # Where a frozen language model's step states are kept between runs.
     cache: Path | None = None
+    features: FeatureReader = compute_features
 
 
 @dataclass(frozen=True)

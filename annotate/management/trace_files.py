@@ -18,7 +18,8 @@ from annotate.models import Project
 from annotate.reward_models.training_data import alternative_examples, example_of
 from annotate.traces.identity import trace_digest
 from annotate.words import pluralize
-from training.data import Example, Split, hashed_split, problem_digest
+from training.data import Example
+from training.splits import Split, hashed_split, problem_digest
 
 _FOR_PROJECTS = (
     *("split", "source", "match", "gold", "unnamed_labels"),

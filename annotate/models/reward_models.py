@@ -8,7 +8,10 @@ from django.db import models
 from django.utils import timezone
 
 from annotate.models.fields import JsonField
-from training.report import Report
+from inference.lazy import lazy_imports
+
+with lazy_imports():
+    from training import report as training_report
 
 
 class ModelVersion(models.Model):
@@ -95,8 +98,8 @@ class ModelVersion(models.Model):
         return max(filter(None, times), default=None)
 
     @cached_property
-    def report(self) -> Report:
-        return msgspec.convert(self.raw_report, Report)
+    def report(self) -> "training_report.Report":
+        return msgspec.convert(self.raw_report, training_report.Report)
 
 
 class TraceFeatures(models.Model):

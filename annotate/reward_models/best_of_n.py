@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +20,13 @@ from annotate.errors import InvalidError
 from annotate.jobs import lifecycle
 from annotate.jobs.runner import JobRunner
 from annotate.models import Batch, Job, ModelVersion, Problem, Project, SourceRecord, Trace, User
-from annotate.reward_models import hard_negatives, model_files, rerank, training_data
+from annotate.reward_models import (
+    hard_negatives,
+    model_files,
+    rerank,
+    stored_features,
+    training_data,
+)
 from annotate.reward_models.progress import JobProgress, TrainResult
 from annotate.reward_models.rerank import Candidate, Reranking, Rewards
 from annotate.traces.load import PAGE, load_traces, pages_of, row_pages
@@ -28,8 +35,9 @@ from inference.grading.grader import Grader
 from inference.reward.loader import ModelSource, load, release_memory
 from training import run
 from training.config import TrainingSettings
-from training.data import DataSplits, problem_digest
+from training.data import DataSplits
 from training.errors import TrainingError
+from training.splits import problem_digest
 from training.task import Progress
 
 KIND = "rerank"
@@ -186,6 +194,7 @@ def _by_outcome_model(
     data = replace(data, train=[each for each in data.train if each.outcome is not None])
     (scratch := Path(settings.HOME, "cache")).mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="outcome-model-", dir=scratch) as folder:
-        run.train(data, outcome_settings, Path(folder), on_progress, model_files.states_cache())
-        model = load(ModelSource(folder, cache=model_files.states_cache()))
+        cache, with_store = model_files.states_cache(), partial(stored_features.reader_for, version)
+        run.train(data, outcome_settings, Path(folder), on_progress, cache, with_store)
+        model = load(ModelSource(folder, cache=cache))
         return rerank.rewards_by(model, problems, on_progress)

@@ -27,7 +27,8 @@ from annotate.errors import ConflictError
 from annotate.models import ModelVersion
 from annotate.storage.folder import flush
 from annotate.streaming import stream_zip
-from inference.reward.loader import MANIFEST_FILE, ModelSource, RewardModel, load
+from inference.reward.features import FeatureReader, compute_features
+from inference.reward.loader import MANIFEST_FILE, ModelSource, RewardModel, load, read_manifest
 from training.data import TrainedOn
 
 _KEPT_UNUSED_SECONDS = 24 * 60 * 60
@@ -101,12 +102,21 @@ def local_folder(version: ModelVersion) -> Path:
         ) from None
 
 
-def load_model(version: ModelVersion, *, keeps_states: bool = True) -> RewardModel:
+def is_quick(version: ModelVersion) -> bool:
+    """One that was trained elsewhere says so only in its manifest."""
+    if not version.origin or is_external(version):
+        return version.preset == "quick"
+    return read_manifest(local_folder(version) / MANIFEST_FILE).settings.get("preset") == "quick"
+
+
+def load_model(
+    version: ModelVersion, *, keeps_states: bool = True, features: FeatureReader = compute_features
+) -> RewardModel:
     """Turn off `keeps_states` for traces that never recur, as a policy's, or they fill the disk."""
     kept = states_cache() if keeps_states else None
     if is_external(version):
         return load(ModelSource(**version.origin, cache=kept))
-    return load(ModelSource(str(local_folder(version)), cache=kept))
+    return load(ModelSource(str(local_folder(version)), cache=kept, features=features))
 
 
 def trained_on(version: ModelVersion) -> TrainedOn:

@@ -15,8 +15,9 @@ from inference.grading.grader import Grader, group_answers
 from inference.reward.loader import RewardModel
 from inference.reward.protocol import Aggregation, RewardTrace, lowest_reward, reward_of
 from training.best_of_n import Curves, Sample, curves_of
-from training.data import Example, TrainedOn, problem_digest
+from training.data import Example, TrainedOn
 from training.run import score_all
+from training.splits import problem_digest
 from training.task import ProgressCallback
 
 _MAX_SAMPLES = 1024

@@ -37,7 +37,7 @@ from inference.search import (
     compare_with_best_of_n,
 )
 from training.bootstrap import Estimate, gain_of, share_of
-from training.data import problem_digest
+from training.splits import problem_digest
 
 _LIKELY_STEP_TOKENS, _LIKELY_STEPS = 400, 8
 _TITLE = "Beam search"

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -18,9 +19,11 @@ from annotate.jobs.runner import JobRunner
 from annotate.models import Batch, Job, ModelVersion, Project
 from annotate.reward_models import best_of_n, model_files, registry, train_requests, training_data
 from annotate.reward_models.progress import JobProgress, TrainResult
+from annotate.reward_models.stored_features import reader_for
 from annotate.reward_models.train_requests import NothingNewError, Origin, TrainRequest
 from inference.errors import ModelError, UnavailableError
 from inference.reward.loader import MANIFEST_FILE, ModelSource, load
+from inference.reward.protocol import Scores
 from training import metrics, run
 from training.data import DataSplits, TrainedOn
 from training.task import Progress
@@ -138,9 +141,9 @@ def _begin(job: Job, request: TrainRequest) -> tuple[ModelVersion, DataSplits]:
 def _train(
     version: ModelVersion, request: TrainRequest, data: DataSplits, on_progress: JobProgress
 ) -> None:
-    folder = model_files.folder_of(version)
+    folder, cache = model_files.folder_of(version), model_files.states_cache()
     manifest = run.finished_in(folder) or run.train(
-        data, request.settings, folder, on_progress, model_files.states_cache()
+        data, request.settings, folder, on_progress, cache, partial(reader_for, version)
     )
     version.settings, version.raw_report = manifest.settings, manifest.report
     version.threshold = manifest.threshold
@@ -189,16 +192,18 @@ def _check(
     if current.outdated_since():
         return Check.PASSED, f"It replaces {current.name}, which learnt from labels now out of use."
     stage = f"Comparing with {current.name}"
+
+    def scores_by(model: ModelVersion) -> list[Scores]:
+        scorer = model_files.load_model(model, features=reader_for(version)).scorer
+        return run.score_all(scorer, data.validation, on_progress, stage)
+
     try:
-        old = run.score_all(
-            model_files.load_model(current).scorer, data.validation, on_progress, stage
-        )
+        old = scores_by(current)
     except UnavailableError:
         raise
     except (ModelError, UserError) as error:
         return Check.UNCHECKED, f"It could not be compared with {current.name}. {error}"
-    new = run.score_all(model_files.load_model(version).scorer, data.validation, on_progress, stage)
-    gain = metrics.auroc_gain(data.validation, new, old)
+    gain = metrics.auroc_gain(data.validation, scores_by(version), old)
     if gain is None:
         return Check.UNCHECKED, f"It and {current.name} could read too few of the same steps."
     change = f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"

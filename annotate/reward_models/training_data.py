@@ -3,7 +3,7 @@
 import gzip
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,7 +11,7 @@ from typing import IO
 
 import msgspec
 from django.core.files import File
-from django.db.models import Exists, Max, OuterRef, Q
+from django.db.models import Max
 from msgspec import Struct, structs
 
 from annotate import storage
@@ -28,14 +28,25 @@ from inference.grading.grader import Grader
 from inference.grading.quick import quick_grade
 from inference.reward.protocol import RewardTrace
 from training.config import TrainingSettings
-from training.data import DataSplits, Example, Split, hashed_split
+from training.data import DataSplits, Example
+from training.splits import Split, hashed_split
 
 _MADE_BY_ROLLOUTS = ("rollouts", "Math-Shepherd", "OmegaPRM", "RLHFlow")
+# Shared, for even an empty set takes 200 bytes.
+_NO_CONTEXT = frozenset[int]()
 
 
-def as_reward_trace(problem: str, steps: Sequence[Step]) -> RewardTrace:
-    context = frozenset(index for index, step in enumerate(steps) if not step.takes_rating)
-    return RewardTrace(problem, tuple(step.text for step in steps), context)
+def as_reward_trace(
+    problem: str, steps: Sequence[Step], key: int | None = None, has_images: bool = False
+) -> RewardTrace:
+    context = frozenset([index for index, step in enumerate(steps) if not step.takes_rating])
+    texts = tuple([step.text for step in steps])
+    return RewardTrace(problem, texts, context or _NO_CONTEXT, key, has_images)
+
+
+def as_stored_trace(pk: int | None, record: TraceRecord) -> RewardTrace:
+    """Its key finds its stored features."""
+    return as_reward_trace(record.problem, record.steps or (), pk, bool(record.all_images))
 
 
 def outcome_of(record: TraceRecord, grader: Grader | None = None) -> bool | None:
@@ -44,10 +55,15 @@ def outcome_of(record: TraceRecord, grader: Grader | None = None) -> bool | None
 
 
 def example_of(
-    record: TraceRecord, machine_source: str = "", skills: Skills | None = None
+    record: TraceRecord,
+    machine_source: str = "",
+    skills: Skills | None = None,
+    *,
+    pk: int | None = None,
+    with_outcome: bool = True,
 ) -> Example:
     """A held-out trace takes no rating from a machine, nor from anyone who saw a machine's."""
-    trace = as_reward_trace(record.problem, record.steps or ())
+    trace = as_stored_trace(pk, record)
     split = record.split or hashed_split(record.problem)
     if split == "train":
         label = resolution.resolve(record.annotations, skills, record.accepted)
@@ -60,7 +76,7 @@ def example_of(
         trace,
         tuple(ratings[index] if ratings else None for index in trace.rateable),
         split,
-        None if is_bad_problem else outcome_of(record),
+        outcome_of(record) if with_outcome and not is_bad_problem else None,
         is_machine=label is not None and label.source == "machine",
         by_rollouts=label is not None and _is_by_rollouts(record, label, machine_source),
     )
@@ -79,6 +95,8 @@ def alternative_examples(record: TraceRecord, skills: Skills | None = None) -> l
 
     A model is measured on models' steps, so a held-out trace gives no correction.
     """
+    if not any(note.alternatives for each in record.annotations for note in each.notes):
+        return []
     split, annotations = record.split or hashed_split(record.problem), record.annotations
     if split == "train":
         label = resolution.resolve(annotations, skills)
@@ -182,25 +200,27 @@ def take_snapshot(project: Project, settings: TrainingSettings) -> TrainingSnaps
 def _examples(project: Project, settings: TrainingSettings) -> dict[tuple[str, int], Example]:
     weights = skills.stored(project)
     corpus, source = TraceLoader(project), settings.machine_labels
-    unrated = Q(Exists(PoolEntry.objects.filter(trace=OuterRef("pk"), is_accepted=True)))
-    if settings.beta:
-        unrated |= Q(outcome__in=("right", "wrong", ""))
-    if source:
-        unrated |= Q(Exists(Suggestion.objects.filter(trace=OuterRef("pk"), run__name=source)))
     ids = set(project.annotations.values_list("trace", flat=True))
-    ids.update(project.traces.filter(unrated, problem__split="train").values_list("pk", flat=True))
+    # From the labels to their traces, so that the unlabelled pool is not searched.
+    accepted = project.acceptances.filter(accepted__gt=0).values_list("pk", flat=True)
+    for rows in (
+        PoolEntry.objects.filter(acceptance__in=list(accepted), is_accepted=True),
+        Suggestion.objects.filter(run__in=project.suggestion_runs.filter(name=source)),
+    ):
+        ids.update(rows.filter(trace__problem__split="train").values_list("trace", flat=True))
+    if settings.beta:
+        graded = project.traces.filter(outcome__in=("right", "wrong", ""), problem__split="train")
+        ids.update(graded.values_list("pk", flat=True))
     ids.difference_update(archived(project).values_list("pk", flat=True))
     ids.difference_update(project.gold.values_list("pk", flat=True))
     examples = {}
     for page in pages_of(sorted(ids), with_suggestions=bool(source)):
-        for record in corpus.some_traces(page, with_suggestions=bool(source)).values():
-            own = example_of(record, source, weights)
+        for pk, record in corpus.some_traces(page, with_suggestions=bool(source)).items():
+            # Grading that finishes later is no news to a model that ignores it.
+            own = example_of(record, source, weights, pk=pk, with_outcome=bool(settings.beta))
             for number, example in enumerate([own, *alternative_examples(record, weights)]):
                 if settings.has_use_for(example):
-                    # Grading that finishes later is no news to a model that ignores it.
-                    examples[str(record.trace_id), number] = (
-                        example if settings.beta else replace(example, outcome=None)
-                    )
+                    examples[str(record.trace_id), number] = example
     return examples
 
 
@@ -215,11 +235,11 @@ def load_snapshot(
         ids = project.traces.filter(digest__in=[each.trace_id for each in some])
         traces = {
             record.trace_id: (
-                as_reward_trace(record.problem, record.steps or ()),
+                as_stored_trace(pk, record),
                 outcome_of(record, grader) if grader else None,
             )
             for page in pages_of(list(ids.values_list("pk", flat=True)))
-            for record in load_traces(page).values()
+            for pk, record in load_traces(page).items()
         }
         for line in some:
             (trace, graded), made = traces[line.trace_id], (line.is_machine, line.by_rollouts)

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from inference.errors import ModelError
 from inference.reward.encoding import token_batches
-from inference.reward.features import NAMES, Matrix, step_features
+from inference.reward.features import NAMES, FeatureReader, Matrix
 from inference.reward.loader import Manifest, ModelSource
 from inference.reward.protocol import CORRECT, INCORRECT, NEUTRAL, Floats, RewardTrace, Scores
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 KIND = "ensemble"
 FILE_NAME = "ensemble.npz"
 
-_TRACES_AT_ONCE, _STEPS_AT_ONCE = 256, 1024
+_TRACES_AT_ONCE, _STEPS_AT_ONCE = 256, 256
 _UNREADABLE = (OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError)
 
 
@@ -64,16 +65,28 @@ class Forest:
 
     def log_odds(self, inputs: Matrix) -> Floats:
         """Return a row for each step, and a column for each member."""
-        members, trees, splits = self.columns.shape
-        tree, row = np.arange(members * trees), np.arange(len(inputs))[:, None]
-        node = np.zeros((len(inputs), len(tree)), np.intp)
-        for _ in range(splits.bit_length()):
-            at = tree * splits + node
-            node = 2 * node + 1 + (inputs[row, self.columns.take(at)] > self.thresholds.take(at))
-        reached = self.leaves.take(tree * (splits + 1) + node - splits)
-        probs = reached.reshape(len(inputs), members, trees).mean(axis=2, dtype=float)
+        members, trees, _ = self.columns.shape
+        values, row_starts = inputs.ravel(), np.arange(len(inputs))[:, None] * inputs.shape[1]
+        nodes = np.tile(np.arange(members * trees), (len(inputs), 1))
+        for columns, thresholds in self._levels:
+            places = columns.take(nodes)
+            places += row_starts
+            is_over = values.take(places) > thresholds.take(nodes)
+            nodes += nodes
+            nodes += is_over
+        reached = self.leaves.take(nodes).reshape(len(inputs), members, trees)
+        probs = reached.mean(axis=2, dtype=float)
         log_odds: Floats = np.log(probs / (1 - probs))
         return log_odds
+
+    @cached_property
+    def _levels(self) -> list[tuple[NDArray[np.intp], Matrix]]:
+        """Each level's nodes, numbered on through all the trees, so n leads to 2n and 2n + 1."""
+        depth = self.columns.shape[2].bit_length()
+        return [
+            (self.columns[..., own].astype(np.intp).ravel(), self.thresholds[..., own].ravel())
+            for own in (slice(2**level - 1, 2 ** (level + 1) - 1) for level in range(depth))
+        ]
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,8 @@ class Ensemble:
 
     def write(self, folder: Path) -> None:
         arrays = {"features": self.features, "blend": self.blend}
-        arrays |= vars(self.regression) | vars(self.forest)
+        for part in (self.regression, self.forest):
+            arrays |= {each.name: getattr(part, each.name) for each in fields(part)}
         np.savez_compressed(folder / FILE_NAME, **arrays)  # type: ignore[arg-type]
 
 
@@ -121,19 +135,26 @@ def with_states(features: Matrix, states: Matrix) -> Matrix:
 
 
 class EnsembleScorer:
-    def __init__(self, ensemble: Ensemble, reader: "StateReader | None") -> None:
-        self._ensemble, self._reader = ensemble, reader
-        self._columns = [NAMES.index(name) for name in ensemble.features]
+    def __init__(
+        self, ensemble: Ensemble, features: FeatureReader, reader: "StateReader | None"
+    ) -> None:
+        self._ensemble, self._features, self._reader = ensemble, features, reader
+        is_all = ensemble.features == NAMES
+        self._columns = slice(None) if is_all else [NAMES.index(n) for n in ensemble.features]
+        self.score_features = None if reader else self._score_features
 
     def score(self, traces: Sequence[RewardTrace]) -> list[Scores]:
         scores = []
         for start in range(0, len(traces), _TRACES_AT_ONCE):
             some = traces[start : start + _TRACES_AT_ONCE]
-            inputs = [step_features(trace)[:, self._columns] for trace in some]
+            inputs = [rows[:, self._columns] for rows in self._features(some, None)]
             if self._reader:
                 inputs = list(map(with_states, inputs, self._reader.read(some)))
             scores += self._ensemble.scores(inputs)
         return scores
+
+    def _score_features(self, features: Sequence[Matrix]) -> list[Scores]:
+        return self._ensemble.scores([rows[:, self._columns] for rows in features])
 
 
 def load(source: ModelSource, manifest: Manifest) -> EnsembleScorer:
@@ -144,7 +165,8 @@ def load(source: ModelSource, manifest: Manifest) -> EnsembleScorer:
             "Upgrade to use it."
         )
     width = len(ensemble.regression.weights) - len(ensemble.features)
-    return EnsembleScorer(ensemble, _reader(source, manifest.scoring) if width else None)
+    reader = _reader(source, manifest.scoring) if width else None
+    return EnsembleScorer(ensemble, source.features, reader)
 
 
 def _read(path: Path) -> Ensemble:

@@ -2,13 +2,15 @@
 
 import json
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 from inference.errors import ModelError
-from inference.reward.protocol import Aggregation, CheckedScorer
+from inference.reward.features import FeatureReader, Matrix, compute_features
+from inference.reward.protocol import Aggregation, CheckedScorer, Scores
 
 MANIFEST_FILE = "steplabel.json"
 FORMAT_VERSION = 1
@@ -76,6 +78,7 @@ class ModelSource:
     key_variable: str = ""
     # Where a frozen language model's step states are kept between runs.
     cache: Path | None = None
+    features: FeatureReader = compute_features
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class RewardModel:
     scorer: CheckedScorer
     threshold: float = 0.5
     aggregation: Aggregation = "product"
+    # Set for a model that needs nothing of a trace but its steps' features.
+    score_features: Callable[[Sequence[Matrix]], list[Scores]] | None = None
 
 
 def load(source: ModelSource, manifest: Manifest | None = None) -> RewardModel:
@@ -124,7 +129,8 @@ def _load_own(source: ModelSource, manifest: Manifest) -> RewardModel:
     if manifest.kind not in KINDS:
         raise ModelError(f"{source.name} holds a kind of model that is unknown: {manifest.kind}.")
     scorer = import_module(KINDS[manifest.kind]).load(source, manifest)
-    return RewardModel(CheckedScorer(scorer), manifest.threshold, manifest.aggregation)
+    by_features = getattr(scorer, "score_features", None)
+    return RewardModel(CheckedScorer(scorer), manifest.threshold, manifest.aggregation, by_features)
 
 
 def _is_a_path(name: str) -> bool:

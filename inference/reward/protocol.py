@@ -31,10 +31,13 @@ class RewardTrace:
     context: frozenset[int] = frozenset()
     # What a store of features knows it by.
     key: int | None = field(default=None, compare=False, repr=False)
+    # No model reads them.
+    has_images: bool = field(default=False, compare=False, repr=False)
 
     @property
     def rateable(self) -> list[int]:
-        return [index for index in range(len(self.steps)) if index not in self.context]
+        indexes = range(len(self.steps))
+        return [at for at in indexes if at not in self.context] if self.context else list(indexes)
 
     def as_far_as(self, count: int) -> tuple[str, ...]:
         """Return the steps up to the last of the first `count` rateable ones."""
@@ -123,12 +126,7 @@ class CheckedScorer:
         self._scorer = scorer
 
     def score(self, traces: Sequence[RewardTrace]) -> list[Scores]:
-        scored = self._scorer.score(traces) if traces else []
-        if len(scored) != len(traces):
-            raise ModelError(f"The model gave {len(scored)} results for {len(traces)} traces.")
-        for trace, scores in zip(traces, scored, strict=True):
-            _check_scores(trace, scores)
-        return scored
+        return checked(traces, self._scorer.score(traces)) if traces else []
 
     def self_check(self) -> None:
         """Score a few short traces, sound and absurd."""
@@ -141,12 +139,18 @@ class CheckedScorer:
             raise ModelError(f"The model gives every step the same score, {sound[0]:.5f}.")
 
 
-def _check_scores(trace: RewardTrace, scores: Scores) -> None:
-    sound = scores.sound
-    if sound.ndim != 1 or len(sound) > len(trace.rateable) or scores.spread.shape != sound.shape:
-        raise _wrong_shape(trace, scores)
-    if not (((sound >= 0) & (sound <= 1)).all() and np.isfinite(scores.spread).all()):
+def checked(traces: Sequence[RewardTrace], scored: list[Scores]) -> list[Scores]:
+    if len(scored) != len(traces):
+        raise ModelError(f"The model gave {len(scored)} results for {len(traces)} traces.")
+    for trace, scores in zip(traces, scored, strict=True):
+        shape = scores.sound.shape
+        if len(shape) != 1 or shape[0] > len(trace.rateable) or scores.spread.shape != shape:
+            raise _wrong_shape(trace, scores)
+    sound = np.concatenate([[], *(each.sound for each in scored)])
+    spread = np.concatenate([[], *(each.spread for each in scored)])
+    if not (((sound >= 0) & (sound <= 1)).all() and np.isfinite(spread).all()):
         raise ModelError("The model gave a score that is not a number from 0 to 1.")
+    return scored
 
 
 def _wrong_shape(trace: RewardTrace, scores: Scores) -> ModelError:

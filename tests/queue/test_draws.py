@@ -7,7 +7,7 @@ from django.db.models import F
 
 from annotate.models import Problem, SiteSettings, Trace
 from tests.support.records import golden, numbered, suggested
-from training.data import hashed_split
+from training.splits import hashed_split
 
 SHARE = 0.1
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from inference.reward.loader import ModelSource, load
 from inference.reward.protocol import RewardTrace
 from training.config import TrainingSettings
-from training.data import DataSplits, Example, hashed_split
+from training.data import DataSplits, Example
 from training.run import train
+from training.splits import hashed_split
 
 SOUND = ("Count the red boxes.", "That leaves the green ones.", "Each shelf holds several.")
 FLAWED = "Perhaps we assume the rest."

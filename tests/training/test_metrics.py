@@ -7,7 +7,8 @@ from inference import comparison
 from inference.reward.protocol import RewardTrace, Scores, softmax
 from training import metrics
 from training.calibration import calibrate
-from training.data import Example, hashed_split
+from training.data import Example
+from training.splits import hashed_split
 
 
 def examples(*all_ratings, problem=None):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Context, Decimal
 from fractions import Fraction
 from itertools import islice, takewhile
+from math import prod
 
 from inference.checks.arithmetic.claims import (
     Claim,
@@ -40,6 +41,7 @@ _RESULT = re.compile(
     r"[ $]*+(?:[-\d(\[{⌊⌈√π]|\.\d|\.\\o|\\(?:frac|binom|root)|minus|(?i:gcd|lcm))"
 )
 _DIGIT = re.compile(r"[\dπ]")
+_SUM_OF_PRODUCTS = re.compile(r"[0-9]{1,18}(?: [-+×*] [0-9]{1,18}){0,20}")
 
 _TOO_LONG = 10**24
 
@@ -95,7 +97,7 @@ def _may_calculate(statement: str) -> bool:
 
 
 def _check_claim(claim: Claim, context: TraceContext) -> FalseCalculation | None:
-    if context.redefines(claim):
+    if _is_plainly_true(claim) or context.redefines(claim):
         return None
     if _is_congruence(claim):
         return _check_congruence(claim)
@@ -111,6 +113,20 @@ def _check_claim(claim: Claim, context: TraceContext) -> FalseCalculation | None
     if respelt != claim and _check_claim(respelt, context) is None:
         return None
     return _explain(claim, left, right)
+
+
+def _is_plainly_true(claim: Claim) -> bool:
+    """Most claims are true sums and products of whole numbers, which need no parser."""
+    left = _sum_of_products(claim.left)
+    return left is not None and left == _sum_of_products(claim.right)
+
+
+def _sum_of_products(side: Side) -> int | None:
+    text = " ".join([token.text for token in side if token.kind is not Kind.UNIT])
+    if not _SUM_OF_PRODUCTS.fullmatch(text):
+        return None
+    terms = text.replace("×", "*").replace("- ", "+-").split("+")
+    return sum(prod(map(int, term.split("*"))) for term in terms)
 
 
 def _ungrouped(side: list[Token]) -> list[Token]:
