@@ -27,7 +27,7 @@ from annotate.models import (
     TraceText,
 )
 from annotate.prelabels import withdrawn
-from annotate.queue import draws, ranking
+from annotate.queue import draws, ranking, slots
 from annotate.sql import insert, update
 from annotate.traces import identity, images
 from annotate.traces.archive import set_archived, splits_in_use, splittings_of
@@ -81,6 +81,12 @@ class StoredRecord:
     trace_is_new: bool = False
     contradicts_problem: bool = False
     known_text_hash: int | None = None
+
+    @property
+    def has_one_opinion(self) -> bool:
+        """The usual label. A new trace is stored with it counted, which saves rewriting its row."""
+        given = self.record.annotations
+        return len(given) == 1 and not given[0].purpose and given[0].finish in slots.OPINIONS
 
     def text_hash(self) -> int:
         if self.known_text_hash is None:
@@ -196,7 +202,7 @@ def _trace_row(project: Project, each: StoredRecord, key: bytes) -> dict[str, An
     steps = each.record.steps or ()
     rateable = len(steps) - sum(map(CONTEXT_KINDS.__contains__, map(_kind_of, steps)))
     draw = draws.draw_for(str(each.trace_digest), key)
-    is_wanted = rateable and not each.record.is_archived
+    needed = draws.overlap_of(project, draw) - each.has_one_opinion
     return {
         "id": each.ids.traces[0],
         "project_id": project.pk,
@@ -206,7 +212,7 @@ def _trace_row(project: Project, each: StoredRecord, key: bytes) -> dict[str, An
         "draw": draw,
         "rateable_steps": rateable,
         "rank": ranking.first_rank(project, each.ids.traces[0]),
-        "annotations_needed": draws.overlap_of(project, draw) if is_wanted else 0,
+        "annotations_needed": needed if rateable and not each.record.is_archived else 0,
         "is_archived": each.record.is_archived,
         "outcome": "" if each.record.stated_outcome else each.record.outcome or "",
     }

@@ -1,6 +1,6 @@
 """Store the annotations, suggestions, gold keys and accepted labels of a batch, each once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -120,7 +120,15 @@ def store_annotations(
         r["trace_id"] for r in rows if r["purpose"] == "ruling" and not r["superseded_at"]
     }:
         cases.keep_latest_rulings(ruled)
-    slots.recount(sorted({row["trace_id"] for row in rows}))
+    slots.recount(_to_recount(labelled, rows))
+
+
+def _to_recount(batch: list[StoredRecord], rows: list[dict[str, Any]]) -> list[int]:
+    """Leave out the new traces that got the one opinion which they were stored with."""
+    counted = {each.trace_id for each in batch if each.trace_is_new and each.has_one_opinion}
+    times = Counter([row["trace_id"] for row in rows])
+    alone = {r["trace_id"] for r in rows if times[r["trace_id"]] == 1 and not r["superseded_at"]}
+    return sorted((counted | times.keys()) - (counted & alone))
 
 
 def _annotator_ids(project: Project, names: set[str]) -> dict[str, int]:

@@ -97,7 +97,7 @@ class Resolver:
 
 
 def accepted_by_trace(trace_ids: Collection[int]) -> dict[int, AcceptedLabel]:
-    entries = PoolEntry.objects.filter(PoolEntry.ACCEPTED, trace_id__in=trace_ids)
+    entries = PoolEntry.objects.filter(PoolEntry.ACCEPTED, trace__among=trace_ids)
     rows = entries.annotate(
         in_doubt=ExpressionWrapper(Q(acceptance__withdrawn_at__isnull=False), BooleanField())
     ).values_list(*_ACCEPTED_COLUMNS)
@@ -105,7 +105,7 @@ def accepted_by_trace(trace_ids: Collection[int]) -> dict[int, AcceptedLabel]:
 
 
 def gold_by_trace(trace_ids: Collection[int]) -> dict[int, GoldKey]:
-    return {each.pk: each.key for each in Gold.objects.filter(pk__in=trace_ids)}
+    return {each.pk: each.key for each in Gold.objects.filter(trace__among=trace_ids)}
 
 
 def standing_by_trace(trace_ids: Collection[int]) -> dict[int, list[AnnotationRecord]]:

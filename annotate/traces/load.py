@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from django.db import connection
 from django.db.models import Exists, Expression, OuterRef, Q, QuerySet, TextField, Value
-from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast, Coalesce, Length
 
 from annotate.acceptance import sample
@@ -33,7 +32,7 @@ from annotate.labels.stored import (
     as_record,
     gold_by_trace,
 )
-from annotate.models import Annotation, Gold, Project, SourceRecord, Suggestion
+from annotate.models import Annotation, Project, SourceRecord, Suggestion
 from annotate.models.suggestions import COMBINED
 from inference.evidence import Evidence, Transcript
 
@@ -118,14 +117,14 @@ class TraceLoader:
         Each trace comes with its gold key and its ruling, but with no other annotation.
         """
         stored = self.project.annotations.filter(superseded_at=None).exclude(Annotation.SKIP_NOTE)
-        has_gold = Gold.objects.filter(project=self.project).exists()
+        # Each page costs seven queries, and no transaction waits for a larger one.
         pages = row_pages(stored, ANNOTATION_COLUMNS, ANNOTATION_TEXTS, 5 * PAGE)
         for page in bounded_by_traces(pages):
             traces = load_traces(among({row["trace_id"] for row in page}))
-            for pk, key in gold_by_trace(traces if has_gold else ()).items():
+            for pk, key in gold_by_trace(traces).items():
                 traces[pk].gold = key
             rulings = Annotation.objects.filter(
-                trace__in=_among(traces), purpose="ruling", superseded_at=None
+                trace__among=traces, purpose="ruling", superseded_at=None
             )
             for row in rulings.order_by("pk").values(*ANNOTATION_COLUMNS):
                 traces[row["trace_id"]].annotations = [as_record(row)]
@@ -153,7 +152,7 @@ class TraceLoader:
                 )
 
     def _add_annotations(self, traces: dict[int, TraceRecord]) -> None:
-        stored = Annotation.objects.filter(trace__in=_among(traces)).order_by("trace_id", "pk")
+        stored = Annotation.objects.filter(trace__among=traces).order_by("trace_id", "pk")
         for row in stored.values(*ANNOTATION_COLUMNS):
             trace, annotation = traces[row["trace_id"]], as_record(row)
             (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
@@ -202,12 +201,7 @@ def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
 
 
 def _listed(ids: Collection[int]) -> str:
-    """Django takes longer to prepare a list of ids than the database takes to find their rows."""
     return ", ".join([f"{pk:d}" for pk in ids]) or "NULL"
-
-
-def _among(ids: Collection[int]) -> RawSQL:
-    return RawSQL(_listed(ids), ())
 
 
 def _fetch(sql: str) -> list[Any]:
@@ -222,7 +216,7 @@ def _problem_references(row: Any) -> References:
 
 def _add_suggestions(traces: dict[int, TraceRecord]) -> None:
     """Whoever labels an audit's sample must not see the machines' labels of it, by any route."""
-    stored = Suggestion.objects.filter(trace__in=_among(traces), abstention="")
+    stored = Suggestion.objects.filter(trace__among=traces, abstention="")
     stored = stored.exclude(Exists(sample.under_audit(OuterRef("trace"))))
     # The combined estimate comes last, whenever it was stored.
     stored = stored.alias(is_last=Q(run__method=COMBINED)).order_by("trace_id", "is_last", "pk")

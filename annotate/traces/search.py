@@ -145,7 +145,7 @@ class Selection:
         return chain.from_iterable(found.ids for found in self.windows())
 
     def among(self, ids: Collection[int]) -> list[int]:
-        return self._passing(Q(pk__in=ids))
+        return self._passing(Q(pk__among=ids))
 
     def first(self, most: int, seconds: float, after: int = 0) -> SearchWindow:
         """Stop at `most` traces, or with fewer at the first window after the time is up."""
