@@ -100,7 +100,7 @@ def wake(queue: str) -> None:
 
 @audit_log.acting("worker")
 def run_periodic_tasks() -> None:
-    """What the scheduler does twice a second. Each must be quick: slow work is queued as a job."""
+    """What the scheduler does when something has happened. Slow work is queued as a job."""
     lifecycle.expire_leases()
     automatic.follow_imports()
     rebuild.start_what_is_due()

@@ -69,9 +69,9 @@ def one_run(
 ) -> bool:
     """Print what it measured. Return whether there was no error, and no long wait."""
 
-    def used() -> Counter[str]:
+    def used() -> dict[str, float]:
         seconds = {name: service.processor_seconds() for name, service in services.items()}
-        return Counter(seconds | {"people": time.process_time()})  # type: ignore[arg-type]
+        return seconds | {"people": time.process_time()}
 
     def progress() -> Any:
         return site.api("GET", f"jobs/{run['id']}/")
@@ -84,10 +84,10 @@ def one_run(
     began, used_before, done_before = time.monotonic(), used(), progress()["done"]
     with crowd.at_work(asked.tokens, _EVERY_SECONDS):
         imported = keep_importing(site, files, importing, began + asked.seconds)
-        run, seconds, spent = progress(), time.monotonic() - began, used() - used_before
+        run, seconds, spent = progress(), time.monotonic() - began, used()
     rounds = crowd.rounds[earlier:]
     times = ", ".join(f"p{n} {percentile_ms(rounds, n):.0f} ms" for n in (50, 95, 99))
-    cores = ", ".join(f"{name} {each / seconds:.2f}" for name, each in spent.items())
+    cores = ", ".join(f"{name} {(spent[name] - used_before[name]) / seconds:.2f}" for name in spent)
     print(f"  Annotations: {len(rounds):,}. Submit + next: {times}.")
     print(f"    Errors: {dict(Counter(crowd.errors)) or 0}.")
     print(f"    Meanwhile imported: {imported:,}. Pre-labelled: {run['done'] - done_before:,}.")
@@ -107,8 +107,7 @@ def measure(running: Deployment, runs: int, asked: Namespace) -> bool:
     with ExitStack() as stack:
         stack.callback(files.close)  # type: ignore[attr-defined]
         model = stack.enter_context(SlowModel(site.folder, 1))
-        own = {"site": running.web(), "worker": running.worker(), "scheduler": running.scheduler()}
-        services = {name: stack.enter_context(each) for name, each in own.items()}
+        services = {n: stack.enter_context(each) for n, each in running.compose_file().items()}
         services |= {"model": model} | ({"PostgreSQL": pg} if (pg := running.postgresql) else {})
         site.api("POST", "servers/", model.described(_IN_FLIGHT))
         passed = sum(one_run(site, services, files, crowd, asked) for _ in range(runs))

@@ -44,7 +44,7 @@ def application() -> "Celery":
         app.conf.broker_transport_options = {
             "data_folder_in": folder,
             "data_folder_out": folder,
-            "polling_interval": 0.05,
+            "polling_interval": 0.2,
         }
     return app
 

@@ -8,6 +8,7 @@ every transport is written, and there is no public way. `tests/jobs/test_transpo
 kombu stops calling them as it does.
 """
 
+import os
 import time
 import uuid
 from contextlib import suppress
@@ -41,7 +42,11 @@ class Channel(filesystem.Channel):
         return len(self._messages(queue))
 
     def _messages(self, queue: str) -> list[Path]:
-        return sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg"))
+        """An idle worker asks several times a second, and `glob` takes five times as long."""
+        with suppress(FileNotFoundError):
+            folder, suffix = self.data_folder_in, f".{queue}.msg"
+            return sorted(Path(folder, n) for n in os.listdir(folder) if n.endswith(suffix))
+        return []
 
 
 class Transport(filesystem.Transport):

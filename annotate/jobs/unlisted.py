@@ -3,8 +3,10 @@
 They belong to no project, so that their many runs stay out of its list of jobs.
 """
 
-from collections.abc import Callable
-from datetime import timedelta
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta
 
 from django.utils import timezone
 
@@ -14,6 +16,17 @@ from annotate.models import Job, Project
 from annotate.models.jobs import RecurringJob
 
 _REST_AFTER_FAILURE = timedelta(minutes=10)
+_rest_ends: ContextVar[list[datetime]] = ContextVar("rest_ends")
+
+
+@contextmanager
+def noting_rests() -> Iterator[list[datetime]]:
+    """Collect the times at which the runs that `start_if_due` puts off will be due."""
+    before = _rest_ends.set([])
+    try:
+        yield _rest_ends.get()
+    finally:
+        _rest_ends.reset(before)
 
 
 def start_if_due(
@@ -36,7 +49,9 @@ def start_if_due(
         rest = timedelta(seconds=rest_after(seconds))
         if state == Job.State.FAILED:
             rest = max(rest, _REST_AFTER_FAILURE)
-        return bool(timezone.now() >= ended_at + rest)
+        if is_resting := bool(timezone.now() < ended_at + rest):
+            _rest_ends.get([]).append(ended_at + rest)
+        return not is_resting
 
     if not is_due():
         return

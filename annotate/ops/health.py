@@ -24,6 +24,7 @@ from annotate import db, schema
 from annotate.db import write_transaction
 from annotate.jobs.lifecycle import process_name
 from annotate.models import Job, Presence
+from annotate.sql import fetch_prepared
 
 _expected_migration = cache(schema.newest)
 
@@ -53,6 +54,8 @@ SCHEDULER, SCORER, SITE = "scheduler", "scoring", "site"
 DUTIES = (*Job.Queue.values, SCHEDULER, SCORER)
 
 _BEAT_SECONDS = 5
+# Through the ORM, beats would be most of an idle site's work.
+_BEAT = "UPDATE annotate_presence SET seen_at = %s WHERE process = %s RETURNING 1"
 _DEAD_AFTER = timedelta(seconds=45)
 
 
@@ -70,9 +73,11 @@ class Heartbeat:
     def beat(self) -> None:
         if time.monotonic() >= self._due:
             self._row.seen_at = now = timezone.now()
+            values = [connection.ops.adapt_datetimefield_value(now), self._row.pk]
             with write_transaction():
-                self._row.save()
-                Presence.objects.filter(seen_at__lt=now - _DEAD_AFTER).delete()
+                if self._row._state.adding or not fetch_prepared(_BEAT, values):
+                    self._row.save()
+                    Presence.objects.filter(seen_at__lt=now - _DEAD_AFTER).delete()
             self._due = time.monotonic() + _BEAT_SECONDS
 
     def beat_forever(self) -> None:

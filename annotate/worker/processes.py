@@ -5,13 +5,14 @@ This imports no models, because a spawned process starts here, before Django is 
 
 import logging
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import django
@@ -19,7 +20,7 @@ import django
 from annotate.jobs import broker
 from annotate.ops import server
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 1
 _RESTART_SECONDS = 2
 # People who are labelling come first.
 _NICENESS = 10
@@ -33,6 +34,10 @@ def exit_with_parent(parent: int, signal_number: signal.Signals) -> None:
     """Send this process a signal once its parent is gone, even after `kill -9`."""
 
     def watch() -> None:
+        # Linux can tell when it ends. Elsewhere we ask from time to time.
+        with suppress(AttributeError, OSError), open(os.pidfd_open(parent), "rb", 0) as process:
+            if os.getppid() == parent:
+                select.select([process], [], [])
         while os.getppid() == parent:
             time.sleep(_POLL_SECONDS)
         os.kill(os.getpid(), signal_number)

@@ -37,6 +37,13 @@ class Deployment:
     def scheduler(self) -> Service:
         return self._service("scheduler")
 
+    def compose_file(self) -> dict[str, Service]:
+        own = {"site": self.web(), "worker": self.worker(), "scheduler": self.scheduler()}
+        return own | {"scorer": self._service("scorer")}
+
+    def all_in_one(self) -> Service:
+        return self._service("serve", "--port", self.site.port, port=self.site.port)
+
     def _service(
         self, name: str, *flags: object, port: int = 0, kind: type[Service] = Service
     ) -> Service:
