@@ -7,7 +7,7 @@ form fields.
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
@@ -43,7 +43,7 @@ def options_of(shape: type) -> list[Option]:
 
 def from_query(query: Iterable[tuple[str, list[str]]], shape: type[T]) -> T:
     """An empty value, as a form sends it, counts as not given."""
-    lists = _list_options(shape)
+    lists = _list_options(cast(type, shape))
     given = ((name, list(filter(None, values))) for name, values in query)
     return convert(
         {n: values if n in lists else values[-1] for n, values in given if values}, shape

@@ -11,6 +11,7 @@ from annotate.formats.records import GoldKey, Ratings
 from annotate.gold import qualification
 from annotate.models import Annotation, Annotator, Assignment, Gold, Trace
 from annotate.review.cases import current_rulings
+from annotate.sql import fetch_prepared
 
 OPENING_CHARACTERS = 400
 
@@ -57,6 +58,14 @@ def feedback_on(assignment: Assignment) -> Feedback | None:
 
 def unread(annotator: Annotator) -> QuerySet[Assignment]:
     return annotator.assignments.filter(is_unread=True).order_by("pk")
+
+
+def unread_rulings(annotator: Annotator) -> list[int]:
+    """Return their assignments' ids. The screen asks after every submission."""
+    query = (
+        "SELECT id FROM annotate_assignment WHERE annotator_id = %s AND is_unread AND purpose = ''"
+    )
+    return sorted(pk for (pk,) in fetch_prepared(query, [annotator.pk]))
 
 
 def to_read_first(annotator: Annotator) -> Assignment | None:

@@ -5,9 +5,11 @@ what they then say of that trace is assisted, not blind.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any, cast
 
 import msgspec
+from django.db import connection
 from msgspec import Struct
 
 from annotate import sql
@@ -285,7 +287,7 @@ def _record_shown(assignment: Assignment, sources: list[str], estimate: ShownEst
     shown = list(dict.fromkeys([*assignment.shown, *sources])), msgspec.to_builtins(estimate)
     if shown != (assignment.shown, assignment.estimate):
         assignment.shown, assignment.estimate = shown
-        with write_transaction():
+        with nullcontext() if connection.in_atomic_block else write_transaction():
             sql.save(assignment, ("shown", "estimate"))
 
 

@@ -82,10 +82,9 @@ _NOTHING_FREE = OpenApiResponse(
 def next_trace(request: Request, slug: str) -> Response:
     """Lease a trace. It is the same one until it is submitted or skipped."""
     annotator = leases.annotator_for(user_of(request), access_for(user_of(request), slug).project)
-    assignment = leases.next_assignment(annotator)
-    if assignment is None:
+    if (reply := leases.next_assignment(annotator, _describe)) is None:
         return Response(status=204, headers={"Steplabel-Queue": queries.empty_reason(annotator)})
-    return Response(_describe(assignment))
+    return Response(reply)
 
 
 @extend_schema(responses=AssignmentReply)
@@ -103,10 +102,9 @@ def submit(request: Request, assignment: int) -> Response:
     outcome = submission.submit(own, body_of(request, WriteRequest))
     receipt = _receipt(own, outcome)
     # The annotation is committed by now. If this fails, the same request again goes on from here.
-    if options.next and (following := leases.next_assignment(own.annotator)):
-        receipt.next = _describe(following)
-    elif options.next:
-        receipt.queue = queries.empty_reason(own.annotator)
+    if options.next:
+        receipt.next = leases.next_assignment(own.annotator, _describe)
+        receipt.queue = None if receipt.next else queries.empty_reason(own.annotator)
     return Response(receipt, 201 if outcome.is_new else 200)
 
 

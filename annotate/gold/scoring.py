@@ -7,7 +7,7 @@ from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Substr
 from django.utils import timezone
 
-from annotate import audit_log
+from annotate import audit_log, sql
 from annotate.models import Annotation, Annotator, Assignment, Gold, Project, Role, Trace
 from annotate.queue import draws
 from inference.comparison import Share
@@ -28,6 +28,12 @@ def tested_annotators(project: Project) -> QuerySet[Annotator]:
 
 def is_tested(annotator: Annotator) -> bool:
     return tested_annotators(annotator.project).filter(pk=annotator.pk).exists()
+
+
+def has_gold(project: Project) -> bool:
+    """Whether it has any, in use or not. It is a quick test that spares the slower ones."""
+    query = "SELECT 1 FROM annotate_gold WHERE project_id = %s LIMIT 1"
+    return bool(sql.fetch_prepared(query, [project.pk]))
 
 
 def in_use(project: Project) -> QuerySet[Gold]:

@@ -33,7 +33,9 @@ _POLL_SECONDS = 0.5
 # Traces handed out a second. From this rate a job sleeps as long as it has worked, and then longer.
 # SQLite has one writer at a time, so there a few annotators make the site busy.
 BUSY_RATE = {"postgresql": 10.0, "sqlite": 1.0}
-_RATE_SECONDS, _MOST_DELAY_A_SECOND, _LONGEST_DELAY = 1.0, 3.0, 5.0
+# The most seconds of sleep for one of work. People see the ranking's work, so it sleeps less.
+_MOST_DELAY_A_SECOND, _MOST_FOR_RANKING = {"postgresql": 7.0, "sqlite": 3.0}, 3.0
+_RATE_SECONDS, _LONGEST_DELAY = 1.0, 5.0
 
 logger = logging.getLogger(__name__)
 # Set when this process is asked to stop: it finishes the batches it holds, and takes no more.
@@ -50,7 +52,9 @@ class Throttle:
     Niceness is not enough, because the database does the job's writes at full priority.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, queue: str) -> None:
+        is_ranking = queue == Job.Queue.RANKING
+        self._most = _MOST_FOR_RANKING if is_ranking else _MOST_DELAY_A_SECOND[connection.vendor]
         self._measured_at, self._last_id, self._rate = time.monotonic(), _last_assignment_id(), 0.0
         self._cpu_seconds = time.process_time()
 
@@ -63,7 +67,7 @@ class Throttle:
         if (load := self._rate / BUSY_RATE[connection.vendor]) < 1:
             return 0
         worked = max(self._cpu_seconds - cpu_before, committing_seconds)
-        return min(worked * min(load, _MOST_DELAY_A_SECOND), _LONGEST_DELAY)
+        return min(worked * min(load, self._most), _LONGEST_DELAY)
 
 
 def _last_assignment_id() -> int:
@@ -93,7 +97,7 @@ class JobRunner:
         self._can_commit = True
         self._began = time.monotonic()
         self._has_notified = job.is_foreground
-        self.throttle = Throttle()
+        self.throttle = Throttle(job.queue)
 
     def claim(self) -> Batch | None:
         """Lease the next free batch. Return None when this attempt should take no more."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.core.cache import cache
+from django.db import connection
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
@@ -14,10 +15,17 @@ from annotate.gold import scoring
 from annotate.models import Annotation, Annotator, Assignment, PoolEntry, Project, Trace
 from annotate.queue import draws
 from annotate.queue.slots import OPINIONS
+from annotate.sql import fetch_prepared
 
 # From this size a count is slow enough to be kept for a moment.
 _LARGE_PROJECT = 50_000
 _KEEP_SECONDS = 30
+# From this size a team's screens, which ask after each submission, share one count a second.
+_SHARED_FROM, _SHARED_SECONDS = 2000, 1
+_LABELLED_SINCE = """
+    SELECT COUNT(*) FROM annotate_annotation
+    WHERE annotator_id = %s AND made_at >= %s AND revision = 1 AND assignment_id IS NOT NULL
+"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ def _cached_if_large(key: str, count: Callable[[], Progress]) -> Progress:
         progress = count()
         if progress.traces >= _LARGE_PROJECT:
             cache.set(key, progress, _KEEP_SECONDS)
+        elif progress.traces >= _SHARED_FROM:
+            cache.set(key, progress, _SHARED_SECONDS)
     return progress
 
 
@@ -108,8 +118,8 @@ def standing_of(trace: OuterRef) -> QuerySet[Any]:
 
 def labelled_today(annotator: Annotator) -> int:
     midnight = timezone.localtime().replace(hour=0, minute=0, second=0, microsecond=0)
-    made_here = annotator.annotations.filter(assignment__isnull=False)
-    return made_here.filter(made_at__gte=midnight, revision=1).count()
+    since = connection.ops.adapt_datetimefield_value(midnight)
+    return int(fetch_prepared(_LABELLED_SINCE, [annotator.pk, since])[0][0])
 
 
 def progress_for(access: Access) -> Progress:
@@ -119,7 +129,9 @@ def progress_for(access: Access) -> Progress:
     a submission would reveal that the trace was gold.
     """
     project, progress = access.project, progress_of(access.project)
-    if access.can_review or not (project.gold_share and progress.left):
+    if access.can_review or not (
+        project.gold_share and progress.left and scoring.has_gold(project)
+    ):
         return progress
     # The two counts must be equally old, or only gold would move their sum at once.
     key = f"progress:{project.pk}:{access.user.pk}"

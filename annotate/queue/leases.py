@@ -1,18 +1,20 @@
 """Lease traces to annotators. A lease expires by the clock, and `policy` chooses the trace."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from django.utils import timezone
 
 from annotate import sql
 from annotate.db import write_transaction
 from annotate.errors import ConflictError
-from annotate.gold import stages
+from annotate.gold import scoring, stages
 from annotate.models import Annotator, Assignment, Project, User
 from annotate.queue import policy, slots
 
-State = Assignment.State
+State, Stage = Assignment.State, Annotator.Stage
+T = TypeVar("T")
 
 # A browser that cannot submit goes on to further traces, but it may not drain the queue.
 MAX_UNSAVED = 10
@@ -23,33 +25,39 @@ def annotator_for(user: User, project: Project) -> Annotator:
     if annotator := next(iter(sql.filter_models(Annotator, where, [project.pk, user.pk])), None):
         annotator.project = project
     else:
+        # With no gold there is nothing to assess, which would wait for the project's lock.
+        first_stage = Stage.PRACTICE if scoring.has_gold(project) else Stage.WORKING
         with write_transaction():
             # An imported export may have brought their pseudonym here before them.
-            annotator, _ = project.annotators.update_or_create(
+            annotator, is_new = project.annotators.update_or_create(
                 name=str(user.pseudonym),
                 defaults={"user": user},
-                create_defaults={"user": user, "stage": Annotator.Stage.PRACTICE},
+                create_defaults={"user": user, "stage": first_stage},
             )
-        stages.assess(annotator)
+        if not (is_new and first_stage == Stage.WORKING):
+            stages.assess(annotator)
     return annotator
 
 
 def next_assignment(
-    annotator: Annotator, *, exclude: Collection[int] = (), prefetch: bool = False
-) -> Assignment | None:
-    """Return the person's unfinished assignment, else lease a trace, else None.
+    annotator: Annotator,
+    show: Callable[[Assignment], T],
+    *,
+    exclude: Collection[int] = (),
+    prefetch: bool = False,
+) -> T | None:
+    """Find the person's unfinished assignment, else lease a trace, else return None.
+
+    Return what `show` makes of it. That runs in the lease's transaction, so that one commit also
+    records the suggestions that were shown.
 
     `exclude` names assignments that the caller has already. With `prefetch` the trace is only
     reserved: its clock has not started, and it goes to anyone who would otherwise be idle.
     """
     if len(exclude) >= MAX_UNSAVED:
         raise ConflictError("Your earlier labels must be saved before more traces are handed out.")
-    if annotator.stage != Annotator.Stage.WORKING or annotator.owes_test:
+    if annotator.stage != Stage.WORKING or annotator.owes_test:
         stages.assess(annotator)
-    return _lease(annotator, exclude, prefetch)
-
-
-def _lease(annotator: Annotator, exclude: Collection[int], prefetch: bool) -> Assignment | None:
     rank_before = annotator.queue_rank
     while True:
         with write_transaction():
@@ -58,11 +66,10 @@ def _lease(annotator: Annotator, exclude: Collection[int], prefetch: bool) -> As
                 return None
             now = timezone.now()
             # Their unfinished work waits until practice and the test are over.
-            pending = [a for a in _pending(annotator.pk) if a.is_exercise or not annotator.is_new]
+            pending = [a for a in _pending(annotator) if a.is_exercise or not annotator.is_new]
             for assignment in pending:
-                assignment.annotator = annotator
                 if assignment.pk not in exclude and _should_resume(assignment):
-                    return _renew(assignment, now)
+                    return show(_renew(assignment, now))
 
             if (leased := _claim_reserved(annotator, pending, exclude, now)) is None:
                 if (choice := policy.choose(annotator, now, prefetch)) is None:
@@ -75,15 +82,16 @@ def _lease(annotator: Annotator, exclude: Collection[int], prefetch: bool) -> As
             sql.save(leased)
             if annotator.queue_rank != rank_before:
                 sql.save(annotator, ("queue_rank",))
+            shown = show(leased)
         _drop_reservations([each for each in pending if each.pk != leased.pk])
-        return leased
+        return shown
 
 
 def open_reserved(annotator: Annotator, shown: Collection[int]) -> list[int]:
     """Open the reserved assignments among `shown`. Return those that went to someone else."""
-    if annotator.is_stopped:
+    if annotator.is_stopped or not shown:
         return []
-    reserved = annotator.assignments.filter(pk__in=shown, state=State.RESERVED)
+    reserved = [a for a in _pending(annotator) if a.pk in shown and a.state == State.RESERVED]
     return [each.pk for each in reserved if not _open(each, State.RESERVED)]
 
 
@@ -104,9 +112,12 @@ def lease_end(project: Project, now: datetime) -> datetime:
     return now + timedelta(minutes=project.lease_minutes)
 
 
-def _pending(annotator_id: int) -> list[Assignment]:
+def _pending(annotator: Annotator) -> list[Assignment]:
     where = "annotator_id = %s AND state IN ('open', 'reserved') ORDER BY id"
-    return sql.filter_models(Assignment, where, [annotator_id])
+    pending = sql.filter_models(Assignment, where, [annotator.pk])
+    for assignment in pending:
+        assignment.annotator = annotator
+    return pending
 
 
 def _claim_reserved(

@@ -17,7 +17,6 @@ _UNCERTAIN_STEP = f"""
         SELECT 1 FROM annotate_suggestionrun
         WHERE project_id = %s AND method = '{COMBINED}' AND NOT is_shown)
 """
-_ANY_GOLD = "SELECT 1 FROM annotate_gold WHERE project_id = %s LIMIT 1"
 
 
 class Choice(NamedTuple):
@@ -72,9 +71,7 @@ def _uncertain_step(project: Project, trace_id: int) -> int | None:
 
 def _or_gold(annotator: Annotator, ordinary: Choice) -> Choice:
     project = annotator.project
-    is_golds_turn = random.random() < project.gold_share and sql.fetch_prepared(
-        _ANY_GOLD, [project.pk]
-    )
+    is_golds_turn = random.random() < project.gold_share and scoring.has_gold(project)
     if not (is_golds_turn and scoring.is_tested(annotator)):
         return ordinary
     if (hidden := scoring.substitute_for(ordinary.trace_id, annotator)) is None:

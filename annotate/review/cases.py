@@ -150,8 +150,9 @@ def _stored(trace_ids: Collection[int]) -> set[_Case]:
 def _disputed(labels: dict[int, Label]) -> Iterator[_Case]:
     if not labels:  # the query is slow to build, even for none
         return
-    for pk, *estimate in disputing_estimates(labels).values_list("trace", "run__name", "scores"):
-        if worst := min(disputes(labels[pk], *estimate), default=None):
+    rows = disputing_estimates(labels).values_list("trace", "run__name", "scores")
+    for pk, source, scores in rows:
+        if worst := min(disputes(labels[pk], source, scores), default=None):
             rank = _rank(Reason.DISPUTED) + round(worst.chance, 4)
             yield _Case(pk, Reason.DISPUTED.value, rank, worst.source)
 

@@ -1,6 +1,7 @@
 """The labelling screen, the parts that it fetches, and the pages of feedback and of own labels."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class NextTraceRequest(Struct):
 def screen(request: SignedInRequest, slug: str, assignment_id: int | None = None) -> HttpResponse:
     access, annotator = _access_and_annotator(request, slug)
     if assignment_id is None:
-        assignment = leases.next_assignment(annotator)
+        assignment = leases.next_assignment(annotator, lambda leased: leased)
         if unread := feedback.to_read_first(annotator):
             return redirect("feedback", slug, unread.pk)
     elif trace := request.GET.get("trace"):
@@ -78,15 +79,18 @@ def next_trace(request: SignedInRequest, slug: str) -> HttpResponse:
         raise InvalidError("The body is a form. Send a JSON object.")
     asked = convert(parse_json(request.body.decode(errors="replace") or "{}"), NextTraceRequest)
     lost = leases.open_reserved(annotator, asked.exclude[: leases.MAX_UNSAVED])
-    assignment = leases.next_assignment(annotator, exclude=asked.exclude, prefetch=asked.prefetch)
-    if assignment is None and asked.prefetch:
-        response = HttpResponse(status=204)
-    elif not asked.prefetch and (unread := feedback.to_read_first(annotator)):
-        response = render(request, "label/to_read.html", {"access": access, "unread": unread})
+    show = partial(_trace_context, access, annotator)
+    lease = partial(leases.next_assignment, annotator, exclude=asked.exclude)
+    if asked.prefetch:
+        ahead = lease(show, prefetch=True)
+        response = render(request, "label/trace.html", ahead) if ahead else HttpResponse(status=204)
     else:
-        response = render(
-            request, "label/trace.html", _trace_context(access, annotator, assignment)
-        )
+        # Its suggestions count as seen once it is shown, which it may not be.
+        assignment = lease(lambda leased: leased)
+        if unread := feedback.to_read_first(annotator):
+            response = render(request, "label/to_read.html", {"access": access, "unread": unread})
+        else:
+            response = render(request, "label/trace.html", show(assignment))
     response["Steplabel-Lost"] = ",".join(map(str, lost))
     return response
 
@@ -168,7 +172,7 @@ def _tally(access: Access, annotator: Annotator) -> dict[str, Any]:
     return {
         "access": access,
         "progress": progress_for(access),
-        "rulings": list(feedback.unread(annotator).filter(purpose="").values_list("pk", flat=True)),
+        "rulings": feedback.unread_rulings(annotator),
         "today": progress.labelled_today(annotator),
     }
 

@@ -44,7 +44,7 @@ def test_nothing_is_leased_unless_asked_for_and_stored(researcher, annotator):
 
 
 def test_a_failure_to_lease_keeps_the_annotation(researcher, annotator, monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise TryAgainError("Try again.")
 
     researcher.upload(numbered(2))

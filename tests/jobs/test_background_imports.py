@@ -54,7 +54,7 @@ def test_a_job_sleeps_only_while_many_people_are_labelling(researcher, annotator
     researcher.upload([{"problem": "P", "steps": ["S"]}])
     monkeypatch.setattr(runner, "_RATE_SECONDS", 0)
     monkeypatch.setattr(runner, "BUSY_RATE", dict.fromkeys(runner.BUSY_RATE, 1e-6))
-    throttle = runner.Throttle()
+    throttle = runner.Throttle("ranking")
     alone = throttle.delay(1.5)
 
     annotator.next()
