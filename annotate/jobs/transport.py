@@ -8,7 +8,6 @@ every transport is written, and there is no public way. `tests/jobs/test_transpo
 kombu stops calling them as it does.
 """
 
-import os
 import time
 import uuid
 from contextlib import suppress
@@ -42,10 +41,10 @@ class Channel(filesystem.Channel):
         return len(self._messages(queue))
 
     def _messages(self, queue: str) -> list[Path]:
-        """An idle worker asks several times a second, and `glob` takes five times as long."""
+        """An idle worker asks several times a second, and `glob` is slow."""
         with suppress(FileNotFoundError):
-            folder, suffix = self.data_folder_in, f".{queue}.msg"
-            return sorted(Path(folder, n) for n in os.listdir(folder) if n.endswith(suffix))
+            paths = Path(self.data_folder_in).iterdir()
+            return sorted(path for path in paths if path.name.endswith(f".{queue}.msg"))
         return []
 
 

@@ -67,9 +67,8 @@ def next_assignment(
             now = timezone.now()
             # Their unfinished work waits until practice and the test are over.
             pending = [a for a in _pending(annotator) if a.is_exercise or not annotator.is_new]
-            for assignment in pending:
-                if assignment.pk not in exclude and _should_resume(assignment):
-                    return show(_renew(assignment, now))
+            if unfinished := [a for a in pending if a.pk not in exclude and _should_resume(a)]:
+                return show(_renew(unfinished[0], now))
 
             if (leased := _claim_reserved(annotator, pending, exclude, now)) is None:
                 if (choice := policy.choose(annotator, now, prefetch)) is None:

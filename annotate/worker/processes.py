@@ -35,7 +35,7 @@ def exit_with_parent(parent: int, signal_number: signal.Signals) -> None:
 
     def watch() -> None:
         # Linux can tell when it ends. Elsewhere we ask from time to time.
-        with suppress(AttributeError, OSError), open(os.pidfd_open(parent), "rb", 0) as process:
+        with suppress(AttributeError, OSError), os.fdopen(os.pidfd_open(parent), "rb") as process:
             if os.getppid() == parent:
                 select.select([process], [], [])
         while os.getppid() == parent:
