@@ -23,4 +23,4 @@ def test_one_fault_of_each_kind_loses_no_annotation_and_no_job():
     assert len(outcome.faults) == 9
     assert outcome.acknowledged > 30
     assert outcome.failed_requests["503"], "the annotators never met an outage"
-    assert {"import done", "prelabel done"} <= set(outcome.jobs)
+    assert {"import done", "prelabel done", "undo done", "freeze done"} <= set(outcome.jobs)

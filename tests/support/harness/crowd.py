@@ -15,7 +15,7 @@ from random import Random
 from statistics import quantiles
 from typing import Any, NamedTuple
 
-from tests.support.harness.processes import RefusedError, call
+from tests.support.harness.processes import RefusedError, Reply, call
 from tests.support.harness.workload import RATINGS
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 0.3, 120
@@ -37,6 +37,7 @@ class Crowd:
     port: int
     # What a person makes of the reply of `next/`.
     ratings_of: Callable[[Any], Sequence[int]] = lambda _: RATINGS
+    project: str = "p"
     rounds: list[Round] = field(default_factory=list)
     # Each failed request's status, or the name of its exception.
     errors: list[str] = field(default_factory=list)
@@ -46,21 +47,31 @@ class Crowd:
     def label_one(self, token: str, due: float | None = None) -> None:
         """The clock runs from when it was `due`, so a stall counts against all that it delays."""
         began, mark = due or time.monotonic(), secrets.token_hex(8)
-        given = self.held.pop(token, None) or self.insist("POST", "projects/p/next/", token)
+        if not (given := self.held.pop(token, None) or self._next(token)):
+            if not due:
+                raise RuntimeError("Nothing is left to label.")
+            return
         work = {"ratings": self.ratings_of(given), "active_ms": 5000, "comment": mark}
         route = f"assignments/{given['assignment']}/submit/{'?next=true' if due else ''}"
-        following = self.insist("POST", route, token, work).get("next")
+        receipt = self.insist("POST", route, token, work)
         acknowledged_at = time.monotonic()
-        if due:  # an older version's receipt holds no trace
-            self.held[token] = following or self.insist("POST", "projects/p/next/", token)
+        if due and "queue" not in receipt:  # an older version's receipt holds no trace
+            self.held[token] = receipt.get("next") or self._next(token)
         seconds = time.monotonic() - began
         self.rounds.append(Round(given["trace"]["id"], mark, seconds, acknowledged_at))
 
+    def _next(self, token: str) -> Any:
+        return self.insist("POST", f"projects/{self.project}/next/", token)
+
     def insist(self, method: str, path: str, token: str, payload: object = None) -> Any:
+        reply = self.reply_to(method, path, token, payload)
+        return reply.json() if reply.body else None
+
+    def reply_to(self, method: str, path: str, token: str, payload: object = None) -> Reply:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
-                return call(self.port, method, f"/api/v1/{path}", token, payload).json()
+                return call(self.port, method, f"/api/v1/{path}", token, payload)
             except RefusedError as error:
                 if error.status < 500:
                     raise
@@ -78,7 +89,7 @@ class Crowd:
         def work(seed: int, token: str) -> None:
             rng = Random(seed)
             time.sleep(every * rng.random())
-            self.held[token] = self.insist("POST", "projects/p/next/", token)
+            self.held[token] = self._next(token)
             due = time.monotonic() + every
             while not is_over.wait(due - time.monotonic()):
                 self.label_one(token, due)
@@ -93,9 +104,12 @@ class Crowd:
         for person in people:
             person.result()
 
+    def handed_out(self) -> list[str]:
+        in_hand = (each["trace"]["id"] for each in self.held.values() if each)
+        return [*in_hand, *(each.trace_id for each in self.rounds)]
+
     def most_on_one_trace(self) -> int:
-        in_hand = (each["trace"]["id"] for each in self.held.values())
-        return max(Counter([*in_hand, *(each.trace_id for each in self.rounds)]).values())
+        return max(Counter(self.handed_out()).values())
 
 
 def percentile_ms(rounds: Iterable[Round], percent: int) -> float:

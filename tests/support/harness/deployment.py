@@ -1,9 +1,14 @@
 """The processes that docker-compose.yml runs, each on its own."""
 
+import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import psycopg
 
 from tests.support.harness.services import PostgreSQL, Redis, Service
 from tests.support.harness.sites import Site
@@ -43,6 +48,23 @@ class Deployment:
 
     def all_in_one(self) -> Service:
         return self._service("serve", "--port", self.site.port, port=self.site.port)
+
+    def rows(self, query: str) -> list[Any]:
+        """Read the database itself. If it is down, wait for it."""
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                with closing(self._connect()) as database:
+                    return list(database.execute(query).fetchall())
+            except (psycopg.OperationalError, sqlite3.OperationalError):
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.3)
+
+    def _connect(self) -> Any:
+        if self.postgresql:
+            return psycopg.connect(self.postgresql.url())
+        return sqlite3.connect(Path(self.site.env["STEPLABEL_HOME"], "steplabel.sqlite3"))
 
     def _service(
         self, name: str, *flags: object, port: int = 0, kind: type[Service] = Service

@@ -1,32 +1,39 @@
 """Break a site in every way while people label and jobs run, and see what it kept."""
 
-import json
 import re
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import count, islice
-from pathlib import Path
 from random import Random
 from typing import Any
 
-from tests.support.harness import small_disk
-from tests.support.harness.crowd import Crowd, not_kept_once
-from tests.support.harness.deployment import deployment
+from tests.support.harness import promises, small_disk
+from tests.support.harness.crowd import Crowd
+from tests.support.harness.deployment import Deployment, deployment
 from tests.support.harness.injector import MODEL_TIMEOUT_SECONDS, FaultInjector
-from tests.support.harness.processes import RefusedError
+from tests.support.harness.processes import call
+from tests.support.harness.researchers import Auditor, Importer
 from tests.support.harness.services import SlowModel, scratch_folder
 from tests.support.harness.sites import Site
-from tests.support.harness.workload import lines, written
-from tests.support.records import by_labellers
+from tests.support.harness.workload import scored_lines, true_ratings
 
-_PEOPLE, _EVERY_SECONDS, _OVERLAP = 16, 2, 2
-_TRACES_A_FAULT, _IMPORT, _RUN = 100, 200, 50
-_SECONDS_TO_SETTLE = 240
+_PEOPLE_A_PROJECT, _EVERY_SECONDS, _OVERLAP = 8, 2, {"p": 2, "q": 1}
+# Over a thousand traces, so that the queue is rebuilt in several transactions.
+_TRACES, _TRACES_A_FAULT, _LABELLED = 1100, 25, 100
+_SECONDS_TO_SETTLE = 300
+# Each of these must happen once, and while the faults last at least once in so many of them.
+_WORK = (
+    "refits",
+    "changes of order",
+    "undone imports",
+    "acceptances by hand",
+    "acceptances to a target",
+)
+_FAULTS_A_TIME = 50
 _INJECTED_CAUSES = re.compile(
     "worker died|disk|database does not answer|model server", re.IGNORECASE
 )
@@ -34,124 +41,173 @@ _VARIABLES = {
     "STEPLABEL_LEASE_SECONDS": "4",
     "STEPLABEL_MODEL_TIMEOUT_SECONDS": str(MODEL_TIMEOUT_SECONDS),
 }
+_UNSETTLED = """
+    SELECT 'a job: ' || kind || ' ' || cause FROM annotate_job WHERE state = 'active'
+    UNION ALL SELECT 'a queue' FROM annotate_queuerebuild WHERE after IS NOT NULL
+    UNION ALL SELECT 'an import' FROM annotate_project WHERE unprocessed_imports > 0
+    UNION ALL SELECT 'a refit' FROM annotate_combinedfit f WHERE pending IS NOT NULL
+      OR last_annotation_id < (
+        SELECT MAX(id) FROM annotate_annotation a WHERE a.project_id = f.project_id)
+      OR computed_at < (
+        SELECT MAX(ended_at) FROM annotate_job j
+        WHERE j.project_id = f.project_id AND j.kind <> 'combine')
+"""
 
 
 @dataclass
 class Outcome:
     faults: Counter[str] = field(default_factory=Counter)
     acknowledged: int = 0
+    # What else was done between the first fault and the last.
+    meanwhile: Counter[str] = field(default_factory=Counter)
     failed_requests: Counter[str] = field(default_factory=Counter)
     # By kind and state, with the cause if there is one.
     jobs: Counter[str] = field(default_factory=Counter)
     broken_promises: list[str] = field(default_factory=list)
 
 
+def add_project(site: Site, slug: str, traces: int) -> Crowd:
+    """It has two sources, and enough labels to calibrate their combined estimate."""
+    with (path := site.folder / "in").open("wb") as file:
+        file.writelines(scored_lines(range(_LABELLED), labelled_every=1))
+        file.writelines(scored_lines(range(_LABELLED, traces)))
+    site.run("project", slug, "--set", f"overlap={_OVERLAP[slug]}", "--set", "auto_retrain=false")
+    site.imported(path, slug, traces)
+    return Crowd(site.port, lambda given: true_ratings(given["trace"]["problem"]), slug)
+
+
 @contextmanager
-def starting_jobs(site: Site, crowd: Crowd, first_trace: int) -> Iterator[list[Any]]:
-    """A researcher uploads a file and starts a run every few seconds. Yields the jobs so far."""
-    jobs, is_over = [], threading.Event()
-
-    def work() -> None:
-        for start in count(first_trace, _IMPORT):
-            content = b"".join(lines(range(start, start + _IMPORT)))
-            upload = "projects/p/imports/?background=true"
-            jobs.append(crowd.insist("POST", upload, site.token, content))
-            run = {"method": "judge", "server": "slow", "limit": _RUN}
-            jobs.append(crowd.insist("POST", "projects/p/prelabel/", site.token, run))
-            if is_over.wait(3):
-                return
-
-    with ThreadPoolExecutor(1) as pool:
-        researcher = pool.submit(work)
+def at_work(importer: Importer, auditor: Auditor) -> Iterator[None]:
+    with ThreadPoolExecutor(2) as pool:
+        working = [pool.submit(importer.work), pool.submit(auditor.work)]
         try:
-            yield jobs
+            yield
         finally:
-            is_over.set()
-    researcher.result()
+            auditor.deadline = time.monotonic() + _SECONDS_TO_SETTLE
+            importer.is_over.set()
+            auditor.is_over.set()
+    for researcher in working:
+        researcher.result()
 
 
-def inject_faults(injector: FaultInjector, faults: int) -> Counter[str]:
-    """Every kind comes once, in a random order, before any comes again."""
+def inject_faults(injector: FaultInjector, faults: int, crowd: Crowd) -> Counter[str]:
+    """Every kind comes once, in a random order, before any comes again.
+
+    A fault waits until the site has acknowledged work again, so that it has something to break.
+    """
     kinds, rng = injector.faults(), injector.rng
     rounds = (rng.sample(list(kinds), len(kinds)) for _ in count())
     names = list(islice((name for each in rounds for name in each), faults))
     for name in names:
-        time.sleep(rng.uniform(0.5, 3))
+        before, deadline = len(crowd.rounds), time.monotonic() + _SECONDS_TO_SETTLE
+        while len(crowd.rounds) == before:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"No work was acknowledged in {_SECONDS_TO_SETTLE} s.")
+            time.sleep(0.05)
+        time.sleep(rng.uniform(0, 2))
         kinds[name]()
-        time.sleep(rng.uniform(0, 1))
+        time.sleep(rng.uniform(0, 0.5))
         injector.restart_what_ended()
     return Counter(names)
 
 
-def settled(site: Site) -> list[Any]:
-    """Return the project's jobs, once none of them is left to do or the time is up."""
+def work_done(running: Deployment, researchers: Sequence[Importer | Auditor]) -> Counter[str]:
+    [(refits,)] = running.rows("SELECT SUM(version) FROM annotate_combinedfit")
+    return sum((each.did for each in researchers), Counter(refits=int(refits)))
+
+
+def faults_of_settling(running: Deployment) -> Iterator[str]:
     deadline = time.monotonic() + _SECONDS_TO_SETTLE
-    while True:
-        listed = site.api("GET", "projects/p/jobs/")["jobs"]
-        jobs = []
-        # The list has only the latest, and a job whose reply was lost is known to no one else.
-        for number in range(1, listed[0]["id"] + 1):
-            with suppress(RefusedError):
-                jobs.append(site.api("GET", f"jobs/{number}/"))
-        jobs = [each for each in jobs if each["kind"] not in ("statistics", "combine")]
-        if all(each["ended_at"] for each in jobs) or time.monotonic() > deadline:
-            return jobs
-        time.sleep(2)
+    while left := running.rows(_UNSETTLED):
+        if time.monotonic() > deadline:
+            yield f"The site has not settled: {left}"
+            return
+        time.sleep(0.5)
+
+
+def jobs_of(running: Deployment) -> list[Any]:
+    """The list has only the latest, and a job whose reply was lost is known to no one else."""
+    ids = running.rows("SELECT id FROM annotate_job WHERE project_id IS NOT NULL ORDER BY id")
+    return [running.site.api("GET", f"jobs/{number}/") for (number,) in ids]
 
 
 def faults_of_jobs(site: Site, started: list[Any], jobs: list[Any]) -> Iterator[str]:
     """One that failed must name a fault that we caused, and finish when it is resumed."""
     if lost := {each["id"] for each in started} - {each["id"] for each in jobs}:
         yield f"Acknowledged jobs are gone: {lost}"
-    for job in (each for each in jobs if each["state"] != "done"):
+    for job in jobs:
+        if job["state"] == "done" or job["cause"] == "Its import was undone.":
+            continue
         if job["ended_at"] and _INJECTED_CAUSES.search(job["cause"]):
             site.api("POST", f"jobs/{job['id']}/resume/", {})
         else:
             yield f"A job is neither done nor ended with a clear cause: {job}"
 
 
-def faults_of_data(crowd: Crowd, jobs: list[Any], export: Path, traces: int) -> Iterator[str]:
-    if lost := not_kept_once(crowd.rounds, export):
-        yield f"{len(lost)} acknowledged annotations are not there exactly once."
-    if crowd.most_on_one_trace() > _OVERLAP:
-        yield "A trace was handed out past its overlap."
-    if "500" in crowd.errors:
-        yield "A request failed with no cause given."
-    with export.open() as file:
-        records = [json.loads(line) for line in file]
-    suggestions = sum(each["total"] for each in jobs if each["kind"] == "prelabel")
-    counts = {
-        "traces": (len(records), traces),
-        "annotations": (sum(len(each["annotations"]) for each in records), len(crowd.rounds)),
-        "suggestions": (sum(len(by_labellers(each)) for each in records), suggestions),
-    }
-    for name, (held, expected) in counts.items():
-        if held != expected or not expected:
-            yield f"The site holds {held:,} {name}, and should hold {expected:,}."
+def exported(site: Site, slug: str) -> list[Any]:
+    route = f"/api/v1/projects/{slug}/exports/traces/"
+    return promises.records_in(call(site.port, "GET", route, site.token).body)
+
+
+def faults_of_data(
+    running: Deployment, importer: Importer, auditor: Auditor, pool: int
+) -> Iterator[str]:
+    site = running.site
+    records = {slug: exported(site, slug) for slug in _OVERLAP}
+    for crowd, kept in ((importer.crowd, importer.kept), (auditor.crowd, [])):
+        slug = crowd.project
+        yield from promises.faults_of_labels(crowd, records[slug], _OVERLAP[slug])
+        yield from promises.faults_of_imports(crowd, records[slug], {*range(pool), *kept})
+        yield from promises.faults_of_queue(running, slug, records[slug], _OVERLAP[slug])
+
+    newest = site.api("GET", "projects/q/acceptances/")["acceptances"][0]
+    yield from promises.faults_of_acceptance(running, newest, records["q"])
+    listed = running.rows("SELECT id FROM annotate_import WHERE undo_ended_at IS NOT NULL")
+    if unfinished := set(importer.undone) - {number for (number,) in listed}:
+        yield f"The undoing of these imports never ended: {unfinished}"
+    asked = sum(each["total"] for each in jobs_of(running) if each["kind"] == "prelabel")
+    held = sum(s.get("method") == "judge" for each in records["p"] for s in each["suggestions"])
+    if held != asked or not asked:
+        yield f"The site holds {held:,} of the judge's suggestions, and should hold {asked:,}."
+
+    refits = [site.api("POST", f"projects/{s}/prelabel/", {"method": "combined"}) for s in records]
+    for slug, refit in zip(records, refits, strict=True):
+        site.ended(refit["id"])
+        yield from promises.faults_of_estimates(records[slug], exported(site, slug))
 
 
 def measure(database: str, faults: int, seed: int) -> Outcome:
-    outcome, pool = Outcome(), _TRACES_A_FAULT * faults
+    outcome, pool = Outcome(), _TRACES + _TRACES_A_FAULT * faults
+    broken = outcome.broken_promises
     with ExitStack() as stack:
         enter, folder = stack.enter_context, stack.enter_context(scratch_folder())
         disk = enter(small_disk.mounted(folder / "disk", 300 + 10 * faults))
         running = enter(deployment(folder, database, disk, **_VARIABLES))
         site, model = running.site, enter(SlowModel(folder, 0.5))
-        site.run("project", "p", "--set", f"overlap={_OVERLAP}", "--set", "auto_retrain=false")
-        site.imported(written(folder / "in", range(pool)), "p", pool)
-        crowd, tokens = Crowd(site.port), site.add_annotators(_PEOPLE)
+        crowds = [add_project(site, slug, pool) for slug in _OVERLAP]
         workers, scheduler = [enter(running.worker()) for _ in "12"], enter(running.scheduler())
+        teams = [site.add_annotators(_PEOPLE_A_PROJECT, crowd.project) for crowd in crowds]
         injector = FaultInjector(
             running, enter(running.web()), workers, scheduler, model, disk, Random(seed)
         )
         site.api("POST", "servers/", model.described(8))
-        with crowd.at_work(tokens, _EVERY_SECONDS), starting_jobs(site, crowd, pool) as started:
-            outcome.faults = inject_faults(injector, faults)
-        jobs = settled(site)
-        outcome.broken_promises += faults_of_jobs(site, started, jobs)
-        traces = pool + _IMPORT * sum(each["kind"] == "import" for each in started)
-        resumed = settled(site)
-        outcome.broken_promises += faults_of_data(crowd, resumed, site.exported("traces"), traces)
-    outcome.acknowledged, outcome.failed_requests = len(crowd.rounds), Counter(crowd.errors)
+        broken += faults_of_settling(running)
+        both = Importer(running, crowds[0], first_trace=pool), Auditor(running, crowds[1])
+        before = work_done(running, both)
+        with ExitStack() as working:
+            for crowd, team in zip(crowds, teams, strict=True):
+                working.enter_context(crowd.at_work(team, _EVERY_SECONDS))
+            working.enter_context(at_work(*both))
+            outcome.faults = inject_faults(injector, faults, crowds[0])
+            outcome.meanwhile = work_done(running, both) - before
+        broken += [*both[1].broken_promises, *faults_of_settling(running)]
+        jobs, in_all = jobs_of(running), work_done(running, both) - before
+        broken += faults_of_jobs(site, both[0].jobs, jobs)
+        broken += [*faults_of_settling(running), *faults_of_data(running, *both, pool)]
+    for name in _WORK:
+        if not in_all[name] or outcome.meanwhile[name] < faults // _FAULTS_A_TIME:
+            broken.append(f"There were too few {name} to tell: {outcome.meanwhile[name]}.")
+    outcome.acknowledged = sum(len(crowd.rounds) for crowd in crowds)
+    outcome.failed_requests = Counter(error for crowd in crowds for error in crowd.errors)
     outcome.jobs = Counter(f"{job['kind']} {job['state']} {job['cause']}".strip() for job in jobs)
     return outcome

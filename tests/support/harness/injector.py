@@ -55,7 +55,7 @@ class FaultInjector:
 
     def _fill_disk(self) -> None:
         with small_disk.full(self.disk):
-            time.sleep(3)
+            time.sleep(2)
 
     def _hang_model(self) -> None:
         self.model.send(signal.SIGSTOP)

@@ -20,7 +20,7 @@ _PASSWORD = "only for this benchmark"
 _ADD_ANNOTATORS = """
 from django.core.management import call_command
 for name in {names}:
-    call_command("user", name, project="p", json=True, stdout=open("{nowhere}", "w"))
+    call_command("user", name, project="{project}", json=True, stdout=open("{nowhere}", "w"))
     call_command("token", name)
 """
 
@@ -73,10 +73,10 @@ class Site:
         assert json.loads(run.output)["added"] == count, run.output
         return run
 
-    def add_annotators(self, count: int) -> list[str]:
+    def add_annotators(self, count: int, project: str = "p") -> list[str]:
         """Return the Authorization header of each."""
         names = [f"person-{number}" for number in range(count)]
-        code = _ADD_ANNOTATORS.format(names=names, nowhere=os.devnull)
+        code = _ADD_ANNOTATORS.format(names=names, project=project, nowhere=os.devnull)
         shell = [self.python, "-m", "django", "shell", "--no-imports", "--command", code]
         env = self.env | {"DJANGO_SETTINGS_MODULE": "steplabel.settings"}
         printed = subprocess.check_output(shell, env=env, text=True, stderr=subprocess.DEVNULL)

@@ -32,6 +32,36 @@ def lines(numbers: range, labelled_every: int = 0) -> Iterator[bytes]:
         yield json.dumps(record).encode() + b"\n"
 
 
+def scored_lines(numbers: range, labelled_every: int = 0) -> Iterator[bytes]:
+    """Records whose errors are at different steps, with the scores of two fallible sources."""
+    rng = Random(numbers.start)
+    for number in numbers:
+        trace = series(number, rng)
+        ratings = true_ratings(trace.problem)
+        suggestions = [
+            {"source": name, "scores": [_score(each, noise, rng) for each in ratings]}
+            for name, noise in (("careful", 0.15), ("hasty", 0.4))
+        ]
+        record = vars(trace) | {"suggestions": suggestions}
+        if labelled_every and number % labelled_every == 0:
+            record["annotations"] = [{"annotator": "earlier", "ratings": ratings, "blind": True}]
+        yield json.dumps(record).encode() + b"\n"
+
+
+def _score(rating: int, noise: float, rng: Random) -> float:
+    return round(min(0.99, max(0.01, rng.gauss(0.5 + 0.35 * rating, noise))), 3)
+
+
+def number_of(problem: str) -> int:
+    return int(problem.split()[1])
+
+
+def true_ratings(problem: str) -> list[int]:
+    """Two traces in five go wrong, at any step."""
+    error = Random(str(number_of(problem))).randrange(len(RATINGS) * 5 // 2)
+    return [1 if step < error else -1 for step in range(len(RATINGS))]
+
+
 def written(path: Path, numbers: range, labelled_every: int = 0) -> Path:
     with path.open("wb") as file:
         file.writelines(lines(numbers, labelled_every))
