@@ -18,6 +18,7 @@ x-steplabel: &steplabel
       required: false
   environment:
     STEPLABEL_HOME: /data
+    STEPLABEL_HEARTBEAT_FILE: /tmp/heartbeat
     STEPLABEL_SECRET_KEY: ${STEPLABEL_SECRET_KEY:?set it in .env, as .env.example shows}
     STEPLABEL_URL: ${STEPLABEL_URL:-http://127.0.0.1:${WEB_PORT:-8000}}
     STEPLABEL_LOG_FORMAT: ${STEPLABEL_LOG_FORMAT:-json}
@@ -35,7 +36,8 @@ x-steplabel: &steplabel
   # The parts of a duration add up: ten seconds more than Steplabel gives itself.
   stop_grace_period: ${STEPLABEL_STOP_SECONDS:-20}s10s
   healthcheck:
-    test: [CMD, steplabel, doctor, --heartbeat]
+    # `steplabel doctor --heartbeat` would cost more than all that an idle site does.
+    test: [CMD-SHELL, find /tmp/heartbeat -mmin -1 | grep -q .]
     interval: 30s
     timeout: 20s
     start_period: 2m
@@ -97,7 +99,7 @@ services:
         case "$$REDISCLI_AUTH" in *[!A-Za-z0-9._~-]*)
           echo "REDIS_PASSWORD goes into a URL. Use only letters, digits and . _ ~ -" >&2; exit 1
         esac
-        exec redis-server --save "" --requirepass "$$REDISCLI_AUTH"
+        exec redis-server --save "" --hz 2 --requirepass "$$REDISCLI_AUTH"
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     healthcheck:

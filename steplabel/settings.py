@@ -135,6 +135,7 @@ else:
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "")
 JOB_LEASE_SECONDS = max(1.0, _number("STEPLABEL_LEASE_SECONDS", 15))
 STOP_SECONDS = _number("STEPLABEL_STOP_SECONDS", 20)
+HEARTBEAT_FILE = _text("STEPLABEL_HEARTBEAT_FILE")
 SCORER = env.str("STEPLABEL_SCORER", "").strip()
 if SCORER and not re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d{1,5}", SCORER, re.ASCII):
     raise ImproperlyConfigured("STEPLABEL_SCORER must look like host:8001.")

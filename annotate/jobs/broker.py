@@ -46,6 +46,9 @@ def application() -> "Celery":
             "data_folder_out": folder,
             "polling_interval": 0.2,
         }
+    elif settings.CELERY_BROKER_URL.startswith("redis"):
+        # How long one blocking read lasts. A message ends it at once.
+        app.conf.broker_transport_options = {"polling_interval": 10}
     return app
 
 

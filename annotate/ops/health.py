@@ -10,11 +10,14 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.models import QuerySet
@@ -79,6 +82,9 @@ class Heartbeat:
                     self._row.save()
                     Presence.objects.filter(seen_at__lt=now - _DEAD_AFTER).delete()
             self._due = time.monotonic() + _BEAT_SECONDS
+            if settings.HEARTBEAT_FILE and self._row.duties != [SITE]:
+                with suppress(OSError):  # then the health check fails, and the work goes on
+                    Path(settings.HEARTBEAT_FILE).touch()
 
     def beat_forever(self) -> None:
         """For a thread of its own."""

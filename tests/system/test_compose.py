@@ -101,7 +101,9 @@ class Local:
         return not subprocess.run(self.check, env=self.env, capture_output=True).returncode
 
 
-def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(compose, bare_site):
+def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(
+    compose, bare_site, tmp_path
+):
     site = bare_site
     if not (database := site.env["DATABASE_URL"]):
         pytest.skip("STEPLABEL_TEST_DATABASE_URL is not set")
@@ -121,7 +123,10 @@ def test_its_commands_variables_and_health_checks_make_a_site_that_does_jobs(com
         "redis-server": f"redis-server --bind 127.0.0.1 --port {redis_port}",
         "redis-cli": f"redis-cli -p {redis_port}",
     }
-    redis, *ours = (Local(services[name], changes, site.home) for name in ("redis", *OURS))
+    redis, *ours = (
+        Local(services[name], changes | {"/tmp/heartbeat": f"{tmp_path}/{name}"}, site.home)
+        for name in ("redis", *OURS)
+    )
     assert not any(subprocess.run(each.check, env=each.env).returncode == 0 for each in ours[:2])
 
     with ExitStack() as running:

@@ -118,7 +118,7 @@ class PostgreSQL(Service):
 class Redis(Service):
     def __init__(self, folder: Path) -> None:
         port = free_port()
-        command = ["redis-server", "--bind", HOST, "--port", port, "--save", ""]
+        command = ["redis-server", "--bind", HOST, "--port", port, "--save", "", "--hz", 2]
         super().__init__(command, folder / "redis.log", port, cwd=folder)
         self.url = f"redis://{HOST}:{port}/0"
 
