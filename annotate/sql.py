@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from itertools import chain, compress, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -33,7 +33,7 @@ def fetch_prepared(sql: str, parameters: Parameters) -> list[Any]:
     database = connections[DEFAULT_DB_ALIAS]
     # Django can log and watch only the statements of its own cursors.
     if database.vendor != "postgresql" or database.queries_logged or database.execute_wrappers:
-        return _fetch(sql, parameters)
+        return fetch(sql, parameters)
     database.close_if_health_check_failed()
     database.ensure_connection()
     database.validate_no_broken_transaction()
@@ -42,7 +42,7 @@ def fetch_prepared(sql: str, parameters: Parameters) -> list[Any]:
         return list(cursor.execute(sql, parameters).fetchall())
 
 
-def _fetch(sql: str, parameters: Parameters) -> list[Any]:
+def fetch(sql: str, parameters: Parameters = ()) -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         return list(cursor.fetchall())
@@ -70,7 +70,7 @@ def fetch_among(
         return fetch_models(sql.replace("{ids}", "%s"), list(ids), (), **tables)
     listed = ", ".join(f"{pk:d}" for pk in ids) or "NULL"
     sql, readers = _selecting(sql, (), *tables.items())
-    return _with_instances(_fetch(sql.replace("{ids}", listed), ()), readers)
+    return _with_instances(fetch(sql.replace("{ids}", listed), ()), readers)
 
 
 def fetch_models(
@@ -95,6 +95,24 @@ def _selecting(
 
 def _with_instances(rows: list[Any], readers: list["_Reader"]) -> list[tuple[Any, ...]]:
     return [(*[each.instance(row) for each in readers], *row) for row in map(iter, rows)]
+
+
+def fetch_values(rows: "models.QuerySet[Any]", names: Sequence[str]) -> list[dict[str, Any]]:
+    """Like `rows.values(*names)`, for fields and those of related rows, with quicker converters."""
+    found = [
+        dict(zip(names, row, strict=True))
+        for row in fetch(*rows.values_list(*names).query.sql_with_params())
+    ]
+    for name in names:
+        *path, last = name.split("__")
+        meta = reduce(
+            lambda meta, step: meta.get_field(step).related_model._meta, path, rows.model._meta
+        )
+        if name != "pk" and (convert := _converter(meta.get_field(last))):
+            for row in found:
+                if row[name] is not None:
+                    row[name] = convert(row[name])
+    return found
 
 
 def filter_models(model: type[M], where: str, parameters: Parameters) -> list[M]:

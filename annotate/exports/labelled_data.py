@@ -156,7 +156,7 @@ def _stepwise_rows(trace: TraceRecord, context: ExportContext) -> Iterator[Json]
 
 def _prm800k_by_people(context: ExportContext) -> Iterator[Json]:
     for trace, annotation in context.annotations():
-        ruling = resolution.ruling_in(trace.annotations)
+        ruling = trace.annotations and resolution.ruling_in(trace.annotations)
         if ruling and not annotation.purpose and resolution.is_overruled(annotation, ruling):
             context.count_dropped("annotations left out, as a reviewer overruled them")
             continue

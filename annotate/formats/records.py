@@ -283,7 +283,8 @@ class TraceRecord(Struct):
     def all_images(self) -> list[str]:
         images = [*self.images]
         for step in self.steps or ():
-            images += step.images
+            if step.images:
+                images += step.images
         return images
 
     def map_images(self, change: Callable[[str], str | None]) -> None:

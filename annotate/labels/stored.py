@@ -123,7 +123,7 @@ def held_on(trace_id: int) -> list[AnnotationRecord]:
 
 
 def as_record(row: Any) -> AnnotationRecord:
-    notes = msgspec.convert(row["notes"], list[StepNote])
+    notes = msgspec.convert(row["notes"], list[StepNote]) if row["notes"] else []
     # An imported annotation says what its file said.
     if notes and row["digest"] is None:
         notes = notes_that_fit(notes, row["ratings"])
@@ -144,5 +144,5 @@ def as_record(row: Any) -> AnnotationRecord:
         blind=row["blind"],
         purpose=row["purpose"],
         set_aside=row["is_set_aside"],
-        checks=msgspec.convert(row["checks"] or [], list[Check]),
+        checks=msgspec.convert(row["checks"], list[Check]) if row["checks"] else [],
     )

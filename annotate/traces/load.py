@@ -34,6 +34,7 @@ from annotate.labels.stored import (
 )
 from annotate.models import Annotation, Project, SourceRecord, Suggestion
 from annotate.models.suggestions import COMBINED
+from annotate.sql import fetch, fetch_values
 from inference.evidence import Evidence, Transcript
 
 PAGE = 200
@@ -178,9 +179,9 @@ def _keep_blind(trace: TraceRecord) -> None:
 
 def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
     listed, seen, traces = _listed(ids), defaultdict(list), {}
-    for trace_id, name, meta, count in _fetch(_LOAD_SOURCE_RECORDS.format(listed)):
+    for trace_id, name, meta, count in fetch(_LOAD_SOURCE_RECORDS.format(listed)):
         seen[trace_id].append(SourceFields(name and _decode(name), _decode(meta), count))
-    for row in _fetch(_LOAD_TRACES.format(listed)):
+    for row in fetch(_LOAD_TRACES.format(listed)):
         pk, digest, outcome, is_archived, split, images = row[:6]
         problem, answer, solution, steps, separators, final_answer, own = row[6:]
         own = own and _decode(own)
@@ -202,12 +203,6 @@ def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
 
 def _listed(ids: Collection[int]) -> str:
     return ", ".join([f"{pk:d}" for pk in ids]) or "NULL"
-
-
-def _fetch(sql: str) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql)
-        return list(cursor.fetchall())
 
 
 def _problem_references(row: Any) -> References:
@@ -242,7 +237,7 @@ def stored_sizes(ids: Collection[int], *, with_suggestions: bool = False) -> Cou
         total = " + ".join(f"COALESCE({size.format(column)}, 0)" for column in texts)
         queries.append(f"SELECT {key}, {total} FROM {tables} WHERE {key} IN ({listed})")
     sizes = defaultdict[int, int](int)
-    for pk, length in _fetch(" UNION ALL ".join(queries)):
+    for pk, length in fetch(" UNION ALL ".join(queries)):
         sizes[pk] += length
     return Counter(sizes)
 
@@ -255,7 +250,7 @@ def row_pages(
     sizes = rows.values_list("pk", length_of(*texts))
     while some := list(sizes.filter(pk__gt=last)[:_MEASURED_AT_ONCE]):
         for page in bounded_batches(some, itemgetter(1), most or PAGE, PAGE_CHARACTERS):
-            yield list(rows.filter(pk__gt=last, pk__lte=page[-1][0]).values(*columns))
+            yield fetch_values(rows.filter(pk__gt=last, pk__lte=page[-1][0]), columns)
             last = page[-1][0]
 
 

@@ -12,7 +12,6 @@ from annotate.formats.records import (
     AnnotationRecord,
     Json,
     Label,
-    Rating,
     StepNote,
     TraceRecord,
     dropped_remarks,
@@ -68,7 +67,7 @@ def build(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> J
 
 
 def _count_losses(trace: TraceRecord, annotation: AnnotationRecord, options: WriteOptions) -> None:
-    for what, count in dropped_remarks([annotation], kept=("alternatives", "flagged")).items():
+    for what, count in dropped_remarks([annotation], ("alternatives", "flagged")).items():
         options.count_dropped(what, count)
     for note in annotation.notes:
         options.count_dropped(LOST_MARKS, note.mark is not None)
@@ -134,7 +133,7 @@ def _steps(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> 
         listed = max([listed, *(n.step for n in annotation.notes if n.flagged or n.alternatives)])
     # Phase 2 writes null, not false, on a solution's own steps.
     unflagged = False if origin.phase == 1 else None
-    entries = []
+    entries: list[Json] = []
     for index, own in enumerate(origin.own + [0] * (listed - len(origin.own))):
         note = notes.get(index + 1, _NO_NOTE)
         entry: Json = {"completions": [], "human_completion": None, "chosen_completion": None}
@@ -145,8 +144,8 @@ def _steps(trace: TraceRecord, annotation: AnnotationRecord, origin: Origin) -> 
             if own == HUMAN:
                 entry["human_completion"] = _human(Alternative(text, rating, note.flagged))
             else:
-                flagged = note.flagged or unflagged
-                entry["completions"].insert(own, _completion(text, rating, flagged))
+                completion = {"text": text, "rating": rating, "flagged": note.flagged or unflagged}
+                entry["completions"].insert(own, completion)
                 if rating != -1 or index < listed - 1:  # otherwise the labeller stopped here
                     entry["chosen_completion"] = own
         entries.append(entry)
@@ -158,11 +157,8 @@ def _add_alternatives(entry: Json, note: StepNote) -> None:
         if other.source == "human":
             entry["human_completion"] = _human(other)
         else:
-            entry["completions"].append(_completion(other.text, other.rating, other.flagged))
-
-
-def _completion(text: str, rating: Rating | None, flagged: bool | None) -> Json:
-    return {"text": text, "rating": rating, "flagged": flagged}
+            completion = {"text": other.text, "rating": other.rating, "flagged": other.flagged}
+            entry["completions"].append(completion)
 
 
 def _human(step: Alternative) -> Json:
