@@ -1,6 +1,6 @@
 """A team labels while an import and a pre-label run go on.
 
-python -m benchmarks.load [--people 400] [--seconds 300] [--runs 3] [--release VENV]
+python -m benchmarks.load [--people 400] [--seconds 300] [--runs 3] [--screen] [--release VENV]
 
 The runs follow one another on one site, which keeps what the earlier ones stored.
 """
@@ -18,7 +18,7 @@ from os import nice
 from pathlib import Path
 from typing import Any
 
-from tests.support.harness.crowd import Crowd, not_kept_once, percentile_ms
+from tests.support.harness.crowd import Crowd, ScreenCrowd, not_kept_once, percentile_ms
 from tests.support.harness.deployment import DATABASES, Deployment, deployment
 from tests.support.harness.processes import RefusedError
 from tests.support.harness.services import Service, SlowModel, scratch_folder
@@ -102,7 +102,8 @@ def measure(running: Deployment, runs: int, asked: Namespace) -> bool:
     site = running.site
     site.run("project", "p", "--set", f"overlap={_OVERLAP}", "--set", "auto_retrain=false")
     site.imported(written(site.folder / "in", range(asked.traces)), "p", asked.traces)
-    crowd, asked.tokens = Crowd(site.port), site.add_annotators(asked.people)
+    crowd = (ScreenCrowd if asked.screen else Crowd)(site.port)
+    asked.tokens = site.add_annotators(asked.people, browsers=asked.screen)
     files = files_to_import(site.folder, asked.traces)
     with ExitStack() as stack:
         stack.callback(files.close)  # type: ignore[attr-defined]
@@ -124,6 +125,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=300, help="of each run")
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--traces", type=int, default=50_000, help="at first, and in each file")
+    parser.add_argument("--screen", action="store_true", help="send what a browser does")
     parser.add_argument("--release", type=Path, metavar="VENV", help="then run this version once")
     asked = parser.parse_args()
     print("This version:")

@@ -292,6 +292,7 @@ LOGIN_REDIRECT_URL = "home"
 PASSWORD_RESET_TIMEOUT = 24 * 60 * 60
 # Cookies ignore the port, so other Django sites on localhost would overwrite the usual names.
 SESSION_COOKIE_NAME = "steplabel_session"
+SESSION_ENGINE = "annotate.accounts.sessions"
 CSRF_FAILURE_VIEW = "annotate.views.errors.stale_form"
 
 # The application

@@ -52,7 +52,7 @@ def trace_for_annotator(assignment: Assignment) -> tuple[AnnotatorTrace, Hints]:
     [(trace, text, problem, meta)] = sql.fetch_models(
         _TRACE_WITH_TEXT, parameters, t=Trace, body=TraceText, problem=Problem
     )
-    trace.text, trace.problem = text, problem
+    assignment.trace, trace.text, trace.problem = trace, text, problem
     tools = listed_tools(msgspec.json.decode(meta)) if meta else []
     if meta and not tools:  # this record only has the word, and a later one may have the tools
         metas = trace.source_records.order_by("pk").values_list("meta", flat=True)

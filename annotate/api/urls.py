@@ -20,6 +20,10 @@ from annotate.api import (
 app_name = "api"
 
 urlpatterns = [
+    # Django tries them in turn, so the most frequent come first.
+    path("v1/assignments/<int:assignment>/submit/", labelling.submit, name="submit"),
+    path("v1/assignments/<int:assignment>/draft/", labelling.draft, name="draft"),
+    path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
     path("v1/schema/", SpectacularJSONAPIView.as_view(), name="schema"),
     path("v1/projects/", projects.collection, name="projects"),
     path("v1/projects/<slug:slug>/", projects.detail, name="project"),
@@ -64,10 +68,7 @@ urlpatterns = [
         name="annotator",
     ),
     path("v1/projects/<slug:slug>/generate/", prelabels.generate, name="generate"),
-    path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
     path("v1/assignments/<int:assignment>/", labelling.show, name="assignment"),
-    path("v1/assignments/<int:assignment>/draft/", labelling.draft, name="draft"),
-    path("v1/assignments/<int:assignment>/submit/", labelling.submit, name="submit"),
     path("v1/assignments/<int:assignment>/revise/", labelling.revise, name="revise"),
     path("v1/assignments/<int:assignment>/skip/", labelling.skip, name="skip"),
     path("v1/assignments/<int:assignment>/resume/", labelling.resume, name="resume"),

@@ -17,7 +17,6 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
-from django.contrib.auth import get_user
 from django.contrib.auth.models import AnonymousUser
 from django.core.signals import request_started
 from django.db import Error as DatabaseError
@@ -28,6 +27,7 @@ from django.utils.http import parse_header_parameters
 
 from annotate import audit_log
 from annotate.accounts.access import is_unsafe_request
+from annotate.accounts.sessions import user_of_session
 from annotate.errors import UserError
 from annotate.models import Project, User
 from annotate.ops import health
@@ -212,7 +212,7 @@ class RequestContextMiddleware(Middleware):
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         has_session = settings.SESSION_COOKIE_NAME in request.COOKIES
-        request.user = user = get_user(request) if has_session else AnonymousUser()
+        request.user = user = user_of_session(request) if has_session else AnonymousUser()
         # A page's script names the person that it works for, as a form's token does.
         named = request.META.get("HTTP_STEPLABEL_PERSON")
         if named and isinstance(user, User) and named != str(user.pseudonym):

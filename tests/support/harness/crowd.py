@@ -1,6 +1,7 @@
 """Simulated annotators, and the check of what they were told against what was kept."""
 
 import json
+import re
 import secrets
 import threading
 import time
@@ -19,6 +20,7 @@ from tests.support.harness.processes import RefusedError, Reply, call
 from tests.support.harness.workload import RATINGS
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 0.3, 120
+_TRACE_VIEW = re.compile(r'data-trace="(\w+)"[^>]* data-assignment="(\d+)"')
 
 
 class Round(NamedTuple):
@@ -68,10 +70,12 @@ class Crowd:
         return reply.json() if reply.body else None
 
     def reply_to(self, method: str, path: str, token: str, payload: object = None) -> Reply:
+        """A path with no slash at its start is the API's."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
+        path = path if path.startswith("/") else f"/api/v1/{path}"
         while time.monotonic() < deadline:
             try:
-                return call(self.port, method, f"/api/v1/{path}", token, payload)
+                return call(self.port, method, path, token, payload)
             except RefusedError as error:
                 if error.status < 500:
                     raise
@@ -110,6 +114,38 @@ class Crowd:
 
     def most_on_one_trace(self) -> int:
         return max(Counter(self.handed_out()).values())
+
+
+@dataclass
+class ScreenCrowd(Crowd):
+    """Sends what the labelling screen does: a draft, the submission, a fetch ahead and the tally.
+
+    A round is timed to the end of the last, though a person would wait for none of them.
+    """
+
+    ahead: dict[str, Any] = field(default_factory=dict)
+
+    def label_one(self, token: str, due: float | None = None) -> None:
+        began, mark, given = due or time.monotonic(), secrets.token_hex(8), self.held[token]
+        work = {"ratings": self.ratings_of(given), "active_ms": 5000, "comment": mark}
+        for action in ("draft", "submit"):
+            self.insist("POST", f"assignments/{given['assignment']}/{action}/", token, work)
+        acknowledged_at, self.held[token] = time.monotonic(), self.ahead[token]
+        self.ahead[token] = self._fetch(token, self.held[token])
+        self.reply_to("GET", f"/projects/{self.project}/label/tally/", token)
+        seconds = time.monotonic() - began
+        self.rounds.append(Round(given["trace"]["id"], mark, seconds, acknowledged_at))
+
+    def _next(self, token: str) -> Any:
+        shown = self._fetch(token, None)
+        self.ahead[token] = self._fetch(token, shown)
+        return shown
+
+    def _fetch(self, token: str, shown: Any) -> Any:
+        asked = {"exclude": [shown["assignment"]], "prefetch": True} if shown else {}
+        page = self.reply_to("POST", f"/projects/{self.project}/label/next/", token, asked)
+        [(trace, assignment)] = _TRACE_VIEW.findall(page.body.decode())
+        return {"assignment": int(assignment), "trace": {"id": trace}}
 
 
 def percentile_ms(rounds: Iterable[Round], percent: int) -> float:

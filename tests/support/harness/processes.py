@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 HOST = "127.0.0.1"
+SESSION, _CSRF = "steplabel_session=", "c" * 32
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,16 @@ def free_port() -> int:
 
 
 def call(port: int, method: str, path: str, token: str = "", payload: object = None) -> Reply:
-    """Time one request on a new connection, from connecting to the reply's last byte."""
+    """Time one request on a new connection, from connecting to the reply's last byte.
+
+    `token` is an Authorization header, or a session's cookie.
+    """
     body = payload if isinstance(payload, bytes | None) else json.dumps(payload).encode()
-    headers = {"Content-Type": "application/json"} | ({"Authorization": token} if token else {})
+    headers = {"Content-Type": "application/json"}
+    if token.startswith(SESSION):
+        headers |= {"Cookie": f"{token}; csrftoken={_CSRF}", "X-CSRFToken": _CSRF}
+    elif token:
+        headers["Authorization"] = token
     began = time.perf_counter()
     with closing(HTTPConnection(HOST, port, timeout=900)) as connection:
         connection.request(method, path, body, headers)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from tests.support.harness.processes import HOST, RefusedError, call, free_port, serving
+from tests.support.harness.processes import HOST, SESSION, RefusedError, call, free_port, serving
 
 _PASSWORD = "only for this benchmark"
 # One command a person would take minutes for a team.
@@ -21,8 +21,13 @@ _ADD_ANNOTATORS = """
 from django.core.management import call_command
 for name in {names}:
     call_command("user", name, project="{project}", json=True, stdout=open("{nowhere}", "w"))
-    call_command("token", name)
+    {sign_in}
 """
+_TOKEN = 'call_command("token", name)'
+_SESSION = (
+    "from annotate.models import User; from django.test import Client; browser = Client(); "
+    "browser.force_login(User.objects.get(username=name)); print(browser.session.session_key)"
+)
 
 
 class Run(NamedTuple):
@@ -73,14 +78,19 @@ class Site:
         assert json.loads(run.output)["added"] == count, run.output
         return run
 
-    def add_annotators(self, count: int, project: str = "p") -> list[str]:
-        """Return the Authorization header of each."""
+    def add_annotators(
+        self, count: int, project: str = "p", *, browsers: bool = False
+    ) -> list[str]:
+        """Return the Authorization header of each, or with `browsers` their session's cookie."""
+        sign_in, start = (_SESSION, SESSION) if browsers else (_TOKEN, "Bearer ")
         names = [f"person-{number}" for number in range(count)]
-        code = _ADD_ANNOTATORS.format(names=names, project=project, nowhere=os.devnull)
+        code = _ADD_ANNOTATORS.format(
+            names=names, project=project, sign_in=sign_in, nowhere=os.devnull
+        )
         shell = [self.python, "-m", "django", "shell", "--no-imports", "--command", code]
         env = self.env | {"DJANGO_SETTINGS_MODULE": "steplabel.settings"}
         printed = subprocess.check_output(shell, env=env, text=True, stderr=subprocess.DEVNULL)
-        return [f"Bearer {token}" for token in printed.split()]
+        return [start + token for token in printed.split()]
 
     @cached_property
     def token(self) -> str:
