@@ -3,14 +3,11 @@
 python -m benchmarks.size [--traces 1000000] [--target] [--release VENV]
 """
 
-import json
-import re
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from random import Random
 from statistics import fmean, median
 from typing import Any
 
@@ -18,44 +15,28 @@ import psycopg
 
 from tests.support.harness.crowd import Crowd, percentile_ms
 from tests.support.harness.deployment import Deployment, deployment
+from tests.support.harness.processes import free_port
 from tests.support.harness.services import scratch_folder
 from tests.support.harness.sites import Site
-from tests.support.harness.workload import series
+from tests.support.harness.workload import scored_lines, true_ratings
 
-_SMALL, _STEPS, _HEAD = 10_000, 8, 100
+_SMALL, _HEAD = 10_000, 100
 _PEOPLE, _EVERY_SECONDS, _WARM_UP, _ROUNDS = 10, 2, 50, 500
 _PAGES = {"": "overview", "traces/": "trace browser"}
 # How far each source's scores stray from the truth.
-_NOISE = {"careful": 0.15, "hasty": 0.5, "careless": 1.0}
+_NOISES = {"careful": 0.15, "hasty": 0.4, "careless": 1.0}
 _HEAD_OF_QUEUE = f"""
     SELECT t.id, p.text FROM annotate_trace t JOIN annotate_problem p ON p.id = t.problem_id
     WHERE t.project_id = 1 AND t.annotations_needed > 0 ORDER BY t.rank LIMIT {_HEAD}"""
 
 
-def true_ratings(problem: str) -> list[int]:
-    """Two traces in five go wrong, at any step."""
-    error = Random(re.findall(r"\d+", problem)[0]).randrange(_STEPS * 5 // 2)
-    return [1 if step < error else -1 for step in range(_STEPS)]
-
-
 def fill(site: Site, traces: int) -> None:
-    rng, path = Random(0), site.folder / "in.jsonl"
-    with path.open("w") as file:
-        for trace in (series(number, rng) for number in range(traces)):
-            ideal = [0.5 + 0.35 * rating for rating in true_ratings(trace.problem)]
-            suggestions = [
-                {"source": name, "scores": [_strayed(each, noise, rng) for each in ideal]}
-                for name, noise in _NOISE.items()
-            ]
-            print(json.dumps(vars(trace) | {"suggestions": suggestions}), file=file)
+    with (path := site.folder / "in.jsonl").open("wb") as file:
+        file.writelines(scored_lines(range(traces), noises=_NOISES))
     site.run("project", "p", "--set", "order=errors", "--set", "auto_retrain=false")
     run = site.imported(path, "p", traces)
     path.unlink()
     report(f"import of {traces:,}", f"{run.seconds:.0f} s, {run.megabytes:.0f} MB")
-
-
-def _strayed(score: float, noise: float, rng: Random) -> float:
-    return round(min(0.99, max(0.01, score + noise * (2 * rng.random() - 1) * 2)), 3)
 
 
 class Loop:
@@ -155,6 +136,7 @@ def crowd_for(site: Site) -> Crowd:
 @contextmanager
 def looping(running: Deployment, tokens: Sequence[str]) -> Iterator[Loop]:
     url = running.site.env["DATABASE_URL"]
+    running.site.port = free_port()  # the last server may still hold its own
     database = psycopg.connect(url, autocommit=True)
     loop = Loop(running, database)
     at_work = loop.crowd.at_work(tokens, _EVERY_SECONDS)
@@ -166,10 +148,11 @@ def looping(running: Deployment, tokens: Sequence[str]) -> Iterator[Loop]:
 
 def time_labelling(sites: Sequence[Site], teams: Sequence[Sequence[str]]) -> None:
     """The two sites take turns, so that whatever else the machine does falls on both."""
-    crowds = [crowd_for(site) for site in sites]
     with ExitStack() as servers:
         for site in sites:
+            site.port = free_port()
             servers.enter_context(site.serving("--without-worker"))
+        crowds = [crowd_for(site) for site in sites]
         for number in range(_WARM_UP + _ROUNDS):
             for crowd, tokens in zip(crowds, teams, strict=True):
                 crowd.label_one(tokens[number % _PEOPLE])

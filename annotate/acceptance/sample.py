@@ -42,11 +42,11 @@ _BATCH = 1000
 # Checking a target counts the whole project. Past this size a job does it, and no submission.
 LARGE_POOL = 50_000
 # It runs at every submission, and the ORM would take ten times as long.
-_SUPPORTS_AN_ACCEPTANCE = f"""
+_SUPPORTS_AN_ACCEPTANCE = """
     SELECT 1 FROM annotate_acceptance c
     JOIN annotate_poolentry e ON e.acceptance_id = c.id AND e.trace_id = %s AND e.is_sampled
     WHERE c.project_id = %s AND c.state = 'done' AND c.accepted > 0
-      AND (c.target_mode = '' OR c.pool_size <= {LARGE_POOL})
+      AND (c.target_mode = '' OR c.pool_size <= %s)
 """
 
 
@@ -242,7 +242,8 @@ def recheck(project: Project) -> None:
 
 
 def recheck_after(annotation: Annotation) -> None:
-    if fetch_prepared(_SUPPORTS_AN_ACCEPTANCE, [annotation.trace_id, annotation.project_id]):
+    given = [annotation.trace_id, annotation.project_id, LARGE_POOL]
+    if fetch_prepared(_SUPPORTS_AN_ACCEPTANCE, given):
         recheck(annotation.project)
 
 

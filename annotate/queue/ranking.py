@@ -26,9 +26,10 @@ from django.db.transaction import on_commit
 
 from annotate.db import write_transaction
 from annotate.jobs.lifecycle import in_batches
-from annotate.models import Annotation, Assignment, Project, Trace, TracePriority
+from annotate.models import Annotation, Assignment, Project, TracePriority
 from annotate.queue import draws
 from annotate.queue.slots import OPINIONS, among
+from annotate.sql import fetch_prepared
 
 Order = Project.Order
 Transaction = Callable[[], AbstractContextManager[object]]
@@ -39,6 +40,7 @@ _HEAD_SCALE, _IN_HEAD = 2.0**-100, Q(rank__gt=0, rank__lt=2.0**-50)
 _LAST_RANK, SECOND_OPINION_RANK = 1e15, 2e15
 # Equal priorities must not fall into the order of import, for files are often sorted.
 _JITTER = 1e-9
+_SET_RANK = "UPDATE annotate_trace SET rank = %s WHERE id = %s RETURNING id"
 
 
 def first_rank(project: Project, position: int) -> float:
@@ -116,7 +118,7 @@ def after_submission(assignment: Assignment, finish: str) -> None:
     awaits = finish in OPINIONS and is_drawn and assignment.annotator.project.overlap > 1
     if awaits or finish == "partial":
         rank = (SECOND_OPINION_RANK if awaits else _LAST_RANK) + assignment.trace_id
-        Trace.objects.filter(pk=assignment.trace_id).update(rank=rank)
+        fetch_prepared(_SET_RANK, [rank, assignment.trace_id])
 
 
 def announce_traces(project: Project) -> None:

@@ -3,11 +3,12 @@
 import pytest
 
 from annotate import tasks
-from annotate.acceptance import verdicts
+from annotate.acceptance import sample, verdicts
 from annotate.combined import refit, refresh
-from annotate.models import Acceptance, Job, Trace, TracePriority
+from annotate.models import Acceptance, Annotation, Job, PoolEntry, Trace, TracePriority
 from annotate.queue import ranking, rebuild
 from tests.support.records import judged, numbered, rated
+from tests.support.team import team_with_target
 
 SOUND, WRONG = [1, 1, 1], [-1]
 TERMS = {"source": "prm-x", "max_error": 0.3, "audit": 10}
@@ -199,3 +200,30 @@ def test_an_acceptance_that_is_cut_off_has_accepted_nothing(researcher, audited,
     assert machine_labels(researcher) == 0
     assert steplabel("accept", "--project", "maths", "--cancel", "--json").json["accepted"] == 0
     assert (machine_labels(researcher), len(queue())) == (0, 50)
+
+
+def test_a_large_target_is_checked_by_a_job_when_its_sample_is_revised(
+    researcher, annotator, monkeypatch
+):
+    monkeypatch.setattr(sample, "LARGE_POOL", 0)
+    for module in (refresh, rebuild, verdicts):
+        monkeypatch.setattr(module, "_PAGE", 100)
+    team = team_with_target(researcher, annotator, monkeypatch)
+    team.add(250)
+    all_runs()
+    while not Acceptance.objects.filter(accepted__gt=0).exists():
+        assert team.label(15)
+        all_runs()
+    accepted = machine_labels(researcher)
+    assert (team.stage, accepted) == ("done", Acceptance.objects.get().accepted)
+
+    researcher.configure(target_error=0)
+    all_runs()
+    drawn = PoolEntry.objects.filter(is_sampled=True).values("trace")
+    for each in Annotation.objects.filter(trace__in=drawn):
+        opposite = [1 if rating == -1 else -1 for rating in each.ratings]
+        assert annotator.act(each.assignment_id, "revise", ratings=opposite).status_code < 300
+    assert machine_labels(researcher) == accepted
+    all_runs()
+
+    assert (machine_labels(researcher), len(queue())) == (0, accepted)

@@ -1,13 +1,14 @@
 """The traces that benchmarks work on."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 # Every annotation finds the first error at step 5, and rates all eight steps.
 RATINGS = [1, 1, 1, 1, -1, -1, -1, -1]
+_TWO_SOURCES = {"careful": 0.15, "hasty": 0.4}
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,17 @@ def lines(numbers: range, labelled_every: int = 0) -> Iterator[bytes]:
         yield json.dumps(record).encode() + b"\n"
 
 
-def scored_lines(numbers: range, labelled_every: int = 0) -> Iterator[bytes]:
-    """Records whose errors are at different steps, with the scores of two fallible sources."""
+def scored_lines(
+    numbers: range, labelled_every: int = 0, noises: Mapping[str, float] = _TWO_SOURCES
+) -> Iterator[bytes]:
+    """Records whose errors are at different steps, with the scores of fallible sources."""
     rng = Random(numbers.start)
     for number in numbers:
         trace = series(number, rng)
         ratings = true_ratings(trace.problem)
         suggestions = [
             {"source": name, "scores": [_score(each, noise, rng) for each in ratings]}
-            for name, noise in (("careful", 0.15), ("hasty", 0.4))
+            for name, noise in noises.items()
         ]
         record = vars(trace) | {"suggestions": suggestions}
         if labelled_every and number % labelled_every == 0:
