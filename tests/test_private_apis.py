@@ -10,10 +10,11 @@ import annotate
 
 ROOT = Path(__file__).parents[1]
 FRAMEWORKS = ("django", "rest_framework", "celery", "kombu", "transformers")
-# Public in spite of the underscore: Django documents the first three, and Python the rest.
+# Public in spite of the underscore: Django documents the first four, and Python the rest.
 DOCUMENTED = {
     "_meta",
     "_base_manager",
+    "_default_manager",
     "_state",
     "_replace",
     "_asdict",

@@ -13,7 +13,8 @@ from annotate.gold import scoring, stages
 from annotate.models import Annotator, Assignment, Project, User
 from annotate.queue import policy, slots
 
-State, Stage = Assignment.State, Annotator.Stage
+State = Assignment.State
+Stage = Annotator.Stage
 T = TypeVar("T")
 
 # A browser that cannot submit goes on to further traces, but it may not drain the queue.
