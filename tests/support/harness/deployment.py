@@ -36,8 +36,10 @@ class Deployment:
         flags = ["--port", self.site.port, "--processes", 2 if self.postgresql else 1]
         return self._service("serve", "--without-worker", *flags, port=self.site.port)
 
-    def worker(self) -> Service:
-        return self._service("worker", "--without-scheduler", kind=_Worker)
+    def worker(self, *, gives_way: bool = True) -> Service:
+        return self._service(
+            "worker", "--without-scheduler", kind=_Worker if gives_way else Service
+        )
 
     def scheduler(self) -> Service:
         return self._service("scheduler")

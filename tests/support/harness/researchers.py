@@ -4,6 +4,7 @@ In project `p` one imports, undoes imports, pre-labels and changes the order. In
 audits and accepts, by hand and to a target in turn, and takes each acceptance back.
 """
 
+import re
 import threading
 import time
 from collections import Counter
@@ -21,7 +22,12 @@ from tests.support.harness.workload import scored_lines
 
 # An undo takes two transactions for one of these.
 _KEPT_TRACES, _UNDONE_TRACES = 50, 250
-_RUN, _PAUSE_SECONDS = 20, 2
+_RUN, _PAUSE_SECONDS, _TURNS_AN_ORDER = 20, 2, 2
+# With more jobs than this unfinished, the workers have enough to do.
+_MOST_JOBS = 12
+_INJECTED_CAUSES = re.compile(
+    "worker died|disk|database does not answer|model server", re.IGNORECASE
+)
 _ORDERS = ("errors", "sequential", "uncertain")
 
 
@@ -39,6 +45,14 @@ class Researcher:
     def configure(self, **settings: object) -> None:
         self.ask("PATCH", f"projects/{self.crowd.project}/", {"settings": settings})
 
+    def resume_failed_jobs(self) -> None:
+        """A job fails if five faults in a row hit it. It must then name one as its cause."""
+        failed = self.running.rows("SELECT id, cause FROM annotate_job WHERE state = 'failed'")
+        for job in (job for job, cause in failed if _INJECTED_CAUSES.search(cause)):
+            with suppress(RefusedError):  # the first reply was lost
+                self.ask("POST", f"jobs/{job}/resume/", {})
+            self.did["resumed jobs"] += 1
+
 
 @dataclass
 class Importer(Researcher):
@@ -50,9 +64,9 @@ class Importer(Researcher):
 
     def work(self) -> None:
         """Some imports are undone once they have ended, and some while they run."""
-        starts = count(self.first_trace, _KEPT_TRACES + _UNDONE_TRACES)
+        starts, orders = count(self.first_trace, _KEPT_TRACES + _UNDONE_TRACES), cycle(_ORDERS)
         mistake: tuple[Any, list[int]] | None = None
-        for start, order in zip(starts, cycle(_ORDERS)):
+        for turn, start in enumerate(starts):
             if mistake and self.ask("GET", f"jobs/{mistake[0]['id']}/")["done"]:
                 mistake = self._undo(mistake[1])
             mistake = mistake or self._upload(range(start, start + _UNDONE_TRACES), 10)
@@ -61,11 +75,17 @@ class Importer(Researcher):
             self.kept += kept
             run = {"method": "judge", "server": "slow", "limit": _RUN, "where": {"import": 1}}
             self.jobs.append(self.ask("POST", "projects/p/prelabel/", run))
-            self.configure(order=order)
-            self.did["changes of order"] += 1
-            if self.is_over.wait(_PAUSE_SECONDS):
+            if turn % _TURNS_AN_ORDER == 0:
+                self.configure(order=next(orders))
+                self.did["changes of order"] += 1
+            while not self.is_over.wait(_PAUSE_SECONDS) and self._backlog() > _MOST_JOBS:
+                pass
+            if self.is_over.is_set():
                 self._undo(mistake[1])
                 return
+
+    def _backlog(self) -> int:
+        return sum(not each["ended_at"] for each in self.ask("GET", "projects/p/jobs/")["jobs"])
 
     def _upload(self, numbers: range, labelled_every: int = 0) -> tuple[Any, list[int]]:
         """Return its job and its imports. It has several if a reply was lost."""
@@ -115,15 +135,16 @@ class Auditor(Researcher):
             self.configure(target_error=MAX_ERROR)
         has_ended = False
         while time.monotonic() < self.deadline:
+            began = time.monotonic()
             exported, latest = self._exported(), self._acceptances()[:1]
             report = next((each for each in latest if each["id"] not in before), None)
             if has_ended or any("accepted" in each for each in exported):
                 self.broken_promises += faults_of_acceptance(self.running, report, exported)
                 return report
             has_ended = bool(report and (report["let_through"] or (by_hand and report["ended_at"])))
-            if report and report["state"] == "freezing":
-                self._resume_if_failed(report["job"])
-            time.sleep(0 if has_ended else _PAUSE_SECONDS)
+            self.resume_failed_jobs()
+            if not has_ended:  # a large export must leave the cores to the site
+                time.sleep(min(1 + time.monotonic() - began, 2 * _PAUSE_SECONDS))
         return None
 
     def _take_back(self, report: Any) -> None:
@@ -131,11 +152,6 @@ class Auditor(Researcher):
             self.ask("POST", f"projects/q/acceptances/{report['id']}/change/", {"action": "undo"})
         if any("accepted" in each for each in self._exported()):
             self.broken_promises.append(f"Acceptance {report['id']} is undone, but still exported.")
-
-    def _resume_if_failed(self, job: int) -> None:
-        if self.ask("GET", f"jobs/{job}/")["state"] == "failed":
-            with suppress(RefusedError):
-                self.ask("POST", f"jobs/{job}/resume/", {})
 
     def _once_allowed(self, request: Callable[[], Any]) -> None:
         """An audit is refused while the queue is being counted again."""
