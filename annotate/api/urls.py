@@ -24,6 +24,7 @@ urlpatterns = [
     path("v1/assignments/<int:assignment>/submit/", labelling.submit, name="submit"),
     path("v1/assignments/<int:assignment>/draft/", labelling.draft, name="draft"),
     path("v1/projects/<slug:slug>/next/", labelling.next_trace, name="next"),
+    path("v1/projects/<slug:slug>/score/", reward_models.score, name="score"),
     path("v1/schema/", SpectacularJSONAPIView.as_view(), name="schema"),
     path("v1/projects/", projects.collection, name="projects"),
     path("v1/projects/<slug:slug>/", projects.detail, name="project"),
@@ -93,7 +94,6 @@ urlpatterns = [
     ),
     path("v1/projects/<slug:slug>/trail/", audit_log.events, name="trail"),
     path("v1/projects/<slug:slug>/trail/download/", audit_log.download, name="download_trail"),
-    path("v1/projects/<slug:slug>/score/", reward_models.score, name="score"),
     path("v1/projects/<slug:slug>/send-back/", reward_models.send_back, name="send_back"),
     path(
         "v1/projects/<slug:slug>/models/<int:number>/best-of-n/",

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.db.models.lookups import In
 
 from annotate import sql
@@ -164,7 +164,8 @@ def _unscored_in(
     version: ModelVersion, scope: RunScope, excluded: Collection[int] = ()
 ) -> Sequence[int]:
     own = _suggestions_by([version.run_id]).filter(trace=OuterRef("pk"))
-    traces = version.project.traces.exclude(Exists(own))
+    # One look-up a trace. Given NOT EXISTS, PostgreSQL may compare every trace with every score.
+    traces = version.project.traces.alias(own=Subquery(own.values("pk")[:1])).filter(own=None)
     return runs.group_by_problem(version.project, traces, scope, excluded).ids
 
 
