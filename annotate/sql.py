@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from itertools import chain, compress, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -99,20 +99,20 @@ def _with_instances(rows: list[Any], readers: list["_Reader"]) -> list[tuple[Any
 
 def fetch_values(rows: "models.QuerySet[Any]", names: Sequence[str]) -> list[dict[str, Any]]:
     """Like `rows.values(*names)`, for fields and those of related rows, with quicker converters."""
-    found = [
-        dict(zip(names, row, strict=True))
-        for row in fetch(*rows.values_list(*names).query.sql_with_params())
-    ]
+    sql, parameters = rows.values_list(*names).query.sql_with_params()
+    found = [dict(zip(names, row, strict=True)) for row in fetch(sql, parameters)]
     for name in names:
-        *path, last = name.split("__")
-        meta = reduce(
-            lambda meta, step: meta.get_field(step).related_model._meta, path, rows.model._meta
-        )
-        if name != "pk" and (convert := _converter(meta.get_field(last))):
+        if convert := _converter(_field_at(rows.model, name)):
             for row in found:
                 if row[name] is not None:
                     row[name] = convert(row[name])
     return found
+
+
+def _field_at(model: type[models.Model], path: str) -> Any:
+    name, _, rest = path.partition("__")
+    field: Any = model._meta.pk if name == "pk" else model._meta.get_field(name)
+    return _field_at(field.related_model, rest) if rest else field
 
 
 def filter_models(model: type[M], where: str, parameters: Parameters) -> list[M]:

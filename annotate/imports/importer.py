@@ -44,7 +44,7 @@ from inference.lazy import lazy_imports
 with lazy_imports():
     from annotate.imports import before_journal, replay
 
-# On SQLite people who are labelling wait for a batch, which takes about a fifth of a second.
+# On SQLite people who are labelling wait for a batch, which takes about a tenth of a second.
 BATCH_RECORDS = 1000
 BATCH_CHARACTERS = 2_000_000
 

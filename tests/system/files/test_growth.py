@@ -141,5 +141,5 @@ def test_an_interleaved_import_reads_back_no_more_rows_than_a_grouped_one(admin,
 
     grouped = rows_read("grouped", pairs)
 
-    # Each record also looks up its problem.
-    assert rows_read("mixed", sorted(pairs, key=lambda each: each[1])) <= grouped + len(pairs)
+    # Each record also looks up its problem, and other splits of its text.
+    assert rows_read("mixed", sorted(pairs, key=lambda each: each[1])) <= grouped + 2 * len(pairs)
