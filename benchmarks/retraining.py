@@ -38,7 +38,9 @@ def record(number: int, *, is_labelled: bool) -> dict[str, object]:
             new = str(int(old[0]) + rng.randint(1, 9))
             steps[at] = steps[at][: old.start()] + new + steps[at][old.end() :]
     labels = [{"annotator": f"ann-{number % 19}", "ratings": ratings}] if is_labelled else []
-    return {"problem": trace.problem, "steps": steps, "annotations": labels}
+    # Named, because each site would draw other splits.
+    split = {8: "validation", 9: "test"}.get(number % 10, "train")
+    return {"problem": trace.problem, "steps": steps, "annotations": labels, "split": split}
 
 
 def fill(site: Site, numbers: range, *, is_labelled: bool) -> None:
