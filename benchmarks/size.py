@@ -21,6 +21,7 @@ from tests.support.harness.sites import Site
 from tests.support.harness.workload import scored_lines, true_ratings
 
 _SMALL, _HEAD = 10_000, 100
+_UNSCORED = 1000
 _PEOPLE, _EVERY_SECONDS, _WARM_UP, _ROUNDS = 10, 2, 50, 500
 _PAGES = {"": "overview", "traces/": "trace browser"}
 # How far each source's scores stray from the truth.
@@ -32,7 +33,9 @@ _HEAD_OF_QUEUE = f"""
 
 def fill(site: Site, traces: int) -> None:
     with (path := site.folder / "in.jsonl").open("wb") as file:
-        file.writelines(scored_lines(range(traces), noises=_NOISES))
+        # A target accepts all that has scores, and people must still have something to label.
+        file.writelines(scored_lines(range(_UNSCORED, traces), noises=_NOISES))
+        file.writelines(scored_lines(range(_UNSCORED), noises={}))
     site.run("project", "p", "--set", "order=errors", "--set", "auto_retrain=false")
     run = site.imported(path, "p", traces)
     path.unlink()

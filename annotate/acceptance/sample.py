@@ -39,7 +39,8 @@ with lazy_imports():
 SampleState = Literal["awaited", "tied", "lost", "labelled"]
 
 _BATCH = 1000
-# Checking a target counts the whole project. Past this size a job does it, and no submission.
+# Checking a target counts the whole project. Past this size a job or an export does it, and no
+# submission.
 LARGE_POOL = 50_000
 # It runs at every submission, and the ORM would take ten times as long.
 _SUPPORTS_AN_ACCEPTANCE = """

@@ -213,6 +213,7 @@ def test_a_large_target_is_checked_by_a_job_when_its_sample_is_revised(
     all_runs()
     while not Acceptance.objects.filter(accepted__gt=0).exists():
         assert team.label(15)
+        tasks.drain(Job.Queue.GENERAL)
         all_runs()
     accepted = machine_labels(researcher)
     assert (team.stage, accepted) == ("done", Acceptance.objects.get().accepted)
@@ -223,7 +224,7 @@ def test_a_large_target_is_checked_by_a_job_when_its_sample_is_revised(
     for each in Annotation.objects.filter(trace__in=drawn):
         opposite = [1 if rating == -1 else -1 for rating in each.ratings]
         assert annotator.act(each.assignment_id, "revise", ratings=opposite).status_code < 300
-    assert machine_labels(researcher) == accepted
+    assert not queue()
     all_runs()
 
-    assert (machine_labels(researcher), len(queue())) == (0, accepted)
+    assert (len(queue()), machine_labels(researcher)) == (accepted, 0)
