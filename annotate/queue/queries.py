@@ -1,6 +1,7 @@
 """The queries that find a free trace, by walking an index of those that need annotations."""
 
 import random
+import time
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -20,6 +21,17 @@ EmptyReason = Literal[
 ]
 
 _LOWEST_RANK = -1.0
+# A large team has hundreds of traces in hand, and a search walks past them all. After so long a
+# walk, this process's searches start for a moment where it ended. So a trace that turns up ahead
+# of that place can wait this long.
+_LONG_WALK, _SHORTCUT_SECONDS = 100, 0.5
+# By project: until when it holds, and the rank, which is None if the walk was short.
+_shortcuts: dict[int, tuple[float, float | None]] = {}
+_IS_LONG_WALK = f"""
+    SELECT 1 FROM annotate_trace
+    WHERE project_id = %s AND annotations_needed > 0 AND rank >= %s AND rank < %s
+    ORDER BY rank LIMIT 1 OFFSET {_LONG_WALK}
+"""
 
 # Written in SQL because the ORM takes ten times longer to build these than to run them.
 _UNSEEN = f"""
@@ -74,13 +86,20 @@ class Candidate(NamedTuple):
 
 def first_free(annotator: Annotator, free_slots: SlotFilter) -> int | None:
     """Return the id of the lowest-ranked free trace that this person has not had."""
-    in_line = _UNSEEN + _NOT_BLIND
+    in_line, project, now = _UNSEEN + _NOT_BLIND, annotator.project_id, time.monotonic()
+    free_from = partial(_first_unclaimed, in_line + _HAS_FREE_SLOT, annotator, free_slots)
+    until, shortcut = _shortcuts.get(project, (0, None))
+    if now < until and shortcut is not None and (free := free_from(shortcut)):
+        return free.id
     # The remembered rank only saves time: a trace that came back behind it is found second.
     for start in dict.fromkeys([annotator.queue_rank or _LOWEST_RANK, _LOWEST_RANK]):
         if (new := _first(in_line, annotator, "t.rank", rank=start)) is None:
             continue
-        if free := _first_unclaimed(in_line + _HAS_FREE_SLOT, annotator, free_slots, new.rank):
+        if free := free_from(new.rank):
             annotator.queue_rank = new.rank
+            if now >= until and free.id != new.id:
+                is_long = fetch_prepared(_IS_LONG_WALK, [project, new.rank, free.rank])
+                _shortcuts[project] = now + _SHORTCUT_SECONDS, free.rank if is_long else None
             return free.id
     return None
 

@@ -3,6 +3,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Barrier
+from types import SimpleNamespace
 
 import pytest
 from django.db import IntegrityError, connection, transaction
@@ -12,6 +13,7 @@ from annotate.accounts.access import assignment_for
 from annotate.annotation import submission
 from annotate.annotation.validation import WriteRequest
 from annotate.models import Annotation, Assignment
+from annotate.queue import queries
 from tests.support.records import numbered, rated
 
 SOUND = [1, 1, 1]
@@ -330,3 +332,25 @@ def test_a_round_of_work_takes_a_fixed_number_of_queries(
 
     with django_assert_max_num_queries(30):
         annotator.label(SOUND)
+
+
+def test_a_trace_that_comes_back_behind_many_in_hand_waits_only_a_moment(
+    researcher, hire, monkeypatch
+):
+    clock = SimpleNamespace(now=1.0)
+    monkeypatch.setattr(queries, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(queries, "_shortcuts", {})
+    monkeypatch.setattr(queries, "_IS_LONG_WALK", queries._IS_LONG_WALK.replace(" 100", " 1"))
+    records = numbered(5)
+    researcher.upload(records)
+    first, second, third, fourth, fifth = (hire(name) for name in "abcde")
+    held = first.next()
+    second.next()
+    clock.now += 1
+    third.next()
+
+    first.act(held, "skip")
+
+    assert problem_for(fourth) == records[3]["problem"]
+    clock.now += 1
+    assert problem_for(fifth) == records[0]["problem"]
