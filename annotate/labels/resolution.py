@@ -109,6 +109,14 @@ def _voted(said: list[AnnotationRecord], skills: Skills | None) -> Label | None:
     rated = [each for each in said if each.finish != "bad_problem"]
     if 2 * len(rated) <= len(said):
         return None
+    ratings = list(_votes_of(rated[0])) if len(rated) == 1 else _counted(rated, skills)
+    if all(rating is None for rating in ratings):
+        return None
+    is_assisted = any(each.suggested_by for each in said)
+    return Label(ratings, "assisted" if is_assisted else "human", _marks(rated, ratings))
+
+
+def _counted(rated: list[AnnotationRecord], skills: Skills | None) -> Ratings:
     whole = [each for each in rated if each.finish != "partial"] or rated
     voters = whole + [each for each in rated if each.finish == "partial" and whole is not rated]
     if skills and not any(skills.knows(each.annotator) for each in voters):
@@ -126,10 +134,7 @@ def _voted(said: list[AnnotationRecord], skills: Skills | None) -> Label | None:
             rating = majority(main)
         ratings.append(None if is_too_few else rating)
         is_past_error = is_past_error or (-1 in votes and ratings[-1] in (-1, None))
-    if all(rating is None for rating in ratings):
-        return None
-    is_assisted = any(each.suggested_by for each in said)
-    return Label(ratings, "assisted" if is_assisted else "human", _marks(rated, ratings))
+    return ratings
 
 
 def _votes_of(annotation: AnnotationRecord) -> Ratings:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.checks.arithmetic.check import false_calculations
+from inference.reward.encoding import token_batches
 from inference.reward.protocol import Floats, RewardTrace
 
 # Of a longer text the two ends are read, where its premise and its conclusion are.
@@ -74,6 +75,7 @@ Matrix = NDArray[np.float32]
 # Among more numbers than these, nearly any small number is some sum or product.
 _RECENT_NUMBERS = 12
 _WORD_BUCKETS = 256
+_STEPS_AT_ONCE = 512
 _COMMON_NUMBERS = frozenset({0.0, 1.0, 2.0})
 
 _CUES_BEFORE = ("hedge", "contrast", "repair", "answer", "equals", "conclusion")
@@ -117,12 +119,23 @@ def compute_features(
     traces: Sequence[RewardTrace], counts: Sequence[int] | None = None
 ) -> list[Matrix]:
     """The `FeatureReader` that remembers nothing."""
+    texts = [each.steps for each in traces]
+    if counts is not None:
+        texts = list(map(RewardTrace.as_far_as, traces, counts))
+    return [
+        rows
+        for batch in token_batches(list(map(len, texts)), range(len(texts)), _STEPS_AT_ONCE)
+        for rows in _features_of([(traces[at], texts[at]) for at in batch])
+    ]
+
+
+def _features_of(traces: list[tuple[RewardTrace, tuple[str, ...]]]) -> list[Matrix]:
+    """Each trace comes with those of its steps that are to be read."""
     measures, codes = array("d"), array("I")
     distinct_words: list[int] = []
     ends = [0]
-    for at, trace in enumerate(traces):
+    for trace, steps in traces:
         past = _History(ParsedText(trace.problem))
-        steps = trace.steps if counts is None else trace.as_far_as(counts[at])
         # A tool's reply is not the model's claim.
         claims = ["" if index in trace.context else step for index, step in enumerate(steps)]
         for index, false_calcs in enumerate(false_calculations(trace.problem, claims)):

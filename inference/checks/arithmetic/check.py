@@ -69,7 +69,7 @@ def _check_text(text: str, context: TraceContext) -> list[FalseCalculation]:
     is_too_long, text = len(text) > MAX_TEXT, plain_notation(text[:MAX_TEXT])
     if is_too_long:  # its last statement may have been cut short
         text = text.rpartition("\n")[0]
-    context.read(text)
+    context.unread.append(text)
     errors: list[FalseCalculation] = []
     for claim, before, after in islice(_claims(text), MAX_CLAIMS):
         with suppress(UncheckableError):
@@ -97,13 +97,17 @@ def _may_calculate(statement: str) -> bool:
 
 
 def _check_claim(claim: Claim, context: TraceContext) -> FalseCalculation | None:
-    if _is_plainly_true(claim) or context.redefines(claim):
+    if _is_plainly_true(claim):
         return None
     if _is_congruence(claim):
-        return _check_congruence(claim)
+        context.catch_up()
+        return None if context.redefines(claim) else _check_congruence(claim)
     left, right = evaluate(claim.left), evaluate(claim.right)
+    if left.value.meets(right.value):
+        return None
+    context.catch_up()
     if (
-        left.value.meets(right.value)
+        context.redefines(claim)
         or is_not_a_calculation(claim)
         or agrees(claim, context.scales)
         or context.explains(claim, left.value.centre - right.value.centre)

@@ -230,9 +230,15 @@ class TraceContext:
     moduli: set[int] = field(default_factory=set)
     rounds_down: bool = False
     scales: set[str] = field(default_factory=set)
+    # The problem and the steps so far. They are read only when a claim is in doubt.
+    unread: list[str] = field(default_factory=list)
 
-    def read(self, text: str) -> None:
-        """Take in the problem, or the next step."""
+    def catch_up(self) -> None:
+        for text in self.unread:
+            self._read(text)
+        self.unread.clear()
+
+    def _read(self, text: str) -> None:
         text = text.lower()
         in_other_base = ("base" in text or "_" in text) and _OTHER_BASE.search(text)
         self.other_system |= bool(in_other_base or _mentioned(_OTHER_SYSTEMS, text))
