@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Self
 
-from django.db import connection, connections
+from django.db import connection
 
 from annotate.db import bulk_pragmas, write_transaction
 
@@ -57,7 +57,7 @@ class BackgroundCommits(ExitStack):
 
     def _start(self) -> ThreadPoolExecutor:
         thread, in_thread = self.enter_context(ThreadPoolExecutor(1, "commit")), ExitStack()
-        in_thread.callback(connections.close_all)
+        in_thread.callback(lambda: connection.close())  # the thread's own, so looked up there
         self.callback(thread.submit, in_thread.close)
         self.callback(self.wait)
         thread.submit(in_thread.enter_context, bulk_pragmas()).result()
