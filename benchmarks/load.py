@@ -80,6 +80,10 @@ def one_run(
     while not progress()["done"]:  # the workers are starting
         time.sleep(0.5)
     importing, earlier = upload(site, next(files)), len(crowd.rounds)
+    while not (status := site.api("GET", f"jobs/{importing['id']}/"))["done"]:
+        if status["ended_at"]:
+            raise RuntimeError(status["cause"])
+        time.sleep(0.2)  # it waits for the jobs that the last run has left
     crowd.errors.clear()
     began, used_before, done_before = time.monotonic(), used(), progress()["done"]
     with crowd.at_work(asked.tokens, _EVERY_SECONDS):
