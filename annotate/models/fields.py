@@ -31,7 +31,7 @@ class JsonField(models.JSONField):
 
 @models.ForeignKey.register_lookup
 @models.IntegerField.register_lookup
-class Among(models.Lookup):  # type: ignore[type-arg]
+class Among(models.Lookup):
     """`pk__among=ids` is `pk__in=ids` for a page of ids, which it writes straight into the SQL.
 
     `in` prepares each id as a parameter, and that takes longer than the database's own work.

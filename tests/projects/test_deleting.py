@@ -56,7 +56,7 @@ def test_after_30_days_nothing_of_it_is_left_and_other_projects_are_whole(
     other.upload(sums(3))
     kept = other.export_text("traces")
     expected = {
-        name: count - (name in ("Project", "Guidelines", "Membership"))
+        name: count - (name in ("Project", "Guidelines", "Membership", "QueueRebuild"))
         for name, count in rows().items()
     }
     admin.upload(sums(210) + golden(1) + numbered(2))
