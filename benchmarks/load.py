@@ -104,7 +104,8 @@ def one_run(
 
 def measure(running: Deployment, runs: int, asked: Namespace) -> bool:
     site = running.site
-    site.run("project", "p", "--set", f"overlap={_OVERLAP}", "--set", "auto_retrain=false")
+    if "auto_retrain" in site.run("project", "p", "--set", f"overlap={_OVERLAP}", "--json").output:
+        site.run("project", "p", "--set", "auto_retrain=false")
     site.imported(written(site.folder / "in", range(asked.traces)), "p", asked.traces)
     crowd = (ScreenCrowd if asked.screen else Crowd)(site.port)
     asked.tokens = site.add_annotators(asked.people, browsers=asked.screen)
