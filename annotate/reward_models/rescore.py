@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 from django.db.models import F, OuterRef, QuerySet, Subquery
-from django.db.models.lookups import In
 
 from annotate import sql
 from annotate.db import write_transaction
@@ -24,7 +23,6 @@ from annotate.prelabels import runs
 from annotate.prelabels.job import ScoringTally
 from annotate.prelabels.runs import CostEstimate, RunScope
 from annotate.reward_models import model_files, registry, stored_features
-from annotate.reward_models.stored_features import among
 from annotate.reward_models.training_data import as_stored_trace
 from annotate.traces.load import load_traces, pages_of
 from inference.evidence import Evidence
@@ -149,13 +147,13 @@ def _suggestions_by(run_ids: Collection[int | None]) -> QuerySet[Suggestion]:
 
     A new run seems empty to it, so it would read the whole run for every batch.
     """
-    return Suggestion.objects.filter(In(F("run_id") + 0, among([*filter(None, run_ids)])))
+    return Suggestion.objects.alias(of=F("run") + 0).filter(of__in=[*filter(None, run_ids)])
 
 
 def _unscored_among(version: ModelVersion, ids: Sequence[int]) -> dict[int, int]:
     """Return each one's number of rateable steps, in the order of `ids`."""
-    steps = dict(Trace.objects.filter(pk__in=among(ids)).values_list("pk", "rateable_steps"))
-    own = _suggestions_by([version.run_id]).filter(trace__in=among(ids))
+    steps = dict(Trace.objects.filter(pk__among=list(ids)).values_list("pk", "rateable_steps"))
+    own = _suggestions_by([version.run_id]).filter(trace__among=list(ids))
     scored = set(own.values_list("trace", flat=True))
     return {pk: steps[pk] for pk in ids if pk in steps and pk not in scored}
 
@@ -225,10 +223,10 @@ class ScoredTraces:
         sql.insert(Suggestion, [self._suggestions[pk] for pk in _unscored_among(version, asked)])
         # Scores that no one can have seen go, or the table would grow by the pool at each version.
         others = version.project.versions.exclude(pk=version.pk).values_list("run", flat=True)
-        earlier = _suggestions_by(others).filter(trace__in=among(asked))
-        handed_out = Assignment.objects.filter(trace__in=among(asked))
+        earlier = _suggestions_by(others).filter(trace__among=asked)
+        handed_out = Assignment.objects.filter(trace__among=asked)
         if seen := set(handed_out.values_list("trace", flat=True)):
-            earlier = earlier.exclude(trace__in=among(seen))
+            earlier = earlier.exclude(trace__among=list(seen))
         sql.delete(earlier)
 
     def _add(self, traces: Sequence[RewardTrace], scored: Sequence[Scores]) -> None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from django.db.models.expressions import RawSQL
 from msgspec import Struct
 
 from annotate import sql
@@ -61,14 +60,9 @@ def code_version() -> int:
     return int.from_bytes(digest.digest(), signed=True)
 
 
-def among(ids: Collection[int]) -> RawSQL:
-    """For an `in` lookup. Django takes longer to prepare a list than the database to answer."""
-    return RawSQL(",".join(f"{pk:d}" for pk in ids) or "NULL", ())
-
-
 def read(ids: Collection[int]) -> dict[int, Stored]:
     found = {}
-    rows = TraceFeatures.objects.filter(trace__in=among(ids), version=code_version())
+    rows = TraceFeatures.objects.filter(trace__among=list(ids), version=code_version())
     for pk, content in rows.values_list("trace", "packed"):
         packed = _decode(content)
         outline = RewardTrace("", ("",) * packed.steps, packed.context, pk, packed.has_images)
@@ -91,8 +85,10 @@ def pack(traces: Sequence[RewardTrace], rows: Sequence[Matrix]) -> dict[int, byt
 def write(packed: Mapping[int, bytes]) -> None:
     """The caller holds the project. An undo may have removed some of the traces."""
     if packed:
-        ids = Trace.objects.filter(pk__in=among(packed)).order_by("pk").values_list("pk", flat=True)
-        sql.delete(TraceFeatures.objects.filter(trace__in=among(packed)))
+        ids = (
+            Trace.objects.filter(pk__among=list(packed)).order_by("pk").values_list("pk", flat=True)
+        )
+        sql.delete(TraceFeatures.objects.filter(trace__among=list(packed)))
         rows = [{"trace_id": pk, "version": code_version(), "packed": packed[pk]} for pk in ids]
         sql.insert(TraceFeatures, rows)
 
