@@ -36,7 +36,8 @@ def fill(site: Site, traces: int) -> None:
         # A target accepts all that has scores, and people must still have something to label.
         file.writelines(scored_lines(range(_UNSCORED, traces), noises=_NOISES))
         file.writelines(scored_lines(range(_UNSCORED), noises={}))
-    site.run("project", "p", "--set", "order=errors", "--set", "auto_retrain=false")
+    if "auto_retrain" in site.run("project", "p", "--set", "order=errors", "--json").output:
+        site.run("project", "p", "--set", "auto_retrain=false")
     run = site.imported(path, "p", traces)
     path.unlink()
     report(f"import of {traces:,}", f"{run.seconds:.0f} s, {run.megabytes:.0f} MB")

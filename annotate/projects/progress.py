@@ -46,18 +46,19 @@ class Progress:
         return self.traces - self.rateable
 
 
-def progress_of(project: Project) -> Progress:
-    return _cached_if_large(_key(project), partial(_count, project))
+def progress_of(project: Project, *, for_tally: bool = False) -> Progress:
+    return _cached_if_large(_key(project), partial(_count, project), for_tally)
 
 
-def _cached_if_large(key: str, count: Callable[[], Progress]) -> Progress:
-    progress: Progress | None = cache.get(key)
+def _cached_if_large(key: str, count: Callable[[], Progress], for_tally: bool) -> Progress:
+    shared = f"{key}:tally"
+    progress: Progress | None = cache.get(key) or (cache.get(shared) if for_tally else None)
     if progress is None:
         progress = count()
         if progress.traces >= _LARGE_PROJECT:
             cache.set(key, progress, _KEEP_SECONDS)
-        elif progress.traces >= _SHARED_FROM:
-            cache.set(key, progress, _SHARED_SECONDS)
+        elif for_tally and progress.traces >= _SHARED_FROM:
+            cache.set(shared, progress, _SHARED_SECONDS)
     return progress
 
 
@@ -122,20 +123,19 @@ def labelled_today(annotator: Annotator) -> int:
     return int(fetch_prepared(_LABELLED_SINCE, [annotator.pk, since])[0][0])
 
 
-def progress_for(access: Access) -> Progress:
+def progress_for(access: Access, *, for_tally: bool = False) -> Progress:
     """Return the progress that this user is shown.
 
     For annotators, gold counts as left until they have labelled it. A count that did not move after
     a submission would reveal that the trace was gold.
     """
-    project, progress = access.project, progress_of(access.project)
-    if access.can_review or not (
-        project.gold_share and progress.left and scoring.has_gold(project)
-    ):
+    project, progress = access.project, progress_of(access.project, for_tally=for_tally)
+    may_get_gold = not access.can_review and project.gold_share and progress.left
+    if not (may_get_gold and scoring.has_gold(project)):
         return progress
     # The two counts must be equally old, or only gold would move their sum at once.
     key = f"progress:{project.pk}:{access.user.pk}"
-    return _cached_if_large(key, partial(_count_gold_as_left, access, progress))
+    return _cached_if_large(key, partial(_count_gold_as_left, access, progress), for_tally)
 
 
 def _count_gold_as_left(access: Access, progress: Progress) -> Progress:

@@ -171,7 +171,7 @@ def _trace_context(
 def _tally(access: Access, annotator: Annotator) -> dict[str, Any]:
     return {
         "access": access,
-        "progress": progress_for(access),
+        "progress": progress_for(access, for_tally=True),
         "rulings": feedback.unread_rulings(annotator),
         "today": progress.labelled_today(annotator),
     }
