@@ -12,8 +12,6 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        # The basis has a new shape. With none, the next refit starts again.
-        migrations.RunSQL("UPDATE annotate_combinedfit SET basis = NULL", migrations.RunSQL.noop),
         migrations.CreateModel(
             name="AuditCheck",
             fields=[
@@ -133,4 +131,7 @@ class Migration(migrations.Migration):
                 to="annotate.job",
             ),
         ),
+        # The basis has a new shape. With none, the next refit starts again.
+        # Last, because in a restore PostgreSQL would not alter the table after this.
+        migrations.RunSQL("UPDATE annotate_combinedfit SET basis = NULL", migrations.RunSQL.noop),
     ]

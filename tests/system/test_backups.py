@@ -11,11 +11,13 @@ import pytest
 from django.db import connection
 
 from annotate import schema
+from annotate.combined import refit
 from annotate.ops.backup import write_backup
 from tests.support.records import (
     SLIP,
     as_lines,
     golden,
+    judged,
     numbered,
     position,
     prm800k_line,
@@ -177,6 +179,21 @@ def test_an_earlier_schema_is_restored_and_upgraded(backup, steplabel, researche
             assert not old.execute(
                 "SELECT 1 FROM sqlite_master WHERE name = 'annotate_formreceipt'"
             ).fetchall()
+
+
+def test_a_combined_estimate_of_an_earlier_schema_is_restored_and_made_again(
+    backup, steplabel, researcher, work
+):
+    researcher.upload(judged(5)[0])
+    work()
+    schema.migrate("0024_import_journal")
+    with backup.open("wb") as file:
+        write_backup(file, lambda name: None)
+
+    result = steplabel("restore", backup, "--overwrite")
+
+    assert result.status == 0, result.err
+    assert refit.is_stale(researcher.project)
 
 
 def test_a_backup_and_its_check_leave_an_earlier_schema_as_it_is(backup, steplabel):
