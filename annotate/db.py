@@ -3,8 +3,8 @@
 import errno
 import fcntl
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -18,6 +18,9 @@ from django.db import (
 )
 
 from annotate import schema
+
+# What long work opens for each of its commits: `write_transaction`, or a job's own.
+Transaction = Callable[[], AbstractContextManager[object]]
 
 _BULK_PRAGMAS = {"cache_size": -24_000, "wal_autocheckpoint": 16_000}  # kB, and pages
 _NO_ROOM = ("disk is full", "No space left on device", "disk I/O error")

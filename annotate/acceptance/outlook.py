@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from annotate.acceptance import audit, pools, sample, target
 from annotate.models import Project
+from annotate.queue import rebuild
 from training.label_stats import audits
 from training.target import Plan, plan
 
@@ -44,7 +45,8 @@ def auto_label(project: Project) -> AutoLabel:
 def _stage(project: Project) -> Stage:
     if not project.target_error:
         return "off"
-    if not project.traces.filter(annotations_needed__gt=0).exists() and project.traces.exists():
+    is_any_left = project.traces.filter(annotations_needed__gt=0).exists()
+    if not (is_any_left or rebuild.is_recounting(project)) and project.traces.exists():
         return "done"
     if audit.under_way(project):
         return "auditing"

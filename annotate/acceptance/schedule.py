@@ -57,17 +57,16 @@ def _large() -> QuerySet[Acceptance]:
 
 
 def work(runner: JobRunner, whole: Batch) -> None:
-    pk, clock, seen = runner.job.arguments["project"], time.monotonic(), ""
+    pk, clock = runner.job.arguments["project"], time.monotonic()
     projects = Project.objects.filter(pk=pk)
-    with_target = list(_targets(projects))
+    seen = next((now for _, now, _ in _targets(projects)), "")
     if project := projects.first():
         if current := audit.under_way(project):
             verdicts.finish_if_due(current)
         if _large().filter(project=project).exists():
             sample.recheck(project)
-        for _, now, _ in with_target:
+        if seen:
             target.advance(project)
-            seen = now
     with runner.committing():
         checks = AuditCheck.objects.filter(project=pk)
         checks.update(seen=seen, seconds_taken=time.monotonic() - clock)

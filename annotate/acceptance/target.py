@@ -142,7 +142,7 @@ def _resume_doubted(project: Project) -> Acceptance | None:
         return None
     with write_transaction():
         verdicts.lock(acceptance)
-        if audit.under_way(project) or not acceptance.is_in_doubt:
+        if audit.under_way(project) or rebuild.is_recounting(project) or not acceptance.is_in_doubt:
             return None
         acceptance.state, acceptance.accepted, acceptance.ended_at = State.AUDITING, 0, None
         acceptance.estimated_error = acceptance.result = None

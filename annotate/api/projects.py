@@ -14,6 +14,7 @@ from annotate.models import Role
 from annotate.projects import deletion, settings
 from annotate.projects.progress import progress_for
 from annotate.projects.summary import ProjectSummary, summary_of
+from annotate.queue import rebuild
 
 
 class ProjectName(Struct):
@@ -80,6 +81,7 @@ def detail(request: Request, slug: str) -> Response:
     access = access_for(user_of(request), slug, Role.RESEARCHER if is_change else Role.ANNOTATOR)
     if is_change:
         settings.change(access.project, body_of(request, ProjectChanges).settings)
+        rebuild.carry_on(access.project, rebuild.REQUEST_SECONDS)
     return Response(summary_of(access.project, progress_for(access)))
 
 

@@ -63,6 +63,12 @@ def stale_projects() -> QuerySet[Project]:
     )
 
 
+def has_passes_to_finish() -> bool:
+    """Between two runs of a pass no job is active. One that has failed is not waited for."""
+    under_way = stale_projects().filter(combined_fit__pending__isnull=False)
+    return under_way.exclude(combined_fit__job__state=Job.State.FAILED).exists()
+
+
 def _result(project: Project) -> CombiningResult:
     run, runs = combined_run(project), inputs.sources_by_key(project)
     combiner, count = current(project) or Combiner(), run.suggestions.count() if run else 0

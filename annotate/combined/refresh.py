@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from annotate.combined import inputs
 from annotate.combined.estimates import EstimatedPage, combined_run
-from annotate.db import write_transaction
+from annotate.db import Transaction, write_transaction
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import (
     Annotation,
@@ -36,7 +36,6 @@ from annotate.models.suggestions import COMBINED
 from annotate.prelabels import job as prelabel_job
 from annotate.prelabels.runs import TracesByProblem
 from annotate.queue import ranking
-from annotate.queue.ranking import Transaction
 from annotate.review import cases
 from annotate.reward_models import rescore
 from training.combined import Combiner, Estimate, cross_validate, fit

@@ -425,9 +425,7 @@ def undone_imports(project: Project) -> set[int]:
 def _labels_of(traces: QuerySet[Trace]) -> set[tuple[Any, ...]]:
     """Return the labels that imports and audits have given, and a model could learn."""
     imported = Annotation.objects.filter(trace__in=traces, digest__isnull=False, superseded_at=None)
-    accepted = PoolEntry.objects.filter(
-        trace__in=traces, is_accepted=True, acceptance__accepted__gt=0
-    )
+    accepted = PoolEntry.objects.filter(PoolEntry.ACCEPTED, trace__in=traces)
     return {
         *imported.values_list("trace__digest", "digest"),
         *accepted.values_list("trace__digest"),

@@ -8,8 +8,8 @@ import math
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from annotate import audit_log, sql
 from annotate.acceptance import verdicts
-from annotate.db import bulk_pragmas, read_snapshot, write_transaction
+from annotate.db import Transaction, bulk_pragmas, read_snapshot, write_transaction
 from annotate.errors import ConflictError
 from annotate.formats.limits import bounded_batches
 from annotate.gold.answers import after_key_change
@@ -61,8 +61,6 @@ from annotate.queue import ranking
 from annotate.traces import identity
 from annotate.traces.load import PAGE_CHARACTERS, length_of
 from annotate.words import pluralize
-
-Transaction = Callable[[], AbstractContextManager[object]]
 
 KIND = "undo"
 _PROBLEMS_A_PAGE = 200

@@ -334,7 +334,10 @@ def settings_of(project: Project) -> dict[str, Any]:
 
 
 def change(project: Project, changes: Mapping[str, Any]) -> None:
-    """Apply all of `changes` or none. Values may be text, as on a command line."""
+    """Apply all of `changes` or none. Values may be text, as on a command line.
+
+    On a large project the queue follows later, by a worker or by `rebuild.carry_on`.
+    """
     if "retrain_every" in changes or "retrain_hours" in changes:
         # Whoever names a schedule gets just that one, so 0 means never.
         changes = {"auto_retrain": False, **changes}
@@ -354,7 +357,6 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
             summary = f"Changed the settings: {', '.join(changed)}."
             audit_log.record(project, "settings", "changed", summary, changes=changed)
     ranking.restart_searches(project)
-    rebuild.carry_on(project, rebuild.REQUEST_SECONDS)
     if Effect.STAGES in effects:
         stages.assess_everyone(project)
     if Effect.LABELS in effects:

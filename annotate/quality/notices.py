@@ -11,6 +11,7 @@ from annotate.annotation import feedback
 from annotate.gold import pausing, scoring
 from annotate.models import Acceptance, Annotator, Project, Suggestion
 from annotate.models.suggestions import COMBINED
+from annotate.queue import rebuild
 from annotate.words import pluralize
 
 Stage = Annotator.Stage
@@ -30,6 +31,7 @@ def notices_for(access: Access) -> list[Notice]:
     notices = [*_of_people(project), *of_gold(project)] if access.can_review else []
     if access.can_manage:
         notices += _of_acceptances(project)
+    notices += of_queue(project)
     own = project.annotators.filter(user=access.user).first()
     if own and own.is_stopped:
         notices.append(Notice(pausing.why_stopped(own), is_bad=True))
@@ -37,6 +39,14 @@ def notices_for(access: Access) -> list[Notice]:
         url = reverse("feedback", args=[project.slug, unread[0]])
         notices.append(Notice(f"You have {pluralize(len(unread), 'ruling')} to read.", "Read", url))
     return notices
+
+
+def of_queue(project: Project) -> list[Notice]:
+    text = (
+        "A worker is still updating the queue after the last change. "
+        "Until it ends, the counts of what is labelled and left are behind."
+    )
+    return [Notice(text)] if rebuild.is_recounting(project) else []
 
 
 def of_gold(project: Project) -> Iterator[Notice]:

@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef, Q
 from annotate.gold import qualification
 from annotate.models import Annotator, Assignment, Project, ReviewCase
 from annotate.models.projects import digest_at
-from annotate.queue import draws
+from annotate.queue import draws, rebuild
 from annotate.queue.ranking import SECOND_OPINION_RANK
 from annotate.sql import fetch_prepared
 
@@ -140,7 +140,7 @@ def empty_reason(annotator: Annotator) -> EmptyReason:
             if is_testing and qualification.progress_of(annotator).awaits_gold
             else "marking"
         )
-    if _first(_UNSEEN, annotator, "t.rank"):
+    if rebuild.is_recounting(annotator.project) or _first(_UNSEEN, annotator, "t.rank"):
         return "held"
     traces = annotator.project.traces
     held = annotator.project.cases.filter(reason=ReviewCase.Reason.PAUSED, trace__is_archived=False)

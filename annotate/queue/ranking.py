@@ -14,8 +14,7 @@ best traces by the newest estimates and the present order go ahead of all others
 """
 
 import random
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from django.db.models.expressions import Combinable, OrderBy
 from django.db.models.functions import Coalesce, Random
 from django.db.transaction import on_commit
 
-from annotate.db import write_transaction
+from annotate.db import Transaction, write_transaction
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Annotation, Assignment, Project, TracePriority
 from annotate.queue import draws
@@ -32,7 +31,6 @@ from annotate.queue.slots import OPINIONS, among
 from annotate.sql import fetch_prepared
 
 Order = Project.Order
-Transaction = Callable[[], AbstractContextManager[object]]
 
 HEAD_SIZE, _PAGE = 3000, 1000
 # A rank in the head is the ordinary one times a power of two, which loses no digit.

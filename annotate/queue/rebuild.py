@@ -7,12 +7,11 @@ is part of the change that asks for it, so a small project is never seen half do
 import math
 import time
 
-from annotate.db import write_transaction
+from annotate.db import Transaction, write_transaction
 from annotate.jobs import unlisted
 from annotate.jobs.runner import JobRunner
 from annotate.models import Batch, Project, QueueRebuild
 from annotate.queue import ranking, slots
-from annotate.queue.ranking import Transaction
 
 KIND = "rebuild"
 # How long a request goes on with it, before it leaves the rest to a worker.

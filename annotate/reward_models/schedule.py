@@ -12,6 +12,7 @@ from annotate.db import write_transaction
 from annotate.errors import ConflictError
 from annotate.formats.json_values import convert
 from annotate.models import Acceptance, Annotation, Import, Job, Project
+from annotate.queue import rebuild
 from annotate.reward_models import rescore
 from annotate.reward_models.train_requests import TrainRequest, queue_request
 from training.config import TrainingSettings
@@ -46,7 +47,8 @@ def start_what_is_due() -> None:
     wants_training = automatic & Exists(new) & ~Exists(jobs)
     for project in Project.objects.filter(wants_training | Q(scoring_requests__gt=0)):
         if project.scoring_requests:
-            rescore.follow(project)
+            if not rebuild.is_recounting(project):  # or it would miss the traces yet to rejoin
+                rescore.follow(project)
         elif _is_due(project):
             with suppress(ConflictError):
                 _start_if_due(project)

@@ -12,6 +12,7 @@ from annotate.accounts.access import access_for
 from annotate.errors import ConflictError, InvalidError
 from annotate.jobs.status import status_of
 from annotate.models import Project, Role
+from annotate.quality import notices
 from annotate.views.request import SignedInRequest
 
 
@@ -77,6 +78,7 @@ def acceptance_page(request: SignedInRequest, slug: str, acceptance_id: int) -> 
     job = acceptance.job and status_of(acceptance.job)
     is_targets = acceptance.target_mode and not acceptance.is_imported
     context |= {"job": job, "stops_target": is_targets and access.project.target_error}
+    context["notices"] = notices.of_queue(access.project)
     return render(request, "acceptance/acceptance.html", context)
 
 

@@ -23,7 +23,7 @@ from annotate.gold import qualification
 from annotate.models import Annotator, Assignment
 from annotate.projects import progress
 from annotate.projects.progress import progress_for
-from annotate.queue import leases, queries
+from annotate.queue import leases, queries, rebuild
 from annotate.rendering.steps import bodies_of
 from annotate.traces.load import load_traces
 from annotate.views.request import SignedInRequest
@@ -153,7 +153,9 @@ def _trace_context(
     access: Access, annotator: Annotator, assignment: Assignment | None
 ) -> dict[str, Any]:
     if assignment is None:
-        return {"access": access, "empty_reason": queries.empty_reason(annotator)}
+        reason = queries.empty_reason(annotator)
+        is_updating = reason == "held" and rebuild.is_recounting(access.project)
+        return {"access": access, "empty_reason": "updating" if is_updating else reason}
     trace, offered = display.trace_for_annotator(assignment)
     return {
         "access": access,

@@ -11,6 +11,7 @@ from annotate.models import Role
 from annotate.prelabels import sources
 from annotate.projects import deletion, settings
 from annotate.projects.progress import progress_for
+from annotate.queue import rebuild
 from annotate.views import editing
 from annotate.views.forms import NewProjectForm
 from annotate.views.overview import overview_for
@@ -72,9 +73,10 @@ def edit(request: SignedInRequest, slug: str) -> HttpResponse:
             except InvalidError as error:
                 access.project.refresh_from_db()
                 form.add_error(None, str(error))
-            else:
-                messages.success(request, "The settings are saved.")
-                return redirect("settings", slug)
+    if form.is_valid():
+        rebuild.carry_on(access.project, rebuild.REQUEST_SECONDS)
+        messages.success(request, "The settings are saved.")
+        return redirect("settings", slug)
     context = {"access": access, "form": form, "edit": edit, "kept": deletion.KEPT}
     return render(request, "project/settings.html", context, status=edit.status)
 

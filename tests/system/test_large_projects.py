@@ -1,13 +1,23 @@
 """Pages and the head are a few traces long here, so a small project is treated as a large one."""
 
 import pytest
+from django.db import connection
 
 from annotate import tasks
 from annotate.acceptance import sample, verdicts
 from annotate.combined import refit, refresh
-from annotate.models import Acceptance, Annotation, Job, PoolEntry, Trace, TracePriority
+from annotate.models import (
+    Acceptance,
+    Annotation,
+    CombinedFit,
+    Job,
+    PoolEntry,
+    Trace,
+    TracePriority,
+)
+from annotate.projects import settings
 from annotate.queue import ranking, rebuild
-from tests.support.records import judged, numbered, rated
+from tests.support.records import judged, numbered, rated, sums
 from tests.support.team import team_with_target
 
 SOUND, WRONG = [1, 1, 1], [-1]
@@ -83,6 +93,39 @@ def test_a_second_change_starts_again_and_loses_nothing_of_the_first(researcher)
     assert sorted(queue()) == list(range(1, 46))
 
 
+def test_the_settings_page_commits_before_it_goes_on_with_the_queue(
+    transactional_db, researcher, project, monkeypatch
+):
+    researcher.upload(numbered(45))
+    in_transaction, carry_on = [], rebuild.carry_on
+
+    def noting(*given):
+        in_transaction.append(connection.in_atomic_block)
+        return carry_on(*given)
+
+    monkeypatch.setattr(rebuild, "carry_on", noting)
+    project.refresh_from_db()
+    form = settings.SettingsForm(None, settings.settings_of(project), for_page=True)
+    shown = {each.name: each.value() for each in form if each.value() is not None}
+
+    assert researcher.send_form("settings/", **shown | {"overlap": 2}).status_code == 302
+    assert in_transaction == [False]
+
+
+def test_no_one_is_told_that_the_work_is_over_while_traces_rejoin_the_queue(researcher, annotator):
+    twice = [rated(SOUND, SOUND, record=each) for each in numbered(30)]
+    researcher.upload([*twice, rated(SOUND, record=numbered(31)[-1])])
+
+    researcher.configure(overlap=2)
+
+    assert annotator.ask()["Steplabel-Queue"] == "held"
+    assert "The queue is being updated" in annotator.page("label/").text
+    assert "still updating the queue" in researcher.page().text
+    all_runs()
+    assert annotator.ask().json()["trace"]["problem"] == "Problem 31"
+    assert "still updating the queue" not in researcher.page().text
+
+
 def test_a_command_needs_no_worker_to_finish_a_change(researcher, steplabel):
     researcher.upload([rated(SOUND, record=each) for each in numbered(45)])
 
@@ -152,6 +195,21 @@ def test_short_runs_end_with_the_estimates_of_one_long_run(researcher, steplabel
     assert all(each["suggestions"][-1]["source"] == "combined" for each in in_parts)
 
 
+def test_a_burst_waits_out_the_rests_of_a_pass(researcher, project, work, monkeypatch):
+    records, _ = judged(70, labelled=50)
+    researcher.upload(records[10:])
+    work()
+    monkeypatch.setattr(refit, "_rest_after", lambda seconds: 0.2)
+    monkeypatch.setattr("annotate.worker.supervisor.TICK_SECONDS", 0.05)
+
+    researcher.upload(records[:10])
+    while not CombinedFit.objects.get().pending:
+        one_run()
+    work()
+
+    assert not refit.is_stale(project)
+
+
 def test_a_refit_that_was_asked_for_is_done_only_when_all_is_estimated(researcher):
     researcher.upload(judged(45)[0])
 
@@ -188,9 +246,24 @@ def test_an_acceptance_is_whole_in_exports_while_its_traces_leave_the_queue(rese
     assert machine_labels(researcher) == 0
     assert len(queue()) < 50
     assert "still updating the queue" in researcher.post("acceptances/", **TERMS).json()["detail"]
+    assert "still updating the queue" in researcher.page(f"accept/{audited}/").text
     all_runs()
     assert len(queue()) == 50
     assert not any(each.get("accepted") for each in researcher.export("traces"))
+
+
+def test_the_model_scores_every_trace_that_an_undo_returns(researcher, audited, steplabel):
+    all_runs()
+    researcher.upload(sums(12), "split=train")
+    researcher.upload(sums(4, start=12), "split=test")
+    assert steplabel("train", "--project", "maths", "--preset", "quick").status == 0
+
+    researcher.post(f"acceptances/{audited}/change/", action="undo")
+    while tasks.run_periodic_tasks() or tasks.drain(Job.Queue.GENERAL) | tasks.drain("ranking"):
+        pass
+
+    waiting = Trace.objects.filter(annotations_needed__gt=0)
+    assert waiting.filter(suggestions__run__method="prm").count() == waiting.count() == 50
 
 
 def test_an_acceptance_that_is_cut_off_has_accepted_nothing(researcher, audited, steplabel):

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from annotate import tasks
+from annotate.combined import refit
 from annotate.jobs import broker
 from annotate.management.base import DEFAULT_HOST, SteplabelCommand, UsageError
 from annotate.management.reward_models import scorer_address
@@ -51,11 +52,12 @@ class Command(SteplabelCommand):
 
 
 def burst(queues: list[str]) -> None:
-    """Waits out back-offs and dead workers' leases, so that no job is left half done."""
+    """Waits out back-offs, rests and dead workers' leases, so that nothing is left half done."""
     unfinished = Job.objects.filter(state=Job.State.ACTIVE, queue__in=queues, is_foreground=False)
     while True:
         tasks.run_periodic_tasks()
         if not tasks.drain(*queues):
-            if not unfinished.exists():
+            is_resting = Job.Queue.RANKING in queues and refit.has_passes_to_finish()
+            if not (is_resting or unfinished.exists()):
                 return
             time.sleep(supervisor.TICK_SECONDS)
