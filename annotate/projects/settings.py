@@ -356,7 +356,8 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
         if changed:
             summary = f"Changed the settings: {', '.join(changed)}."
             audit_log.record(project, "settings", "changed", summary, changes=changed)
-    ranking.restart_searches(project)
+    # A page's transaction still holds traces here, and a submission locks its annotator first.
+    ranking.restart_searches_on_commit(project)
     if Effect.STAGES in effects:
         stages.assess_everyone(project)
     if Effect.LABELS in effects:

@@ -1,5 +1,7 @@
 """Pages and the head are a few traces long here, so a small project is treated as a large one."""
 
+from functools import partial
+
 import pytest
 from django.db import connection
 
@@ -97,19 +99,20 @@ def test_the_settings_page_commits_before_it_goes_on_with_the_queue(
     transactional_db, researcher, project, monkeypatch
 ):
     researcher.upload(numbered(45))
-    in_transaction, carry_on = [], rebuild.carry_on
+    calls = set()
 
-    def noting(*given):
-        in_transaction.append(connection.in_atomic_block)
-        return carry_on(*given)
+    def note(name, function, *given):
+        calls.add((name, "inside" if connection.in_atomic_block else "after"))
+        return function(*given)
 
-    monkeypatch.setattr(rebuild, "carry_on", noting)
+    for module, name in ((rebuild, "carry_on"), (ranking, "restart_searches")):
+        monkeypatch.setattr(module, name, partial(note, name, getattr(module, name)))
     project.refresh_from_db()
     form = settings.SettingsForm(None, settings.settings_of(project), for_page=True)
     shown = {each.name: each.value() for each in form if each.value() is not None}
 
     assert researcher.send_form("settings/", **shown | {"overlap": 2}).status_code == 302
-    assert in_transaction == [False]
+    assert calls == {("carry_on", "after"), ("restart_searches", "after")}
 
 
 def test_no_one_is_told_that_the_work_is_over_while_traces_rejoin_the_queue(researcher, annotator):
