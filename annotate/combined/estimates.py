@@ -9,7 +9,6 @@ from django.db.models import Count
 from annotate.combined import inputs
 from annotate.models import Project, Suggestion, SuggestionRun, Trace, TracePriority
 from annotate.models.suggestions import COMBINED
-from annotate.queue import ranking
 from annotate.sql import insert
 from training.active_learning import Candidate, acquisition_scores, least_sure_step
 from training.combined import Combiner, Estimate, TraceOpinions
@@ -60,8 +59,6 @@ class EstimatedPage:
             insert(Suggestion, [row | {"run_id": run.pk} for row in self._suggestions])
         TracePriority.objects.filter(trace__among=self._ids).delete()
         insert(TracePriority, [row | {"version": version} for row in self._priorities])
-        if project.is_led_by_model:
-            ranking.rerank(project, self._ids)
 
     def _predict(self, opinions: Mapping[int, TraceOpinions]) -> dict[int, Estimate]:
         estimates = self._combiner.predict(list(opinions.values())) if opinions else []

@@ -214,12 +214,17 @@ class _Refresh:
         return True
 
     def _store(self, ids: Sequence[int], out_of_fold: Mapping[int, Estimate]) -> None:
-        page = EstimatedPage(self._project, self._combiner, ids, out_of_fold)
-        with self._transaction():
-            self._project.lock()
-            page.store(self._fit.version)
+        project = self._project
+        page = EstimatedPage(project, self._combiner, ids, out_of_fold)
+        for number, part in enumerate(ranking.in_parts(ids)):
+            with self._transaction():
+                project.lock()
+                if number == 0:
+                    page.store(self._fit.version)
+                if project.is_led_by_model:
+                    ranking.rerank(project, part)
         annotated = Annotation.objects.filter(trace__among=ids).values_list("trace", flat=True)
-        cases.refresh(self._project, set(annotated))
+        cases.refresh(project, set(annotated))
         self._done.update(ids)
 
     def _finish(self, has_all_news: bool) -> None:

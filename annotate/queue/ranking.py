@@ -14,10 +14,13 @@ best traces by the newest estimates and the present order go ahead of all others
 """
 
 import random
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
+from django.db import connection
 from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, Value, When
 from django.db.models.expressions import Combinable, OrderBy
 from django.db.models.functions import Coalesce, Random
@@ -32,7 +35,7 @@ from annotate.sql import fetch_prepared
 
 Order = Project.Order
 
-HEAD_SIZE, _PAGE = 3000, 1000
+HEAD_SIZE, _PAGE, _IN_HAND_AT_ONCE = 3000, 1000, 50
 # A rank in the head is the ordinary one times a power of two, which loses no digit.
 _HEAD_SCALE, _IN_HEAD = 2.0**-100, Q(rank__gt=0, rank__lt=2.0**-50)
 _LAST_RANK, SECOND_OPINION_RANK = 1e15, 2e15
@@ -52,6 +55,19 @@ def rerank(project: Project, trace_ids: Iterable[Any]) -> None:
     _set_ranks(project, trace_ids, Case(When(_IN_HEAD, then=_HEAD_SCALE), default=1.0))
 
 
+def in_parts(trace_ids: Sequence[int]) -> list[Sequence[int]]:
+    """Divide a page between transactions. The first part has none that a large team has in hand.
+
+    Those follow a few at a time, or every submission would wait for the whole page.
+    """
+    pending = Assignment.objects.filter(trace__among=trace_ids, state__in=("open", "reserved"))
+    in_hand = set(pending.values_list("trace", flat=True))
+    if len(in_hand) < _IN_HAND_AT_ONCE:
+        return [trace_ids]
+    free = [pk for pk in trace_ids if pk not in in_hand]
+    return [free, *in_batches(sorted(in_hand), _IN_HAND_AT_ONCE)]
+
+
 def renew_head(project: Project, transaction: Transaction = write_transaction) -> None:
     """Call it outside a transaction."""
     project.refresh_from_db()
@@ -60,12 +76,12 @@ def renew_head(project: Project, transaction: Transaction = write_transaction) -
     best = list(waiting.values_list("pk", flat=True)[:HEAD_SIZE])
     others = sorted(set(_head(project)) - set(best))
     for ids, scale in ((best, _HEAD_SCALE), (others, 1.0)):
-        for page in in_batches(ids, _PAGE):
+        for part in chain.from_iterable(map(in_parts, in_batches(ids, _PAGE))):
             with transaction():
                 project.lock()
                 if _best_first(project) != chosen_by:
                     return  # whoever changed the order sees to the head
-                _set_ranks(project, page, Value(scale))
+                _set_ranks(project, part, Value(scale))
 
 
 def drop_head(project: Project) -> None:
@@ -134,7 +150,8 @@ def restart_searches_on_commit(project: Project) -> None:
 
 def restart_searches(project: Project) -> None:
     """Call when traces that need annotations may have appeared at any rank."""
-    with write_transaction():
+    # In autocommit, PostgreSQL holds everyone's row for no longer than the statement takes.
+    with nullcontext() if connection.vendor == "postgresql" else write_transaction():
         project.annotators.exclude(queue_rank=None).update(queue_rank=None)
 
 
