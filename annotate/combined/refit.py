@@ -90,16 +90,16 @@ def estimate(project: Project, scope: RunScope) -> CostEstimate:
 def start(
     project: Project, scope: RunScope, user: User | None = None, *, in_foreground: bool = False
 ) -> Job:
-    """Refit now, in a job of the project's. It takes the place of the scheduler's."""
+    """Refit now, in a job of the project's. It takes the place of any other."""
     _check_request(project, scope)
     job = Job(project=project, user=user, kind=KIND, title="Combine the sources")
     job.is_foreground, job.arguments = in_foreground, {"project": project.pk}
     job.queue = Job.Queue.RANKING
     job.result = msgspec.to_builtins(CombiningResult(COMBINED))
     lifecycle.add(job)
-    row = CombinedFit.objects.select_related("job").only("job").filter(project=project).first()
-    if row and row.job:
-        lifecycle.end(row.job, Job.State.CANCELLED)
+    others = Job.objects.filter(kind=KIND, state=Job.State.ACTIVE, arguments__project=project.pk)
+    for earlier in others.filter(pk__lt=job.pk):
+        lifecycle.end(earlier, Job.State.CANCELLED, f"Job {job.pk} took its place.")
     return job
 
 

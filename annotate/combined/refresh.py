@@ -114,7 +114,7 @@ class _Refresh:
         return has_all_news and not self._fit.is_partial
 
     def _refit(self, is_forced: bool) -> bool:
-        """Return whether the estimates have changed."""
+        """Return whether the head of the queue must be estimated again."""
         project, row, basis = self._project, self._fit, _basis_of(self._project)
         has_lost_run = row.pending is None and combined_run(project) is None
         starts_again = is_forced or has_lost_run or not _continues(row.basis, basis)
@@ -146,7 +146,8 @@ class _Refresh:
             project.lock()
             row.basis = basis if project.rewrites == self._rewrites else None
             row.save(update_fields=["basis", "raw_combiner", "learnt", "version", *_PROGRESS])
-        return is_new
+        # A run that was cut off may have saved the fit, and not come to the head.
+        return is_new or (has_new_labels and row.changed_labels > 0)
 
     def _near_the_head(self) -> QuerySet[Trace]:
         waiting = self._project.traces.filter(annotations_needed__gt=0).order_by("rank")

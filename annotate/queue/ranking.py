@@ -123,7 +123,8 @@ def _set_ranks(project: Project, trace_ids: Iterable[Any], scale: Combinable) ->
 
 def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
     """Give these traces ranks between -1 and 0, in their present order."""
-    if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (F("rank") + 2)):
+    ordinary = F("rank") / Case(When(_IN_HEAD, then=_HEAD_SCALE), default=1.0)
+    if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (ordinary + 2)):
         restart_searches_on_commit(project)
 
 

@@ -222,6 +222,27 @@ def test_a_refit_that_was_asked_for_is_done_only_when_all_is_estimated(researche
     assert researcher.job(job)["result"]["suggested"] == len(estimates()) == 45
 
 
+def test_a_second_refit_takes_the_place_of_the_first(researcher):
+    researcher.upload(judged(45)[0])
+
+    first, second = (researcher.order("combined").json()["id"] for _ in range(2))
+    tasks.drain("ranking")
+
+    assert [researcher.job(each)["state"] for each in (first, second)] == ["cancelled", "done"]
+
+
+def test_traces_of_the_head_keep_their_order_when_they_are_moved_to_the_front(researcher, project):
+    researcher.upload(numbered(30))
+    researcher.configure(order="sequential")
+
+    ranking.move_to_front(
+        project, list(Trace.objects.order_by("pk").values_list("pk", flat=True)[2:5])
+    )
+
+    assert queue()[:5] == [3, 4, 5, 1, 2]
+    assert Trace.objects.filter(rank__lt=0).values("rank").distinct().count() == 3
+
+
 @pytest.fixture
 def audited(researcher, annotator):
     sure = [{"source": "prm-x", "scores": [0.99] * 3}]
