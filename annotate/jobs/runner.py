@@ -34,9 +34,7 @@ _POLL_SECONDS = 0.5
 # SQLite has one writer at a time, so there a few annotators make the site busy.
 BUSY_RATE = {"postgresql": 10.0, "sqlite": 1.0}
 # The most seconds of sleep for one of work. People see the ranking's work, so it sleeps less.
-_MOST_DELAY_A_SECOND, _MOST_FOR_RANKING = {"postgresql": 15.0, "sqlite": 3.0}, 6.0
-# From this many times the busy rate, sleep grows with its square, for the cores are nearly full.
-_CROWDED = 4.0
+_MOST_DELAY_A_SECOND, _MOST_FOR_RANKING = {"postgresql": 7.0, "sqlite": 3.0}, 3.0
 _RATE_SECONDS, _LONGEST_DELAY = 1.0, 5.0
 
 logger = logging.getLogger(__name__)
@@ -55,9 +53,8 @@ class Throttle:
     """
 
     def __init__(self, queue: str) -> None:
-        self._most = _MOST_DELAY_A_SECOND[connection.vendor]
-        if queue == Job.Queue.RANKING:
-            self._most = min(self._most, _MOST_FOR_RANKING)
+        is_ranking = queue == Job.Queue.RANKING
+        self._most = _MOST_FOR_RANKING if is_ranking else _MOST_DELAY_A_SECOND[connection.vendor]
         self._measured_at, self._last_id, self._rate = time.monotonic(), _last_assignment_id(), 0.0
         self._cpu_seconds = time.process_time()
 
@@ -70,7 +67,7 @@ class Throttle:
         if (load := self._rate / BUSY_RATE[connection.vendor]) < 1:
             return 0
         worked = max(self._cpu_seconds - cpu_before, committing_seconds)
-        return min(worked * min(max(load, load**2 / _CROWDED), self._most), _LONGEST_DELAY)
+        return min(worked * min(load, self._most), _LONGEST_DELAY)
 
 
 def _last_assignment_id() -> int:
