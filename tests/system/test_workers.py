@@ -83,7 +83,7 @@ def test_serve_replaces_workers_that_die_and_takes_them_with_it(site, model):
     slug, server = api.new_project([planted(2)]), api.add_server(url=model.url, model="scripted")
 
     def background_processes():
-        scheduler = next((p for p in children_of(site.process.pid) if len(children_of(p)) == 4), 0)
+        scheduler = next((p for p in children_of(site.process.pid) if len(children_of(p)) == 5), 0)
         return scheduler and [scheduler, *children_of(scheduler)]
 
     for method, victims in (("judge", slice(1, None)), ("rollouts", slice(1))):
