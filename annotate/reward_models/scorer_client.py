@@ -1,19 +1,15 @@
 """The site's side of scoring: validate a score request, and forward it to the scorer process."""
 
-import re
-import select
-import socket
 import threading
 import time
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
+import urllib3
 from django.conf import settings
 from django.utils.crypto import salted_hmac
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, ReadTimeoutError
 
 from annotate import sql
 from annotate.errors import InvalidError, UserError
@@ -36,14 +32,6 @@ from annotate.reward_models.training_data import as_reward_trace
 HEADER = "Steplabel-Scorer"
 
 _CONNECT_SECONDS, _START_SECONDS, _REPLY_SECONDS = 2, 10, 600
-# Less than the server would keep an idle connection for.
-_IDLE_SECONDS = 5
-_RECEIVED_AT_ONCE = 2**16
-_REPLY_HEAD = re.compile(
-    rb"HTTP/1\.[01] (?P<status>\d{3})(?=.*\ncontent-length: *(?P<length>\d+)\r)"
-    + rf"(?=.*\n{HEADER}:)".encode(),
-    re.IGNORECASE | re.DOTALL,
-)
 _VERSION = """
 SELECT {columns} FROM annotate_modelversion v
 WHERE project_id = %s AND finished_at IS NOT NULL AND (number = %s OR id = %s)
@@ -57,15 +45,6 @@ _ABSENT = "No scorer is running. Start `steplabel scorer`, or `steplabel serve` 
 WAITING_CALLERS = 16
 
 _slots = threading.BoundedSemaphore(WAITING_CALLERS)
-
-
-class _Idle(NamedTuple):
-    scorer: socket.socket
-    address: str
-    since: float
-
-
-_idle: list[_Idle] = []
 
 
 def score(project: Project, request: ScoreRequest) -> ScoreReply:
@@ -151,81 +130,43 @@ def _password_from(secret: str) -> str:
 
 
 def _call(method: str, body: bytes, seconds: float) -> bytes:
-    scorer = _idle_connection() or _connect(min(seconds, _START_SECONDS))
-    try:
-        status, content = _exchange(scorer, method, body, seconds)
-    except BaseException:
-        scorer.close()
-        raise
-    _idle.append(_Idle(scorer, settings.SCORER, time.monotonic()))
-    if status != 200:
-        error = UserError(content.decode())
-        error.status = status
-        raise error
-    return content
-
-
-def _exchange(scorer: socket.socket, method: str, body: bytes, seconds: float) -> tuple[int, bytes]:
-    """Only the scorer's plain replies need be read, and `http.client` costs a third of a score."""
-    head = (
-        f"{method} / HTTP/1.1\r\nHost: scorer\r\nAuthorization: {password()}\r\n"
-        f"Content-Length: {len(body)}\r\n\r\n"
-    )
-    reply = bytearray()
-
-    def receive() -> None:
-        if not (part := scorer.recv(_RECEIVED_AT_ONCE)):
-            raise ConnectionResetError
-        reply.extend(part)
-
-    try:
-        if scorer.gettimeout() != seconds:
-            scorer.settimeout(seconds)
-        scorer.sendall(head.encode() + body)
-        while (end := reply.find(b"\r\n\r\n")) < 0 and len(reply) < _RECEIVED_AT_ONCE:
-            receive()
-        if not (fields := _REPLY_HEAD.match(reply[: end + 2])):
+    deadline = time.monotonic() + min(seconds, _START_SECONDS)
+    while (reply := _request(method, body, seconds)) is None:
+        # A scorer on this machine writes its address before it listens, so wait for it to start.
+        if settings.SCORER or time.monotonic() > deadline:
             raise BusyError(_ABSENT)
-        while len(reply) < end + 4 + int(fields["length"]):
-            receive()
-    except TimeoutError:
+        time.sleep(0.1)
+    if HEADER not in reply.headers:
+        raise BusyError(_ABSENT)
+    if reply.status != 200:
+        error = UserError(reply.data.decode())
+        error.status = reply.status
+        raise error
+    return reply.data
+
+
+def _request(method: str, body: bytes, seconds: float) -> urllib3.BaseHTTPResponse | None:
+    """Return None if nothing listens at the scorer's address."""
+    headers, timeout = (
+        {"Authorization": password()},
+        urllib3.Timeout(None, _CONNECT_SECONDS, seconds),
+    )
+    try:
+        pool = _pool_at(settings.SCORER or address_file().read_text())
+        return pool.urlopen(method, "/", body, headers, retries=False, timeout=timeout)
+    except NewConnectionError:
+        return None
+    except ReadTimeoutError:
         raise BusyError(f"The scorer did not answer in {seconds} s.") from None
-    except OSError:
+    except ProtocolError:
         raise BusyError(
             "The scorer ended before it answered, perhaps for lack of memory."
         ) from None
-    return int(fields["status"]), bytes(reply[end + 4 :])
+    except (OSError, HTTPError):
+        raise BusyError(_ABSENT) from None
 
 
-def _idle_connection() -> socket.socket | None:
-    with suppress(IndexError):
-        while True:
-            scorer, address, since = _idle.pop()
-            # With no request under way, there is something to read only if the scorer has gone.
-            ready = select.poll()
-            ready.register(scorer, select.POLLIN)
-            is_fresh = address == settings.SCORER and time.monotonic() - since < _IDLE_SECONDS
-            if is_fresh and not ready.poll(0):
-                return scorer
-            scorer.close()
-    return None
-
-
-def _connect(seconds: float) -> socket.socket:
-    """A scorer on this machine writes its address before it listens, so wait for it to start."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            address = urlsplit(f"//{settings.SCORER or address_file().read_text()}")
-            if not address.hostname:
-                raise BusyError(_ABSENT)
-            place = (address.hostname, address.port or 80)
-            scorer = socket.create_connection(place, _CONNECT_SECONDS)
-            scorer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        except (OSError, ValueError) as error:
-            is_starting = isinstance(error, ConnectionRefusedError) and not settings.SCORER
-            if not is_starting or time.monotonic() > deadline:
-                raise BusyError(_ABSENT) from None
-            time.sleep(0.1)
-        else:
-            return scorer
+@lru_cache(1)
+def _pool_at(address: str) -> urllib3.HTTPConnectionPool:
+    """A request through httpx takes as long as a `quick` score."""
+    return urllib3.connection_from_url(f"http://{address}", maxsize=WAITING_CALLERS)
