@@ -62,15 +62,19 @@ def _kept_cursor(link: Any, sql: str) -> tuple[str, Any]:
     return _thread.cursors(sql)  # type: ignore[no-any-return]
 
 
+def id_list(ids: Collection[int]) -> str:
+    """Write ids for `IN (...)`. As parameters they take longer than the database's own work."""
+    return ", ".join([f"{pk:d}" for pk in ids]) or "NULL"
+
+
 def fetch_among(
     sql: str, ids: Collection[int], **tables: type[models.Model]
 ) -> list[tuple[Any, ...]]:
     """Like `fetch_models`, for a query with one `IN ({ids})`. It is prepared only for one id."""
     if len(ids) == 1:
         return fetch_models(sql.replace("{ids}", "%s"), list(ids), (), **tables)
-    listed = ", ".join(f"{pk:d}" for pk in ids) or "NULL"
     sql, readers = _selecting(sql, (), *tables.items())
-    return _with_instances(fetch(sql.replace("{ids}", listed), ()), readers)
+    return _with_instances(fetch(sql.replace("{ids}", id_list(ids)), ()), readers)
 
 
 def fetch_models(

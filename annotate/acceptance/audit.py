@@ -30,7 +30,7 @@ def get_acceptance(project: Project, number: int) -> Acceptance:
 
 
 def under_way(project: Project) -> Acceptance | None:
-    return project.acceptances.filter(state__in=(State.FREEZING, State.AUDITING)).first()
+    return project.acceptances.filter(state__in=Acceptance.UNDER_WAY).first()
 
 
 def start_audit(
@@ -181,7 +181,7 @@ def _frozen_pool(acceptance: Acceptance) -> _FrozenPool:
 def _draw_sample(acceptance: Acceptance, frozen: _FrozenPool) -> None:
     """Fix the pool and queue its sample in one transaction, so that no one gets a hint between."""
     project, pool = acceptance.project, acceptance.pool
-    in_hand = Assignment.objects.filter(annotator__project=project, state__in=pools.IN_HAND)
+    in_hand = Assignment.objects.filter(annotator__project=project, state__in=Assignment.PENDING)
     newer = project.annotations.filter(pk__gt=frozen.last_annotation_id)
     taken = {pk for rows in (in_hand, newer) for pk in rows.values_list("trace", flat=True)}
     for part in lifecycle.in_batches(sorted(frozen.gone | taken), _BATCH):

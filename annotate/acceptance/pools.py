@@ -24,7 +24,6 @@ from training.label_stats import audits
 
 State = Acceptance.State
 
-IN_HAND = (Assignment.State.OPEN, Assignment.State.RESERVED)
 MIN_ERROR, MAX_AUDIT_SIZE = 0.0001, 10**9
 DEFAULT_MAX_ERROR, DEFAULT_AUDIT_SIZE = 0.05, 300
 _MAX_ERROR = Meta(ge=MIN_ERROR, lt=1, description="The share of the pool that may end up wrong")
@@ -93,7 +92,7 @@ def eligible(project: Project, besides: Acceptance | None = None) -> QuerySet[Tr
 
     Leave out the rest of a standing acceptance's pool too: its promise needs people to label that.
     """
-    in_hand = Assignment.objects.filter(trace=OuterRef("pk"), state__in=IN_HAND)
+    in_hand = Assignment.objects.filter(trace=OuterRef("pk"), state__in=Assignment.PENDING)
     traces = unlabelled(project).exclude(Exists(in_hand))
     standing = current_acceptances(project).exclude(pk=besides.pk if besides else 0)
     if ids := list(standing.values_list("pk", flat=True)):

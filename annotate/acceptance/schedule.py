@@ -13,12 +13,11 @@ from annotate.models import Acceptance, Annotation, AuditCheck, Batch, Project
 KIND = "audit"
 # The next run waits this many times the last one's length, less a free half second.
 _REST, _FREE_SECONDS, _LONGEST_REST = 5, 0.5, 30
-_UNDER_WAY = (Acceptance.State.FREEZING, Acceptance.State.AUDITING)
 
 
 def start_what_is_due() -> None:
     """While nothing has changed this is two queries, which read only indexes and small rows."""
-    audits = Acceptance.objects.filter(state__in=_UNDER_WAY, project__deleted_at=None)
+    audits = Acceptance.objects.filter(state__in=Acceptance.UNDER_WAY, project__deleted_at=None)
     due = [each.project_id for each in audits.select_related("project") if verdicts.is_due(each)]
     due += [pk for pk, now, seen in _targets(Project.objects.all()) if now != seen]
     for pk in due:
@@ -34,7 +33,7 @@ def _targets(projects: QuerySet[Project]) -> Iterator[tuple[int, str, str | None
     own = {"project": OuterRef("pk")}
     newest = Annotation.objects.filter(**own).order_by("-pk").values("pk")[:1]
     # An audit is cancelled here if its target has been turned off.
-    ours = Acceptance.objects.filter(**own, state__in=_UNDER_WAY).exclude(target_mode="")
+    ours = Acceptance.objects.filter(**own, state__in=Acceptance.UNDER_WAY).exclude(target_mode="")
     rows = (
         projects.annotate(newest=Subquery(newest), state=Subquery(ours.values("state")[:1]))
         .filter(Q(target_error__gt=0) | Q(Exists(ours)) | Q(Exists(_large().filter(**own))))

@@ -129,7 +129,7 @@ def finish_audit(acceptance: Acceptance) -> None:
         raise ConflictError("A target's audit ends by itself, as soon as it has the evidence.")
     if acceptance.state != State.AUDITING or not _settle(acceptance, sample.read, automatic=False):
         raise ConflictError(f"Acceptance {acceptance.pk} is {acceptance.state}, not auditing.")
-    rebuild.carry_on(acceptance.project, rebuild.REQUEST_SECONDS)
+    rebuild.run_pending(acceptance.project, rebuild.REQUEST_SECONDS)
 
 
 def cancel(acceptance: Acceptance, *, stops_target: bool = True) -> None:
@@ -166,7 +166,7 @@ def undo(acceptance: Acceptance) -> None:
         _note_label_change(project)
         audit_log.record(project, "labels", "acceptance_undone", summary, acceptance=acceptance.pk)
         _stop_target(acceptance)
-    rebuild.carry_on(project, rebuild.REQUEST_SECONDS)
+    rebuild.run_pending(project, rebuild.REQUEST_SECONDS)
 
 
 def _stop_target(acceptance: Acceptance) -> None:
@@ -203,8 +203,9 @@ def _settle(
             lock(acceptance)
             if acceptance.state != State.AUDITING or not (audited := read(acceptance)):
                 return False
-            if _verdict_on(acceptance, audited).bar == bar:  # else a label has changed meanwhile
-                _apply_verdict(acceptance, audited, automatic=automatic)
+            verdict = _verdict_on(acceptance, audited)
+            if verdict.bar == bar:  # else a label has changed meanwhile
+                _apply_verdict(acceptance, audited, verdict, automatic=automatic)
                 return True
     return False
 
@@ -233,8 +234,9 @@ def _above(bar: float) -> Q:
     return Q(confidence__gt=max(bar, -1), is_sampled=False)
 
 
-def _apply_verdict(acceptance: Acceptance, audited: list[AuditedTrace], *, automatic: bool) -> None:
-    verdict = _verdict_on(acceptance, audited)
+def _apply_verdict(
+    acceptance: Acceptance, audited: list[AuditedTrace], verdict: audits.Verdict, *, automatic: bool
+) -> None:
     outcome = AuditResult(findings=(findings := _findings(acceptance, audited, verdict)))
     if verdict.bar < math.inf:
         _accept(acceptance, verdict.bar, audited, outcome)

@@ -81,7 +81,7 @@ def detail(request: Request, slug: str) -> Response:
     access = access_for(user_of(request), slug, Role.RESEARCHER if is_change else Role.ANNOTATOR)
     if is_change:
         settings.change(access.project, body_of(request, ProjectChanges).settings)
-        rebuild.carry_on(access.project, rebuild.REQUEST_SECONDS)
+        rebuild.run_pending(access.project, rebuild.REQUEST_SECONDS)
     return Response(summary_of(access.project, progress_for(access)))
 
 

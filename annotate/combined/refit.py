@@ -59,7 +59,7 @@ def stale_projects() -> QuerySet[Project]:
     )
     return Project.objects.filter(
         Q(Exists(SuggestionRun.objects.filter(**own))) | Q(has_estimates=True),
-        refresh.has_news() | Q(Exists(newer)) | Q(combined_fit__pending__isnull=False),
+        refresh.inputs_changed() | Q(Exists(newer)) | Q(combined_fit__pending__isnull=False),
     )
 
 

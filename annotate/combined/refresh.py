@@ -47,7 +47,7 @@ _CHANGED_SHARE, _TRACES_PER_LABEL = 0.1, 2000
 _PROGRESS = ("pending", "changed_labels", "is_partial", "last_suggestion_id")
 
 
-def has_news() -> Q:
+def inputs_changed() -> Q:
     """Whether a project has changed other than by a submission. A long run counts as it goes."""
     own, since = {"project": OuterRef("pk")}, OuterRef("combined_fit__computed_at")
     is_suggesting = Q(kind__in=(prelabel_job.KIND, rescore.KIND), served_at__gt=since)
@@ -95,8 +95,8 @@ class _Refresh:
             self._rewrites = project.rewrites
             self._last_suggestion_id = _last_id(Suggestion.objects.all())
             self._last_annotation_id = _last_id(project.annotations.all())
-            self._has_news = Project.objects.filter(has_news(), pk=project.pk).exists()
-            self._news = {
+            self._inputs_changed = Project.objects.filter(inputs_changed(), pk=project.pk).exists()
+            self._inputs_seen = {
                 "computed_at": began,
                 "label_changes": project.label_changes,
                 "imports": project.imports.filter(report__isnull=False).count(),
@@ -108,10 +108,10 @@ class _Refresh:
         if self._refit(is_forced):
             self._estimate(self._near_the_head(), time.monotonic() + seconds / 2)
         deadline = time.monotonic() + seconds
-        has_all_news = self._follow_suggestions(deadline) and self._follow_outcomes(deadline)
+        is_caught_up = self._follow_suggestions(deadline) and self._follow_outcomes(deadline)
         self._continue_pass(deadline)
-        self._finish(has_all_news)
-        return has_all_news and not self._fit.is_partial
+        self._finish(is_caught_up)
+        return is_caught_up and not self._fit.is_partial
 
     def _refit(self, is_forced: bool) -> bool:
         """Return whether the head of the queue must be estimated again."""
@@ -119,7 +119,7 @@ class _Refresh:
         has_lost_run = row.pending is None and combined_run(project) is None
         starts_again = is_forced or has_lost_run or not _continues(row.basis, basis)
         has_new_labels = self._last_annotation_id > row.last_annotation_id
-        if not (starts_again or has_new_labels or self._has_news or basis != row.basis):
+        if not (starts_again or has_new_labels or self._inputs_changed or basis != row.basis):
             return False
         labelled = inputs.labelled_traces(project)
         learnt = {str(pk): zlib.crc32(msgspec.json.encode(each)) for pk, each in labelled.items()}
@@ -173,7 +173,7 @@ class _Refresh:
     def _follow_outcomes(self, deadline: float) -> bool:
         estimated = self._project.traces.filter(priority__isnull=False)
         graded = estimated.exclude(priority__outcome=F("outcome"))
-        return not self._has_news or self._estimate(_with_siblings(graded), deadline)
+        return not self._inputs_changed or self._estimate(_with_siblings(graded), deadline)
 
     def _is_pass_due(self) -> bool:
         row, changed = self._fit, self._fit.changed_labels
@@ -217,7 +217,7 @@ class _Refresh:
     def _store(self, ids: Sequence[int], out_of_fold: Mapping[int, Estimate]) -> None:
         project = self._project
         page = EstimatedPage(project, self._combiner, ids, out_of_fold)
-        for number, part in enumerate(ranking.in_parts(ids)):
+        for number, part in enumerate(ranking.transaction_batches(ids)):
             with self._transaction():
                 project.lock()
                 if number == 0:
@@ -228,19 +228,19 @@ class _Refresh:
         cases.refresh(project, set(annotated))
         self._done.update(ids)
 
-    def _finish(self, has_all_news: bool) -> None:
+    def _finish(self, is_caught_up: bool) -> None:
         project, row = self._project, self._fit
-        is_of_one_age = row.pending is None and not row.changed_labels
-        if self._done and project.is_led_by_model and not is_of_one_age:
+        is_from_one_fit = row.pending is None and not row.changed_labels
+        if self._done and project.is_led_by_model and not is_from_one_fit:
             ranking.renew_head(project, self._transaction)
         has_estimates = TracePriority.objects.filter(trace__project=project).exists()
         progress = {name: getattr(row, name) for name in _PROGRESS}
         # What people are waiting for goes on with no rest.
-        is_awaited = row.is_partial or not has_all_news
+        is_awaited = row.is_partial or not is_caught_up
         progress["seconds_taken"] = 0 if is_awaited else time.process_time() - self._clock
         with self._transaction():
             project.lock()
-            if self._done and project.is_led_by_model and is_of_one_age:
+            if self._done and project.is_led_by_model and is_from_one_fit:
                 ranking.drop_head(project)
             Project.objects.filter(pk=project.pk).update(has_estimates=has_estimates)
             if project.rewrites != self._rewrites:  # an undo has taken suggestions away meanwhile
@@ -248,7 +248,7 @@ class _Refresh:
             CombinedFit.objects.filter(project=project).update(
                 last_annotation_id=self._last_annotation_id,
                 **progress,
-                **(self._news if has_all_news else {}),
+                **(self._inputs_seen if is_caught_up else {}),
             )
 
 

@@ -34,6 +34,8 @@ class Acceptance(models.Model):
         CANCELLED = "cancelled"
         UNDONE = "undone"
 
+    UNDER_WAY = (State.FREEZING, State.AUDITING)
+
     project = models.ForeignKey("Project", models.CASCADE, related_name="acceptances")
     user = models.ForeignKey("User", models.SET_NULL, null=True, related_name="+")
     job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
@@ -85,7 +87,7 @@ class Acceptance(models.Model):
 
     @property
     def is_under_way(self) -> bool:
-        return self.state in (self.State.FREEZING, self.State.AUDITING)
+        return self.state in self.UNDER_WAY
 
 
 class PoolEntry(models.Model):

@@ -81,6 +81,7 @@ class Assignment(models.Model):
         SUBMITTED = "submitted"
         SKIPPED = "skipped"
 
+    PENDING = (State.RESERVED, State.OPEN)
     BLIND, CHANCE = "blind", "chance"
     PRACTICE, QUALIFICATION, GOLD = "practice", "screening", "gold"
 
@@ -129,7 +130,7 @@ class Assignment(models.Model):
 
     @property
     def is_pending(self) -> bool:
-        return self.state in (self.State.RESERVED, self.State.OPEN)
+        return self.state in self.PENDING
 
     @property
     def is_exercise(self) -> bool:

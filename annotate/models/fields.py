@@ -6,6 +6,8 @@ from django.core.exceptions import EmptyResultSet
 from django.db import models
 from django.db.models.functions import Cast
 
+from annotate.sql import id_list
+
 
 class JsonField(models.JSONField):
     """JSON that is stored as text on PostgreSQL too, so that it comes back as it was written.
@@ -32,10 +34,7 @@ class JsonField(models.JSONField):
 @models.ForeignKey.register_lookup
 @models.IntegerField.register_lookup
 class Among(models.Lookup):
-    """`pk__among=ids` is `pk__in=ids` for a page of ids, which it writes straight into the SQL.
-
-    `in` prepares each id as a parameter, and that takes longer than the database's own work.
-    """
+    """`pk__among=ids` is a quicker `pk__in=ids` for a page of ids."""
 
     lookup_name = "among"
     prepare_rhs = False
@@ -44,4 +43,4 @@ class Among(models.Lookup):
         if not self.rhs:
             raise EmptyResultSet
         column, parameters = self.process_lhs(compiler, connection)
-        return f"{column} IN ({','.join(f'{pk:d}' for pk in self.rhs)})", parameters
+        return f"{column} IN ({id_list(self.rhs)})", parameters

@@ -336,7 +336,7 @@ def settings_of(project: Project) -> dict[str, Any]:
 def change(project: Project, changes: Mapping[str, Any]) -> None:
     """Apply all of `changes` or none. Values may be text, as on a command line.
 
-    On a large project the queue follows later, by a worker or by `rebuild.carry_on`.
+    On a large project the queue follows later, by a worker or by `rebuild.run_pending`.
     """
     if "retrain_every" in changes or "retrain_hours" in changes:
         # Whoever names a schedule gets just that one, so 0 means never.

@@ -104,7 +104,7 @@ def reopen(assignment: Assignment) -> None:
 
 def release_all(user: User, project: Project | None = None) -> None:
     """Free the slots of someone who is leaving."""
-    held = Assignment.objects.filter(annotator__user=user, state__in=(State.OPEN, State.RESERVED))
+    held = Assignment.objects.filter(annotator__user=user, state__in=Assignment.PENDING)
     (held.filter(annotator__project=project) if project else held).update(expires_at=timezone.now())
 
 

@@ -30,7 +30,7 @@ from annotate.db import Transaction, write_transaction
 from annotate.jobs.lifecycle import in_batches
 from annotate.models import Annotation, Assignment, Project, TracePriority
 from annotate.queue import draws
-from annotate.queue.slots import OPINIONS, among
+from annotate.queue.slots import OPINIONS, traces_by_id
 from annotate.sql import fetch_prepared
 
 Order = Project.Order
@@ -55,12 +55,12 @@ def rerank(project: Project, trace_ids: Iterable[Any]) -> None:
     _set_ranks(project, trace_ids, Case(When(_IN_HEAD, then=_HEAD_SCALE), default=1.0))
 
 
-def in_parts(trace_ids: Sequence[int]) -> list[Sequence[int]]:
+def transaction_batches(trace_ids: Sequence[int]) -> list[Sequence[int]]:
     """Divide a page between transactions. The first part has none that a large team has in hand.
 
     Those follow a few at a time, or every submission would wait for the whole page.
     """
-    pending = Assignment.objects.filter(trace__among=trace_ids, state__in=("open", "reserved"))
+    pending = Assignment.objects.filter(trace__among=trace_ids, state__in=Assignment.PENDING)
     in_hand = set(pending.values_list("trace", flat=True))
     if len(in_hand) < _IN_HAND_AT_ONCE:
         return [trace_ids]
@@ -76,7 +76,7 @@ def renew_head(project: Project, transaction: Transaction = write_transaction) -
     best = list(waiting.values_list("pk", flat=True)[:HEAD_SIZE])
     others = sorted(set(_head(project)) - set(best))
     for ids, scale in ((best, _HEAD_SCALE), (others, 1.0)):
-        for part in chain.from_iterable(map(in_parts, in_batches(ids, _PAGE))):
+        for part in chain.from_iterable(map(transaction_batches, in_batches(ids, _PAGE))):
             with transaction():
                 project.lock()
                 if _best_first(project) != chosen_by:
@@ -106,7 +106,7 @@ def _priority_column(project: Project) -> str:
 
 
 def _set_ranks(project: Project, trace_ids: Iterable[Any], scale: Combinable) -> None:
-    traces = among(trace_ids).filter(rank__gte=0)
+    traces = traces_by_id(trace_ids).filter(rank__gte=0)
     focused = Annotation.objects.filter(trace=OuterRef("pk"), assignment__is_focused=True)
     waits = Q(Exists(focused.filter(finish="partial")))
     if project.is_led_by_model:

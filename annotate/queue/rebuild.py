@@ -32,13 +32,13 @@ def is_recounting(project: Project) -> bool:
     return QueueRebuild.objects.filter(project=project, recounts=True).exists()
 
 
-def carry_on(
+def run_pending(
     project: Project, seconds: float = math.inf, transaction: Transaction = write_transaction
-) -> bool:
-    """Work for about this long, and return whether it is done. Call it outside a transaction."""
+) -> None:
+    """Work until it is done, or for about this long. Call it outside a transaction."""
     deadline = time.monotonic() + seconds
     if (row := QueueRebuild.objects.filter(project=project).exclude(after=None).first()) is None:
-        return True
+        return
     if row.reranks:
         ranking.renew_head(project, transaction)
     while True:
@@ -46,7 +46,7 @@ def carry_on(
             project.lock()
             is_done = _next_page(project)
         if is_done or time.monotonic() > deadline:
-            return is_done
+            return
 
 
 def _next_page(project: Project) -> bool:
@@ -60,7 +60,8 @@ def _next_page(project: Project) -> bool:
         slots.recount_among(ids)
     if row.reranks:
         ranking.rerank(project, ids)
-    ranking.restart_searches_on_commit(project)
+    else:
+        ranking.restart_searches_on_commit(project)
     if len(ids) == _PAGE:
         row.after = ids[-1]
     else:
@@ -82,6 +83,6 @@ def start_what_is_due() -> None:
 def work(runner: JobRunner, whole: Batch) -> None:
     """A run is short, so that refits get their turn. The scheduler starts the next."""
     if project := Project.objects.filter(pk=runner.job.arguments["project"]).first():
-        carry_on(project, _TURN_SECONDS, runner.while_active)
+        run_pending(project, _TURN_SECONDS, runner.while_active)
     with runner.committing():
         runner.finish(whole)

@@ -76,10 +76,10 @@ def recount(trace_ids: Sequence[int]) -> None:
     if len(trace_ids) == 1:
         fetch_prepared(_RECOUNT_ONE, list(trace_ids))
     else:
-        _recount(among(trace_ids))
+        _recount(traces_by_id(trace_ids))
 
 
-def among(trace_ids: Iterable[Any]) -> QuerySet[Trace]:
+def traces_by_id(trace_ids: Iterable[Any]) -> QuerySet[Trace]:
     """The ids may be a query."""
     if isinstance(trace_ids, QuerySet):
         return Trace.objects.filter(pk__in=trace_ids)
@@ -88,13 +88,13 @@ def among(trace_ids: Iterable[Any]) -> QuerySet[Trace]:
 
 def lock_among(trace_ids: Iterable[Any]) -> None:
     """The caller has locked the project."""
-    list(among(trace_ids).select_for_update(no_key=True).values_list("pk"))
+    list(traces_by_id(trace_ids).select_for_update(no_key=True).values_list("pk"))
 
 
 def recount_among(trace_ids: Iterable[Any]) -> None:
     """Recount them. Locking first waits for submissions under way, so that those are counted."""
     lock_among(trace_ids)
-    _recount(among(trace_ids))
+    _recount(traces_by_id(trace_ids))
 
 
 def _recount(traces: QuerySet[Trace]) -> None:

@@ -34,7 +34,7 @@ from annotate.labels.stored import (
 )
 from annotate.models import Annotation, Project, SourceRecord, Suggestion
 from annotate.models.suggestions import COMBINED
-from annotate.sql import fetch, fetch_values
+from annotate.sql import fetch, fetch_values, id_list
 from inference.evidence import Evidence, Transcript
 
 PAGE = 200
@@ -178,7 +178,7 @@ def _keep_blind(trace: TraceRecord) -> None:
 
 
 def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
-    listed, seen, traces = _listed(ids), defaultdict(list), {}
+    listed, seen, traces = id_list(ids), defaultdict(list), {}
     for trace_id, name, meta, count in fetch(_LOAD_SOURCE_RECORDS.format(listed)):
         seen[trace_id].append(SourceFields(name and _decode(name), _decode(meta), count))
     for row in fetch(_LOAD_TRACES.format(listed)):
@@ -199,10 +199,6 @@ def load_traces(ids: Collection[int]) -> dict[int, TraceRecord]:
             images=tuple(_decode(images) or ()) if images else (),
         )
     return traces
-
-
-def _listed(ids: Collection[int]) -> str:
-    return ", ".join([f"{pk:d}" for pk in ids]) or "NULL"
 
 
 def _problem_references(row: Any) -> References:
@@ -232,7 +228,7 @@ def pages_of(ids: Sequence[int], *, with_suggestions: bool = False) -> Iterator[
 def stored_sizes(ids: Collection[int], *, with_suggestions: bool = False) -> Counter[int]:
     """Return the bytes that loading each trace would read. The database knows them unread."""
     size = "octet_length({})" if connection.vendor == "postgresql" else "length(CAST({} AS BLOB))"
-    listed, queries = _listed(ids), []
+    listed, queries = id_list(ids), []
     for tables, key, texts in [*_TEXTS, _SUGGESTION_TEXTS] if with_suggestions else _TEXTS:
         total = " + ".join(f"COALESCE({size.format(column)}, 0)" for column in texts)
         queries.append(f"SELECT {key}, {total} FROM {tables} WHERE {key} IN ({listed})")

@@ -74,7 +74,7 @@ def edit(request: SignedInRequest, slug: str) -> HttpResponse:
                 access.project.refresh_from_db()
                 form.add_error(None, str(error))
     if form.is_valid():
-        rebuild.carry_on(access.project, rebuild.REQUEST_SECONDS)
+        rebuild.run_pending(access.project, rebuild.REQUEST_SECONDS)
         messages.success(request, "The settings are saved.")
         return redirect("settings", slug)
     context = {"access": access, "form": form, "edit": edit, "kept": deletion.KEPT}

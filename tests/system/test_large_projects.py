@@ -105,14 +105,14 @@ def test_the_settings_page_commits_before_it_goes_on_with_the_queue(
         calls.add((name, "inside" if connection.in_atomic_block else "after"))
         return function(*given)
 
-    for module, name in ((rebuild, "carry_on"), (ranking, "restart_searches")):
+    for module, name in ((rebuild, "run_pending"), (ranking, "restart_searches")):
         monkeypatch.setattr(module, name, partial(note, name, getattr(module, name)))
     project.refresh_from_db()
     form = settings.SettingsForm(None, settings.settings_of(project), for_page=True)
     shown = {each.name: each.value() for each in form if each.value() is not None}
 
     assert researcher.send_form("settings/", **shown | {"overlap": 2}).status_code == 302
-    assert calls == {("carry_on", "after"), ("restart_searches", "after")}
+    assert calls == {("run_pending", "after"), ("restart_searches", "after")}
 
 
 def test_no_one_is_told_that_the_work_is_over_while_traces_rejoin_the_queue(researcher, annotator):

@@ -77,7 +77,7 @@ class Command(SteplabelCommand):
     def audit(
         self, project: Project, asked: AuditOptions, again: bool, in_foreground: bool
     ) -> None:
-        rebuild.carry_on(project)
+        rebuild.run_pending(project)
         acceptance, is_new = audit.start_audit(
             project, asked, again=again, in_foreground=in_foreground
         )
@@ -95,7 +95,7 @@ class Command(SteplabelCommand):
 
     def report(self, acceptance: Acceptance) -> None:
         report = reports.report_on(acceptance)
-        rebuild.carry_on(acceptance.project)  # there may be no worker to do it
+        rebuild.run_pending(acceptance.project)  # there may be no worker to do it
         lines = [f"Acceptance {report.id}: {report.message}"]
         if report.let_through:
             lines.append(report.doubt or acceptance.promise)

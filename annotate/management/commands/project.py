@@ -43,7 +43,7 @@ class Command(SteplabelCommand):
         except InvalidError as error:
             raise UsageError(str(error)) from None
         if changes:
-            rebuild.carry_on(project)  # there may be no worker to do it
+            rebuild.run_pending(project)  # there may be no worker to do it
 
         summary = summary_of(project)
         shown = {name: _in_one_line(each, project) for name, each in settings.SETTINGS.items()}
