@@ -24,8 +24,10 @@ class Sampling(Struct, forbid_unknown_fields=True):
     top_p: Annotated[float, Meta(gt=0, le=1, title="Top p")] = 1.0
     seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
     keep_cut_off: Annotated[bool, Meta(title="Keep solutions that reach the token limit")] = False
-    # It follows the problem.
-    instruction: Annotated[str, Meta(max_length=20_000)] = INSTRUCTION
+    instruction: Annotated[
+        str,
+        Meta(max_length=20_000, description="The text that follows the problem. It may be empty."),
+    ] = INSTRUCTION
 
 
 class Solution(NamedTuple):

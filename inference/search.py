@@ -21,21 +21,28 @@ Score = Callable[[Sequence[RewardTrace]], Awaitable[list[Scores]]]
 
 
 class SearchSettings(Struct, forbid_unknown_fields=True):
-    # The prefixes that are kept, and the next steps that are drawn for each.
-    width: Annotated[int, Meta(ge=1, le=64)] = 2
-    branches: Annotated[int, Meta(ge=1, le=64)] = 4
-    floor: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    # How often a prefix's next steps are drawn, while none reaches the floor.
-    tries: Annotated[int, Meta(ge=1, le=64)] = 4
-    max_steps: Annotated[int, Meta(ge=1, le=1000)] = 40
-    step_tokens: Annotated[int, Meta(ge=1, le=131_072)] = 4096
-    # Of a whole solution.
-    max_tokens: Annotated[int, Meta(ge=1, le=131_072)] = REPLY_TOKENS
-    step_ends_at: Literal["blank_line", "line"] = "blank_line"
-    temperature: Annotated[float, Meta(gt=0, le=2)] = 0.8
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
-    instruction: Annotated[str, Meta(max_length=20_000)] = INSTRUCTION
+    width: Annotated[int, Meta(ge=1, le=64, title="Prefixes to keep")] = 2
+    branches: Annotated[int, Meta(ge=1, le=64, title="Next steps to draw for each prefix")] = 4
+    floor: Annotated[float, Meta(ge=0, le=1, title="Lowest score that a step may have")] = 0.0
+    tries: Annotated[int, Meta(ge=1, le=64, title="Most draws while no step reaches the floor")] = 4
+    max_steps: Annotated[int, Meta(ge=1, le=1000, title="Most steps in a search")] = 40
+    step_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest step, in tokens")] = 4096
+    max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest solution, in tokens")] = (
+        REPLY_TOKENS
+    )
+    step_ends_at: Annotated[
+        Literal["blank_line", "line"],
+        Meta(
+            title="Where a step ends",
+            description="A project that splits by lines or sentences defaults to line.",
+        ),
+    ] = "blank_line"
+    temperature: Annotated[float, Meta(gt=0, le=2, title="Temperature")] = 0.8
+    top_p: Annotated[float, Meta(gt=0, le=1, title="Top p")] = 1.0
+    seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
+    instruction: Annotated[
+        str, Meta(max_length=20_000, title="The text that follows the problem")
+    ] = INSTRUCTION
 
     @property
     def separator(self) -> str:

@@ -31,26 +31,42 @@ def _setting(
 class TrainingSettings:
     """An empty text, or None, leaves the choice to the preset."""
 
-    preset: str = _setting("", "Preset", "By default lora where there is a GPU, and else quick.")
-    base: str = _setting("", "Base model", "A hub name or a folder. Not for quick.")
-    alpha: float = _setting(
-        1.0, "Process weight, α", "Of the steps' ratings. 0 gives an outcome model."
+    preset: str = _setting("", "Preset", "The default is lora on a GPU, and otherwise quick.")
+    base: str = _setting(
+        "", "Base model", "A causal model's Hub name or folder. The quick preset uses none."
     )
-    beta: float = _setting(0.0, "Outcome weight, β", "Of the final answer being right or wrong.")
+    alpha: float = _setting(
+        1.0,
+        "Process weight, α",
+        "The weight of the loss on step ratings. 0 gives an outcome model.",
+    )
+    beta: float = _setting(
+        0.0, "Outcome weight, β", "The weight of the loss on whether the final answer is right."
+    )
     machine_labels: str = _setting(
         "", "Machine labels", "A source whose suggestions stand in where no person has labelled."
     )
-    machine_weight: float = _setting(0.3, "Their weight", "A person's rating weighs 1.", maximum=1)
+    machine_weight: float = _setting(
+        0.3, "Weight of machine labels", "A person's rating weighs 1.", maximum=1
+    )
     seed: int = _setting(
         0, "Seed", "On a CPU the same seed and data give the same model.", maximum=2**31 - 1
     )
     max_tokens: int | None = _setting(
-        None, "Length limit", "In tokens. Steps beyond it are reported, and get no score.", 128
+        None,
+        "Length limit",
+        "The most tokens that are read of a trace. Later steps get no score.",
+        128,
     )
-    epochs: float | None = _setting(None, "Epochs", "For lora and full.", 0.001, 1000)
-    learning_rate: float | None = _setting(None, "Learning rate", "For lora and full.", 1e-9, 1)
+    epochs: float | None = _setting(None, "Epochs", "Only lora and full use it.", 0.001, 1000)
+    learning_rate: float | None = _setting(
+        None, "Learning rate", "Only lora and full use it.", 1e-9, 1
+    )
     batch_tokens: int | None = _setting(
-        None, "Tokens an update", "For lora and full. They are split to fit in memory.", 64
+        None,
+        "Tokens per update",
+        "Only lora and full use it. An update is split to fit in memory.",
+        64,
     )
 
     def __post_init__(self) -> None:

@@ -29,7 +29,9 @@ class EventFilter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
     """An event must meet every condition."""
 
     topic: Annotated[Topic | None, Meta(description="only this topic")] = None
-    action: Annotated[_Text, Meta(description="such as exported or promoted")] = ""
+    action: Annotated[_Text, Meta(description="only this action, such as exported or promoted")] = (
+        ""
+    )
     person: Annotated[_Text, Meta(description="a username: who acted, or whom it was about")] = ""
     trace: Annotated[_Text, Meta(description="a trace_id, or its start")] = ""
     since: Annotated[_Text, Meta(description="the first day, such as 2024-03-31, or a time")] = ""

@@ -69,16 +69,24 @@ class ImportOptions(ReadOptions):
 
 class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     format: Annotated[
-        str | None, Meta(title="Format", description="default: told from the content")
+        str | None,
+        Meta(title="Format", description="the file's format; default: detected from its content"),
     ] = None
     map: Annotated[
-        list[str], Meta(title="Map more fields", description="OURS=THEIRS, as in problem=question")
+        list[str],
+        Meta(
+            title="Map more fields",
+            description="read one of our fields from the file's own, as in problem=question",
+        ),
     ] = []
     encoding: Annotated[
-        str | None, Meta(title="Encoding", description="default: UTF-8, -16 or -32")
+        str | None,
+        Meta(title="Encoding", description="the text encoding; default: UTF-8, -16 or -32"),
     ] = None
     delimiter: Annotated[str | None, Meta(description="between a table's cells")] = None
-    sheet: Annotated[str | None, Meta(title="Sheet", description="of a workbook")] = None
+    sheet: Annotated[
+        str | None, Meta(title="Sheet", description="the sheet to read from a workbook")
+    ] = None
     labelled_by: Annotated[
         LabelledBy | None, Meta(description="who made the labels, where the file does not say")
     ] = None
@@ -94,7 +102,7 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         Meta(
             title="Join by",
             max_length=200,
-            description="the key of replies and their problems: FIELD, FIELD=FIELD or order",
+            description="how replies are matched to their problems: FIELD, FIELD=FIELD or order",
         ),
     ] = ""
     ratings_from: Annotated[
@@ -108,7 +116,9 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     rate: Annotated[
         list[str],
         Meta(
-            title="Rate more choices", description="CHOICE=correct, neutral, incorrect or unrated"
+            title="Rate more choices",
+            description="what a Label Studio choice means: CHOICE=correct, neutral, incorrect or "
+            "unrated",
         ),
     ] = []
     empty_means_no_error: Annotated[
@@ -125,7 +135,11 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         str, Meta(max_length=500, description="a regular expression at which steps start")
     ] = ""
     split: Annotated[
-        Split | None, Meta(title="Split", description="default: 80/10/10 by problem")
+        Split | None,
+        Meta(
+            title="Split",
+            description="put the file's problems in this split; default: 80/10/10 by problem",
+        ),
     ] = None
     without_labels: Annotated[bool, Meta(description="leave out the file's labels")] = False
     without_annotations: Annotated[
@@ -140,7 +154,8 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         OtherReferences,
         Meta(
             title="A reference that differs from the stored one",
-            description="auto corrects it only where the record is the same one again",
+            description="what to do when a record's reference differs from the stored one; auto "
+            "replaces it only if the same record is imported again",
         ),
     ] = "auto"
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from argparse import ArgumentTypeError, _ActionsContainer
+from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -42,18 +42,42 @@ def _json_object(argument: str) -> dict[str, Any]:
     raise ArgumentTypeError(EXTRA_BODY_ADVICE)
 
 
-def add_model_flags(parser: _ActionsContainer) -> None:
-    add = parser.add_argument
+def add_model_flags(parser: CommandParser, about: str | None = None) -> None:
+    add = parser.add_argument_group("choosing a model", about).add_argument
     add(
-        "--model", metavar="NAME", type=text, help="a name or folder; without --server, loaded here"
+        "--model",
+        metavar="NAME",
+        type=text,
+        help="the model's name or folder; without --server, it is loaded in this process",
     )
-    add("--server", metavar="URL", type=text, help="an address ending in /v1, or a server's name")
-    add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+    add(
+        "--server",
+        metavar="URL",
+        type=text,
+        help="an address ending in /v1, or the name of a model server that an admin added",
+    )
+    add(
+        "--key-variable",
+        metavar="NAME",
+        type=text,
+        help="the environment variable that holds the server's key",
+    )
     add("--vllm", action="store_true", help="start vLLM for the run, and stop it afterwards")
     add("--trust-remote-code", action="store_true", help="let the model's own code run")
-    add("--concurrency", metavar="N", type=positive, default=64, help="default: %(default)s")
-    add("--max-tokens", metavar="N", type=positive, help="the longest reply")
-    add("--token-budget", metavar="N", type=positive, help="send no more once this is spent")
+    add(
+        "--concurrency",
+        metavar="N",
+        type=positive,
+        default=64,
+        help="how many requests to keep in flight; default: %(default)s",
+    )
+    add("--max-tokens", metavar="N", type=positive, help="the longest reply, in tokens")
+    add(
+        "--token-budget",
+        metavar="N",
+        type=positive,
+        help="stop sending requests once this many tokens are spent",
+    )
     add(
         "--extra-body",
         metavar="JSON",
@@ -113,11 +137,22 @@ def add_labeller_flags(
         if labeller.settings.__struct_fields__
     )
     methods = [*registry.LABELLERS, REWARD_MODEL, *more_methods]
-    add("--method", choices=methods, default=default_method, required=not default_method)
+    add(
+        "--method",
+        choices=methods,
+        default=default_method,
+        required=not default_method,
+        help="the labeller to run",
+    )
     add_model_flags(parser)
-    add("--rollouts", metavar="K", type=positive, help="rollouts from each prefix, or votes")
-    add_set_flag(parser, settings)
-    add("--limit", metavar="N", type=positive, help="do this many traces at most")
+    add(
+        "--rollouts",
+        metavar="K",
+        type=positive,
+        help="how many rollouts to draw from each prefix, or how many votes",
+    )
+    add_set_flag(parser, f"one of the method's settings ({settings})")
+    add("--limit", metavar="N", type=positive, help="do at most this many traces")
 
 
 def config_from(options: dict[str, Any], project: Project | None) -> "config.RunConfig":

@@ -38,14 +38,28 @@ def add_choice_flags(parser: CommandParser, flag: str = "--model") -> None:
     add = parser.add_argument
     about = "a folder or hub name; or with --project a version, by default the one in use"
     add(flag, metavar="DIR", type=text, help=about)
-    add("--project", metavar="SLUG", type=text)
-    add("--aggregation", choices=get_args(Aggregation), help="default: what suits the model")
+    add("--project", metavar="SLUG", type=text, help="use this project's reward model")
+    add(
+        "--aggregation",
+        choices=get_args(Aggregation),
+        help="how step scores become a trace's reward; default: what suits the model",
+    )
 
 
 def add_pooling_flags(parser: CommandParser) -> None:
     add = parser.add_argument
-    add("--server", metavar="URL", type=text, help="a vLLM that serves --model for pooling")
-    add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+    add(
+        "--server",
+        metavar="URL",
+        type=text,
+        help="the address of a vLLM pooling server that serves --model",
+    )
+    add(
+        "--key-variable",
+        metavar="NAME",
+        type=text,
+        help="the environment variable that holds the server's key",
+    )
 
 
 def version_named(slug: str | None, name: str | None, flag: str = "--model") -> ModelVersion | None:

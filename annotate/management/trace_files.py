@@ -28,7 +28,7 @@ _FOR_PROJECTS = (
 
 
 def add_reading_flags(parser: CommandParser) -> None:
-    add_flags(parser, ImportChoices, besides=_FOR_PROJECTS)
+    add_flags(parser.add_argument_group("reading a file"), ImportChoices, besides=_FOR_PROJECTS)
 
 
 def add_outcome_flag(parser: CommandParser) -> None:

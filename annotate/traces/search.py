@@ -72,29 +72,39 @@ class Filter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
         Meta(title="Search", description="words in the problem or steps, or an id; quote a phrase"),
     ] = ""
     status: Annotated[
-        Status | None, Meta(title="Status", description="default: all but the archived")
+        Status | None,
+        Meta(title="Status", description="the trace's status; default: all but the archived"),
     ] = None
     outcome: Annotated[
-        Verdict | None, Meta(title="Final answer", description="of the final answer")
+        Verdict | None, Meta(title="Final answer", description="whether the final answer is right")
     ] = None
     rating: Annotated[
-        RatingFilter | None, Meta(title="Label", description="what the label holds")
+        RatingFilter | None, Meta(title="Label", description="what the trace's label contains")
     ] = None
     annotator: Annotated[
-        _Text, Meta(title="Annotator", description="a username, or a name from a file")
+        _Text,
+        Meta(
+            title="Annotator",
+            description="who annotated it: a username, a pseudonym or a name from a file",
+        ),
     ] = ""
     source: Annotated[
         _Text,
         Meta(
             title="Source",
-            description="of the label, human, assisted or machine; or the name of a run",
+            description="where its label came from (human, assisted or machine), or the name of a "
+            "source that made a suggestion for it",
         ),
     ] = ""
     disagrees: Annotated[bool, Meta(description="people and a machine disagree on a step")] = False
     split: Annotated[Split | None, Meta(title="Split", description="only this split")] = None
     meta: Annotated[
         list[_Text],
-        Meta(max_length=20, title="Meta", description="KEY=VALUE, or KEY; dots go into objects"),
+        Meta(
+            max_length=20,
+            title="Meta",
+            description="a field of its record, as KEY=VALUE or just KEY; dots reach into objects",
+        ),
     ] = []
     trace: Annotated[list[_Text], Meta(max_length=1000, description="a trace_id")] = []
     import_id: Annotated[

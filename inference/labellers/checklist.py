@@ -41,8 +41,13 @@ class Settings(Struct, forbid_unknown_fields=True):
     )
     temperature: Annotated[float, Meta(ge=0, le=2, title="Temperature")] = 0.6
     seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
-    # A criterion a line.
-    checklist: Annotated[str, Meta(max_length=60_000)] = ""
+    checklist: Annotated[
+        str,
+        Meta(
+            max_length=60_000,
+            description="The criteria, one a line. A run in a project takes the project's.",
+        ),
+    ] = ""
 
     def __post_init__(self) -> None:
         if self.votes > 1 and self.temperature == 0:

@@ -1,6 +1,8 @@
 """Suggest only where two sources agree on the first error, as in Qwen's consensus filter."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from inference.evidence import Evidence
 from inference.labellers.protocol import (
@@ -14,10 +16,8 @@ from inference.labellers.protocol import (
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """The names of the two sources."""
-
-    rollouts: str = "rollouts"
-    judge: str = "judge"
+    rollouts: Annotated[str, Meta(description="The name of the first source.")] = "rollouts"
+    judge: Annotated[str, Meta(description="The name of the second source.")] = "judge"
 
     def __post_init__(self) -> None:
         if self.rollouts == self.judge:

@@ -70,8 +70,20 @@ class Settings(Struct, forbid_unknown_fields=True):
     )
     temperature: Annotated[float, Meta(ge=0, le=2, title="Temperature")] = 0.6
     seed: Annotated[int, Meta(ge=0, lt=2**31, title="Seed")] = 0
-    prompt: Annotated[str, Meta(max_length=20_000)] = DEFAULT_PROMPT
-    guidelines: Annotated[str, Meta(max_length=100_000)] = DEFAULT_GUIDELINES
+    prompt: Annotated[
+        str,
+        Meta(
+            max_length=20_000,
+            description="The judge's prompt. A run in a project takes the project's.",
+        ),
+    ] = DEFAULT_PROMPT
+    guidelines: Annotated[
+        str,
+        Meta(
+            max_length=100_000,
+            description="The guidelines in the prompt. A run in a project takes the project's.",
+        ),
+    ] = DEFAULT_GUIDELINES
 
     def __post_init__(self) -> None:
         if self.votes > 1 and self.temperature == 0:

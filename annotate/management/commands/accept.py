@@ -24,13 +24,19 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, action = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-        add("--project", metavar="SLUG", type=text, required=True)
-        add("--source", metavar="NAME", type=text, help="without it, list the acceptances")
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
+        add(
+            "--source",
+            metavar="NAME",
+            type=text,
+            help="the source to audit; without it, list the audits",
+        )
         add(
             "--max-error",
             metavar="SHARE",
             type=share,
-            help=f"of the whole pool; default: {pools.DEFAULT_MAX_ERROR}",
+            help="the share of the whole pool that may be wrong; default: "
+            f"{pools.DEFAULT_MAX_ERROR}",
         )
         add(
             "--audit",
@@ -39,8 +45,16 @@ class Command(SteplabelCommand):
             help=f"how many traces people label; default: {pools.DEFAULT_AUDIT_SIZE}",
         )
         action("--estimate", action="store_true", help="show the likely saving, and stop")
-        action("--again", action="store_true", help="start anew, though the same audit is done")
-        action("--finish", action="store_true", help="settle now: what is left counts as wrong")
+        action(
+            "--again",
+            action="store_true",
+            help="start a new audit, even if the same one is finished",
+        )
+        action(
+            "--finish",
+            action="store_true",
+            help="settle the audit now, counting its unlabelled traces as wrong",
+        )
         action("--cancel", action="store_true", help="end the audit, and accept nothing")
         action(
             "--undo",
@@ -50,7 +64,7 @@ class Command(SteplabelCommand):
             const=True,
             help="return the accepted traces to the queue",
         )
-        add("--background", action="store_true", help="leave freezing the pool to a worker")
+        add("--background", action="store_true", help="let a worker prepare the audit")
 
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])

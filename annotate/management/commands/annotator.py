@@ -24,7 +24,7 @@ class Command(SteplabelCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("name", metavar="NAME", nargs="?", type=text, help="a username, or a name from a file")
-        add("--project", metavar="SLUG", type=text, required=True)
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
         actions = parser.add_mutually_exclusive_group()
         for action in get_args(Action):
             flag = f"--{action.replace('_', '-')}"

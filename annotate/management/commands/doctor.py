@@ -17,7 +17,7 @@ class Command(SteplabelCommand):
         parser.add_argument(
             "--heartbeat",
             action="store_true",
-            help="only check that a worker or scheduler is alive on this host",
+            help="only check that a worker, scheduler or scorer is alive on this host",
         )
 
     def run(self, **options: Any) -> None:

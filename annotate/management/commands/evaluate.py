@@ -22,7 +22,11 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("file", metavar="FILE", help="labelled traces, as for import; - for stdin")
+        add(
+            "file",
+            metavar="FILE",
+            help="labelled traces, in any format that import reads; - for stdin",
+        )
         model_flags.add_labeller_flags(parser, default_method=REWARD_MODEL)
         add_reading_flags(parser)
 

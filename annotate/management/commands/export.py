@@ -17,7 +17,9 @@ from annotate.management.base import SteplabelCommand, UsageError, showing_size
 from annotate.management.destinations import destination, packed, unzipped_into
 from annotate.management.model_flags import add_model_flags, model_from, named_spec
 from annotate.models import Project
+from annotate.options import options_of
 from annotate.projects import settings
+from annotate.traces.search import Filter
 from inference.distillation import Teacher
 from inference.lazy import lazy_imports
 
@@ -31,26 +33,33 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, what = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-        add("--project", metavar="SLUG", type=text, required=True)
-        what.add_argument("--format", choices=EXPORTERS)
-        what.add_argument("--snapshot", metavar="NAME", type=text, help="a stored export")
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
+        what.add_argument("--format", choices=EXPORTERS, help="the format to write")
+        what.add_argument(
+            "--snapshot",
+            metavar="NAME",
+            type=text,
+            help="fetch this stored export, in place of --format",
+        )
         add(
             "--output",
             metavar="FILE",
             type=text,
             default="-",
-            help="default: stdout; .gz packs it; for huggingface, a folder or a .zip file",
+            help="the file to write, compressed if it ends in .gz; for huggingface, a folder "
+            "or a .zip file; default: stdout",
         )
         add(
-            "--push", metavar="OWNER/NAME", type=text, help="send huggingface to the Hub, privately"
+            "--push",
+            metavar="OWNER/NAME",
+            type=text,
+            help="push the huggingface format to the Hub, as a private data set",
         )
         add("--public", action="store_true", help="let anyone see the data set that is pushed")
-        add_flags(
-            parser.add_argument_group("which traces, and which labels"),
-            AllExportOptions,
-            ["server"],
-        )
-        add_model_flags(parser.add_argument_group("the model that distils lessons"))
+        add_flags(parser.add_argument_group("choosing traces"), Filter)
+        besides = [*(each.name for each in options_of(Filter)), "server"]
+        add_flags(parser.add_argument_group("export options"), AllExportOptions, besides)
+        add_model_flags(parser, "Only the lessons format uses a model.")
 
     def run(self, **options: Any) -> None:
         output, how = options["output"], from_flags(options | {"server": None}, AllExportOptions)

@@ -21,14 +21,24 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--project", metavar="SLUG", type=text, required=True)
-        add("--samples", "-n", metavar="N", type=positive, help="for each problem; default: 4")
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
+        add(
+            "--samples",
+            "-n",
+            metavar="N",
+            type=positive,
+            help="how many solutions to sample for each problem; default: 4",
+        )
         add_model_flags(parser)
         names = ", ".join(Sampling.__struct_fields__)
-        add_set_flag(parser, names)
+        add_set_flag(parser, f"one of the settings {names}")
         add("--limit", metavar="N", type=positive, help="solve this many problems at most")
-        add("--split", choices=get_args(Split), help="only this split's problems")
-        add("--without-traces", action="store_true", help="only problems that have no trace yet")
+        add("--split", choices=get_args(Split), help="solve only the problems in this split")
+        add(
+            "--without-traces",
+            action="store_true",
+            help="solve only the problems that have no trace yet",
+        )
         add("--dry-run", action="store_true", help="show the likely cost, and stop")
         add("--background", action="store_true", help="queue it for a worker")
 

@@ -45,7 +45,13 @@ class Command(SteplabelCommand):
             help="JSON Lines, JSON, CSV, xlsx, Parquet, gzip or a folder of them; "
             "hf://datasets/OWNER/NAME for the Hub; - for stdin",
         )
-        add("--project", metavar="SLUG", type=text, required=True, help="created if it is new")
+        add(
+            "--project",
+            metavar="SLUG",
+            type=text,
+            required=True,
+            help="the project, which is created if it is new",
+        )
         add(
             "--join",
             metavar="FILE",
@@ -53,9 +59,9 @@ class Command(SteplabelCommand):
             default=[],
             help="the file of problems or requests that the replies belong to",
         )
-        add_flags(parser, ImportChoices)
-        add("--rejected", metavar="FILE", type=text, help="write the rejected records there")
-        add("--undo", metavar="ID", type=int, help="take that import back, in place of adding one")
+        add_flags(parser.add_argument_group("reading a file"), ImportChoices)
+        add("--rejected", metavar="FILE", type=text, help="write the rejected records to this file")
+        add("--undo", metavar="ID", type=int, help="undo the import with this id")
         add("--dry-run", action="store_true", help="report what would happen; store nothing")
         add("--background", action="store_true", help="queue it for a worker")
 

@@ -19,14 +19,28 @@ class Command(SteplabelCommand):
     help = "List the latest jobs, or cancel, resume or retry one."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--project", metavar="SLUG", type=text)
-        action = parser.add_mutually_exclusive_group()
-        action.add_argument("--cancel", metavar="ID", type=positive)
-        action.add_argument("--resume", metavar="ID", type=positive, help="queue what is left")
-        action.add_argument(
-            "--retry", metavar="ID", type=positive, help="and also what failed or abstained"
+        parser.add_argument(
+            "--project", metavar="SLUG", type=text, help="list only this project's jobs"
         )
-        parser.add_argument("--token-budget", metavar="N", type=positive, help="with --resume")
+        action = parser.add_mutually_exclusive_group()
+        action.add_argument(
+            "--cancel",
+            metavar="ID",
+            type=positive,
+            help="stop the job, and keep what it has finished",
+        )
+        action.add_argument(
+            "--resume", metavar="ID", type=positive, help="queue what is left of the job"
+        )
+        action.add_argument(
+            "--retry",
+            metavar="ID",
+            type=positive,
+            help="resume the job, and also redo the traces that failed or got no suggestion",
+        )
+        parser.add_argument(
+            "--token-budget", metavar="N", type=positive, help="with --resume: a new token budget"
+        )
         parser.add_argument(
             "--force", action="store_true", help="go on even if most replies are of no use"
         )

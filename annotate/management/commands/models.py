@@ -24,14 +24,38 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, action = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-        add("--project", metavar="SLUG", type=text, required=True)
-        action("--promote", metavar="VERSION", type=version_number)
-        action("--roll-back", action="store_true", help="return to the one that was in use before")
-        action("--download", metavar="VERSION", type=version_number, help="as a zip, to --output")
-        action("--add", metavar="MODEL", type=text, help="a ready-made one: a folder or hub name")
-        add("--output", metavar="FILE", type=Path)
-        add("--server", metavar="URL", type=text, help="with --add: a vLLM that serves it")
-        add("--key-variable", metavar="NAME", type=text, help="the variable that holds its key")
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
+        action(
+            "--promote", metavar="VERSION", type=version_number, help="put this version into use"
+        )
+        action(
+            "--roll-back", action="store_true", help="return to the version that was in use before"
+        )
+        action(
+            "--download",
+            metavar="VERSION",
+            type=version_number,
+            help="write this version to --output, as a zip file",
+        )
+        action(
+            "--add",
+            metavar="MODEL",
+            type=text,
+            help="add a ready-made model, by its folder or Hub name",
+        )
+        add("--output", metavar="FILE", type=Path, help="with --download: the file to write")
+        add(
+            "--server",
+            metavar="URL",
+            type=text,
+            help="with --add: the address of a vLLM server that serves the model",
+        )
+        add(
+            "--key-variable",
+            metavar="NAME",
+            type=text,
+            help="the environment variable that holds the server's key",
+        )
         add("--background", action="store_true", help="leave checking and scoring to a worker")
 
     def run(self, **options: Any) -> None:

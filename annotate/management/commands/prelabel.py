@@ -26,16 +26,24 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--project", metavar="SLUG", type=text, required=True)
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
         model_flags.add_labeller_flags(parser, more_methods=[COMBINED])
         add("--unlabelled-only", action="store_true", help="leave out labelled traces")
-        add("--labelled-only", action="store_true", help="only those that sources are measured on")
-        add("--retry", action="store_true", help="also redo the traces that it abstained on")
+        add(
+            "--labelled-only",
+            action="store_true",
+            help="do only the labelled traces that sources are measured on",
+        )
+        add(
+            "--retry",
+            action="store_true",
+            help="also redo the traces on which the labeller abstained",
+        )
         add("--force", action="store_true", help="go on even if most replies are of no use")
         add("--automatic", action="store_true", help="also do the traces of later imports")
         add("--dry-run", action="store_true", help="show the likely cost, and stop")
         add("--background", action="store_true", help="queue it for a worker")
-        add_flags(parser.add_argument_group("which traces"), Filter)
+        add_flags(parser.add_argument_group("choosing traces"), Filter)
 
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])

@@ -16,12 +16,19 @@ class Command(SteplabelCommand):
     help = "Create a project, change its settings, show it or delete it."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("slug", metavar="SLUG", type=text)
+        parser.add_argument(
+            "slug", metavar="SLUG", type=text, help="the project's name in addresses and commands"
+        )
         add_set_flag(
             parser, "a setting, such as overlap=2, error_kinds=Logic,Units or guidelines=@FILE"
         )
         fate = parser.add_mutually_exclusive_group()
-        fate.add_argument("--delete", metavar="NAME", type=text, help="give its name to delete it")
+        fate.add_argument(
+            "--delete",
+            metavar="NAME",
+            type=text,
+            help="delete the project; give its name to confirm",
+        )
         fate.add_argument("--undelete", action="store_true", help="bring back a deleted project")
 
     def run(self, **options: Any) -> None:

@@ -22,7 +22,9 @@ class Command(SteplabelCommand):
     help = "Work out how far a project's people agree, and bring its review queue up to date."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--project", metavar="SLUG", type=text, required=True)
+        parser.add_argument(
+            "--project", metavar="SLUG", type=text, required=True, help="the project"
+        )
 
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])

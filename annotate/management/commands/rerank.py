@@ -25,10 +25,15 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("file", metavar="FILE", nargs="?", help="several traces a problem, as for import")
+        add(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            help="several traces for each problem, in any format that import reads",
+        )
         reward_models.add_choice_flags(parser)
         reward_models.add_pooling_flags(parser)
-        add("--outcome-model", metavar="DIR", type=text, help="a second model, to compare with")
+        add("--outcome-model", metavar="DIR", type=text, help="an outcome model to compare with")
         add_outcome_flag(parser)
         add_reading_flags(parser)
 

@@ -23,7 +23,7 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("file", metavar="FILE", type=Path)
+        add("file", metavar="FILE", type=Path, help="a file that `steplabel backup` wrote")
         add("--check", action="store_true", help="only check that the file is whole")
         add("--overwrite", action="store_true", help="replace the data here, after backing it up")
 

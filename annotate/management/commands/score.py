@@ -21,7 +21,7 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("file", metavar="FILE", help="traces, as for import, or stepwise; - for stdin")
+        add("file", metavar="FILE", help="traces, in any format that import reads; - for stdin")
         reward_models.add_choice_flags(parser)
         reward_models.add_pooling_flags(parser)
         add_reading_flags(parser)

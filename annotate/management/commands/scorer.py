@@ -12,8 +12,12 @@ class Command(SteplabelCommand):
     claims_storage = True
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
-        parser.add_argument("--port", type=int, default=0, help="default: any that is free")
+        parser.add_argument(
+            "--host", default=DEFAULT_HOST, help="the address to listen on; default: %(default)s"
+        )
+        parser.add_argument(
+            "--port", type=int, default=0, help="the port to listen on; default: any that is free"
+        )
 
     def run(self, **options: Any) -> None:
         with scorer_address(options["host"], options["port"]) as address:

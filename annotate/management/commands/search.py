@@ -38,21 +38,54 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("file", metavar="FILE", nargs="?", help="problems, as for import; default: --project's")
+        add(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            help="problems, in any format that import reads; default: those of --project",
+        )
         add_model_flags(parser)
         reward_models.add_choice_flags(parser, "--reward-model")
-        add("--width", metavar="N", type=positive, help="prefixes to keep; default: 2")
-        add("--branches", metavar="N", type=positive, help="next steps for each; default: 4")
-        add("--floor", metavar="X", type=float, help="draw a step again if it scores less")
+        add("--width", metavar="N", type=positive, help="how many prefixes to keep; default: 2")
+        add(
+            "--branches",
+            metavar="N",
+            type=positive,
+            help="how many next steps to draw for each prefix; default: 4",
+        )
+        add(
+            "--floor",
+            metavar="X",
+            type=float,
+            help="drop a step that scores below this, and draw again if all do; alone, it "
+            "implies one prefix and one branch",
+        )
         names = ", ".join(
             name for name in SearchSettings.__struct_fields__ if name not in _WITH_FLAGS
         )
-        add_set_flag(parser, names)
+        add_set_flag(parser, f"one of the settings {names}")
         add("--limit", metavar="N", type=positive, help="solve this many problems at most")
-        add("--split", choices=get_args(Split), help="only this split of the project's problems")
-        add("--without-best-of-n", action="store_true", help="search only, for half the tokens")
-        add("--output", metavar="FILE", type=Path, help="a new file for the solutions, as `traces`")
-        add("--add", choices=("wrong", "all"), help="queue those solutions in --project")
+        add(
+            "--split",
+            choices=get_args(Split),
+            help="solve only the project's problems in this split",
+        )
+        add(
+            "--without-best-of-n",
+            action="store_true",
+            help="skip the comparison with best-of-N, which halves the tokens",
+        )
+        add(
+            "--output",
+            metavar="FILE",
+            type=Path,
+            help="write each solution to this new file, in the traces format",
+        )
+        add(
+            "--add",
+            choices=("wrong", "all"),
+            help="add solutions to the queue of --project: those with a wrong answer, or all",
+        )
 
     def run(self, **options: Any) -> None:
         slug = options["project"]

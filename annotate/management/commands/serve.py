@@ -33,13 +33,24 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--demo", action="store_true", help="add the demo project, once")
-        parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
-        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+        parser.add_argument(
+            "--host", default=DEFAULT_HOST, help="the address to listen on; default: %(default)s"
+        )
+        parser.add_argument(
+            "--port",
+            type=int,
+            default=DEFAULT_PORT,
+            help="the port to listen on; default: %(default)s",
+        )
         parser.add_argument(
             "--without-worker", action="store_true", help="leave jobs to `steplabel worker`"
         )
         parser.add_argument(
-            "--processes", type=int, default=1, metavar="N", help="that answer requests; one a core"
+            "--processes",
+            type=int,
+            default=1,
+            metavar="N",
+            help="how many processes answer requests; use one for each core; default: %(default)s",
         )
 
     def run(self, **options: Any) -> None:

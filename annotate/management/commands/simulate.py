@@ -28,26 +28,58 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, usual = parser.add_argument, "default: %(default)s"
-        add("file", metavar="FILE", help="labelled traces, as for import; - for stdin")
-        add("--order", choices=ALL_ORDERS, nargs="+", action="extend", help="default: all")
+        add(
+            "file",
+            metavar="FILE",
+            help="labelled traces, in any format that import reads; - for stdin",
+        )
+        add(
+            "--order",
+            choices=ALL_ORDERS,
+            nargs="+",
+            action="extend",
+            help="the orders to replay; default: all",
+        )
         add(
             "--budget",
             metavar="TRACES",
             type=positive,
             default=240,
-            help=f"start included; {usual}",
+            help=f"how many traces to label, including the start; {usual}",
         )
-        add("--seeds", metavar="N", type=positive, default=5, help=usual)
-        add("--start", metavar="TRACES", type=int, default=40, help=f"drawn at random; {usual}")
-        add("--retrain-every", metavar="TRACES", type=positive, default=25, help=usual)
-        add("--plot", metavar="FILE", type=Path, help="write the curves, as SVG")
+        add(
+            "--seeds",
+            metavar="N",
+            type=positive,
+            default=5,
+            help=f"how many times to replay the file; {usual}",
+        )
+        add(
+            "--start",
+            metavar="TRACES",
+            type=int,
+            default=40,
+            help=f"how many traces to label at random first; {usual}",
+        )
+        add(
+            "--retrain-every",
+            metavar="TRACES",
+            type=positive,
+            default=25,
+            help=f"retrain after this many traces; {usual}",
+        )
+        add("--plot", metavar="FILE", type=Path, help="write the curves to this SVG file")
         add(
             "--target-error",
             metavar="SHARE",
             type=share,
             help="replay labelling to this target, with the file's suggestions as the sources",
         )
-        add("--mode", choices=get_args(Mode), help="with --target-error; default: first_error")
+        add(
+            "--mode",
+            choices=get_args(Mode),
+            help="with --target-error: the project's mode; default: first_error",
+        )
         add_reading_flags(parser)
         add_outcome_flag(parser)
 

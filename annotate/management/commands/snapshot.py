@@ -10,7 +10,9 @@ from annotate.management.arguments import add_flags, from_flags, text
 from annotate.management.base import SteplabelCommand, UsageError
 from annotate.management.foreground import grade_here, run_here
 from annotate.models import Job
+from annotate.options import options_of
 from annotate.projects import settings
+from annotate.traces.search import Filter
 
 
 class Command(SteplabelCommand):
@@ -18,11 +20,19 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("name", metavar="NAME", nargs="?", type=text, help="`export --snapshot` gets it back")
-        add("--project", metavar="SLUG", type=text, required=True)
-        add("--format", choices=EXPORTERS)
+        add(
+            "name",
+            metavar="NAME",
+            nargs="?",
+            type=text,
+            help="the new snapshot's name; without it, list the snapshots",
+        )
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
+        add("--format", choices=EXPORTERS, help="the format to write")
         add("--background", action="store_true", help="queue it for a worker")
-        add_flags(parser.add_argument_group("which traces, and which labels"), AllExportOptions)
+        add_flags(parser.add_argument_group("choosing traces"), Filter)
+        filters = [each.name for each in options_of(Filter)]
+        add_flags(parser.add_argument_group("export options"), AllExportOptions, filters)
 
     def run(self, **options: Any) -> None:
         name, how = options["name"], from_flags(options, AllExportOptions)

@@ -22,13 +22,31 @@ class Command(SteplabelCommand):
     help = "Measure a project's sources of suggestions, compare two, or change one."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--project", metavar="SLUG", type=text, required=True)
+        parser.add_argument(
+            "--project", metavar="SLUG", type=text, required=True, help="the project"
+        )
         add = parser.add_mutually_exclusive_group().add_argument
-        add("--compare", nargs=2, metavar=("A", "B"), type=text, help="on the same labelled traces")
-        add("--rename", nargs=2, metavar=("OLD", "NEW"), type=text)
-        add("--delete", metavar="NAME", type=text, help="unless a label rests on it")
-        add("--hide", metavar="NAME", type=text, help="from annotators and the combined estimate")
-        add("--show", metavar="NAME", type=text, help="undo --hide")
+        add(
+            "--compare",
+            nargs=2,
+            metavar=("A", "B"),
+            type=text,
+            help="compare two sources on the same labelled traces",
+        )
+        add("--rename", nargs=2, metavar=("OLD", "NEW"), type=text, help="rename a source")
+        add(
+            "--delete",
+            metavar="NAME",
+            type=text,
+            help="delete a source, unless a label depends on it",
+        )
+        add(
+            "--hide",
+            metavar="NAME",
+            type=text,
+            help="hide a source from annotators and the combined estimate",
+        )
+        add("--show", metavar="NAME", type=text, help="show a hidden source again")
 
     def run(self, **options: Any) -> None:
         project = settings.find(options["project"])

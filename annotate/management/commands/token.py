@@ -12,7 +12,7 @@ class Command(SteplabelCommand):
     help = "Print a new API token for a user."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("name", metavar="NAME", type=text)
+        parser.add_argument("name", metavar="NAME", type=text, help="a username")
 
     def run(self, **options: Any) -> None:
         user = users.named(options["name"])

@@ -18,11 +18,30 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--project", metavar="SLUG", type=text, help="default: the site's own events")
-        add("--limit", metavar="N", type=positive, help=f"default: {search.PAGE_SIZE}")
-        add("--format", choices=search.CONTENT_TYPES, help="export all that match")
-        add("--output", metavar="FILE", type=text, help="default: stdout; .gz packs it")
-        add_flags(parser.add_argument_group("which events"), EventFilter)
+        add(
+            "--project",
+            metavar="SLUG",
+            type=text,
+            help="the project; without it, list the site's own events",
+        )
+        add(
+            "--limit",
+            metavar="N",
+            type=positive,
+            help=f"how many events to list; default: {search.PAGE_SIZE}",
+        )
+        add(
+            "--format",
+            choices=search.CONTENT_TYPES,
+            help="export all the events that match, in this format",
+        )
+        add(
+            "--output",
+            metavar="FILE",
+            type=text,
+            help="the file to write, compressed if it ends in .gz; default: stdout",
+        )
+        add_flags(parser.add_argument_group("choosing events"), EventFilter)
 
     def run(self, **options: Any) -> None:
         query = from_flags(options, DownloadQuery)

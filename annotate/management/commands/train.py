@@ -27,9 +27,18 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-        source.add_argument("--project", metavar="SLUG", type=text)
         source.add_argument(
-            "--data", metavar="FILE", nargs="+", action="extend", help="as for import, or stepwise"
+            "--project",
+            metavar="SLUG",
+            type=text,
+            help="train a new version of this project's model",
+        )
+        source.add_argument(
+            "--data",
+            metavar="FILE",
+            nargs="+",
+            action="extend",
+            help="train on these files, in any format that import reads",
         )
         add("--output", metavar="DIR", type=Path, help="with --data: a new folder for the model")
         add("--background", action="store_true", help="with --project: queue it for a worker")

@@ -17,11 +17,15 @@ class Command(SteplabelCommand):
     help = "Create a user, or change one."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("name", metavar="NAME", type=text)
+        parser.add_argument("name", metavar="NAME", type=text, help="a username")
         parser.add_argument("--admin", action="store_true", help="make them a site admin")
         parser.add_argument("--project", metavar="SLUG", type=text, help="add them to this project")
-        parser.add_argument("--role", choices=Role.values, help="their role there (annotator)")
-        parser.add_argument("--password-stdin", action="store_true", help="read a password")
+        parser.add_argument(
+            "--role", choices=Role.values, help="their role in that project; default: annotator"
+        )
+        parser.add_argument(
+            "--password-stdin", action="store_true", help="read their password from stdin"
+        )
         parser.add_argument(
             "--link", action="store_true", help="print a one-time link for choosing a password"
         )

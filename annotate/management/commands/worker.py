@@ -25,10 +25,14 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        choices = f"of {', '.join(QUEUES)}; general includes ranking"
+        choices = f"the queues to serve, of {', '.join(QUEUES)}; general includes ranking"
         add("--queues", metavar="Q", nargs="+", default=QUEUES, help=choices)
         add("--burst", action="store_true", help="do what is waiting, with no broker, and exit")
-        add("--without-scheduler", action="store_true", help="leave that to `steplabel scheduler`")
+        add(
+            "--without-scheduler",
+            action="store_true",
+            help="leave scheduling to `steplabel scheduler`",
+        )
         add("--parent", type=int, help=SUPPRESS)
 
     def run(self, **options: Any) -> None:
