@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -87,22 +87,45 @@ DEBUG = env.bool("STEPLABEL_DEBUG", False)
 
 # The site's address
 
-PUBLIC_URL = env.str("STEPLABEL_URL", "").rstrip("/")
+# These characters read the same in a link, a request and a cookie's path.
+_SITE_PATH = re.compile(r"(/(?!\.+(/|$))[\w.~@+-]+)*", re.ASCII)
+
+
+def read_public_url() -> str:
+    text = _text("STEPLABEL_URL").rstrip("/")
+    if not text:
+        return ""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        path = unquote(url.path)
+        has_host = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        if has_host and _SITE_PATH.fullmatch(path) and not set(text) & set("?#"):
+            return f"{url.scheme}://{url.netloc}{path}"
+    raise ImproperlyConfigured(
+        "STEPLABEL_URL must look like https://labels.example.org or https://example.org/labels. "
+        "A path can hold only ASCII letters, digits and the characters . _ ~ @ + -"
+    )
+
+
+PUBLIC_URL = read_public_url()
+_public = urlsplit(PUBLIC_URL)
+SITE_PATH = _public.path  # such as /labels, or empty
+FORCE_SCRIPT_NAME = SITE_PATH or None
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *env.list("STEPLABEL_HOSTS", default=[])]
-if PUBLIC_URL:
-    _public = urlsplit(PUBLIC_URL)
-    if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
-        raise ImproperlyConfigured("STEPLABEL_URL must look like https://labels.example.org.")
+if _public.hostname:
     ALLOWED_HOSTS.append(_public.hostname)
-    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+    CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
 PROXIES = int(_number("STEPLABEL_PROXIES", 0))
-if PUBLIC_URL.lower().startswith("https:"):
+# Browsers' preload list binds a whole domain for years, which is not an application's choice.
+SILENCED_SYSTEM_CHECKS = ["security.W021"]
+if _public.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_HOST = _public.netloc
-    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 24 * 60 * 60, True
-# Browsers' preload list binds a whole domain for years, which is not an application's choice.
-SILENCED_SYSTEM_CHECKS = ["security.W021"]
+    if SITE_PATH:  # HSTS would bind a host that others use too
+        SILENCED_SYSTEM_CHECKS.append("security.W004")
+    else:
+        SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS = 180 * 24 * 60 * 60, True
 
 # The database
 
@@ -314,6 +337,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
+    "annotate.views.middleware.SitePathMiddleware",
     "annotate.views.middleware.HealthCheckMiddleware",
     "annotate.views.middleware.ProxyHeadersMiddleware",
     "django.middleware.security.SecurityMiddleware",
@@ -360,7 +384,7 @@ TEMPLATES = [
 ]
 FORM_RENDERER = "annotate.views.forms.Renderer"
 
-STATIC_URL = "/static/"
+STATIC_URL = f"{SITE_PATH}/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_MAX_AGE = 0
@@ -391,6 +415,7 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": [],  # the default one fails on msgspec's enums, which have no `type`
     "SERVE_INCLUDE_SCHEMA": False,
     "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVERS": [{"url": SITE_PATH}] if SITE_PATH else [],
     "SERVE_PERMISSIONS": ["rest_framework.permissions.AllowAny"],
 }
 

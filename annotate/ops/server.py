@@ -29,6 +29,7 @@ from granian import Granian
 from granian.constants import Interfaces
 from granian.log import LogLevels
 
+from annotate.addresses import path_within_site
 from annotate.errors import InvalidError
 
 POOLED_PATHS = re.compile(
@@ -162,7 +163,7 @@ def with_annotation_pool(application: WSGIApplication) -> WSGIApplication:
     def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         length = environ.get("CONTENT_LENGTH") or "0"
         is_short = length.isdecimal() and len(length) < 9 and int(length) <= _POOLED_BYTES
-        if not (is_short and POOLED_PATHS.fullmatch(environ["PATH_INFO"])):
+        if not (is_short and POOLED_PATHS.fullmatch(path_within_site(environ["PATH_INFO"]))):
             return application(environ, start_response)
         # Read here, so that a slow sender does not hold up the pool. With no length, one byte
         # shows whether there is a body all the same.

@@ -14,7 +14,7 @@ _RETRY_SECONDS = 2
 
 
 def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
-    if request.path.startswith("/api/") or request.content_type == "application/json":
+    if request.path_info.startswith("/api/") or request.content_type == "application/json":
         return JsonResponse({"detail": detail}, status=status)
     context = {
         "title": _TITLES.get(status, "That did not work"),

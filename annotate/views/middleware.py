@@ -18,9 +18,12 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
+from django.core.exceptions import MiddlewareNotUsed
 from django.core.signals import request_started
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
+from django.http.cookie import parse_cookie
+from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.utils.http import parse_header_parameters
@@ -28,6 +31,7 @@ from django.utils.http import parse_header_parameters
 from annotate import audit_log
 from annotate.accounts.access import is_unsafe_request
 from annotate.accounts.sessions import user_of_session
+from annotate.addresses import path_within_site
 from annotate.errors import UserError
 from annotate.models import Project, User
 from annotate.ops import health
@@ -54,6 +58,33 @@ class Middleware:
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         return self.get_response(request)
+
+
+class SitePathMiddleware(Middleware):
+    """Serve under a path, whether the proxy strips it or keeps it, and confine cookies to it.
+
+    From here on `request.path` has the site's path, and `request.path_info` does not.
+    """
+
+    def __init__(self, get_response: GetResponse) -> None:
+        if not settings.SITE_PATH:
+            raise MiddlewareNotUsed
+        super().__init__(get_response)
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        if request.path_info == settings.SITE_PATH:
+            return redirect(f"{settings.SITE_PATH}/")
+        request.path_info = request.META["PATH_INFO"] = path_within_site(request.path_info)
+        request.path = settings.SITE_PATH + request.path_info
+        # A site higher up the host may use the same names. Browsers send the cookie with the
+        # longest path first, and Django would keep the last.
+        sent = request.META.get("HTTP_COOKIE", "").split(";")
+        request.COOKIES = parse_cookie(";".join(reversed(sent)))
+        response = self.get_response(request)
+        # Not by settings, because Django has none for the path of its messages' cookie.
+        for cookie in response.cookies.values():
+            cookie["path"] = f"{settings.SITE_PATH}/"
+        return response
 
 
 class HealthCheckMiddleware(Middleware):
@@ -242,7 +273,7 @@ class BadInputMiddleware(Middleware):
 
         This is not in `__call__`, because the size limit must first allow the form to be read.
         """
-        posted = () if request.path.startswith("/api/") else request.POST.lists()
+        posted = () if request.path_info.startswith("/api/") else request.POST.lists()
         fields = chain(request.GET.lists(), posted, [("the address", [request.path])])
         for name, values in fields:
             if any("\0" in value for value in values):

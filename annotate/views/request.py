@@ -5,6 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest, QueryDict
 
+from annotate.addresses import full_url
 from annotate.models import User
 from annotate.options import from_query
 from annotate.traces.search import Filter
@@ -28,4 +29,5 @@ def filter_in(query: QueryDict) -> Filter:
 
 
 def link_to(request: HttpRequest, path: str) -> str:
-    return settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
+    site = settings.PUBLIC_URL
+    return full_url(site, path) if site else request.build_absolute_uri(path)

@@ -9,6 +9,7 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
+from annotate.addresses import full_url
 from annotate.models import Delivery, Job, ModelVersion, Project, Webhook
 
 TEST = "webhook.test"
@@ -39,7 +40,7 @@ def test(webhook: Webhook) -> None:
 def _announce(project: Project, event: str, data: dict[str, Any], page: str, *ids: int) -> None:
     if listening := Webhook.objects.filter(Q(project=None) | Q(project=project)):
         site = settings.PUBLIC_URL
-        url = site + reverse(page, args=[project.slug, *ids]) if site else None
+        url = full_url(site, reverse(page, args=[project.slug, *ids])) if site else None
         _queue(listening, event, {"project": project.slug, **data, "url": url})
 
 

@@ -1,3 +1,5 @@
+import { SITE_PATH } from "./address.js";
+
 const YEAR_IN_SECONDS = 365 * 24 * 60 * 60;
 
 export function readCookie(name) {
@@ -7,5 +9,5 @@ export function readCookie(name) {
 
 export function writeCookie(name, value) {
   // biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API needs HTTPS
-  document.cookie = `${name}=${encodeURIComponent(value)}; path=/; max-age=${YEAR_IN_SECONDS}; samesite=lax`;
+  document.cookie = `${name}=${encodeURIComponent(value)}; path=${SITE_PATH}/; max-age=${YEAR_IN_SECONDS}; samesite=lax`;
 }

@@ -1,3 +1,4 @@
+import { SITE_PATH } from "./address.js";
 import { writeCookie } from "./cookies.js";
 import { fitToWidth, typeset } from "./maths.js";
 import { switchTheme } from "./theme.js";
@@ -84,7 +85,7 @@ addEventListener("htmx:configRequest", ({ detail }) => {
 
 // htmx would say nothing of a failure, and would put the sign-in page where a fragment belongs.
 addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (new URL(detail.xhr.responseURL).pathname === "/login/") {
+  if (new URL(detail.xhr.responseURL).pathname === `${SITE_PATH}/login/`) {
     detail.shouldSwap = false;
     showFailure(detail, "You are signed out. Reload the page to sign in.");
   } else if (detail.isError) {

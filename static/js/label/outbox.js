@@ -1,8 +1,10 @@
+import { SITE_PATH } from "../address.js";
 import { actionUrl, post } from "./server.js";
 import { storage } from "./storage.js";
 
 const RETRY_MS = [500, 1000, 2000, 4000];
 const SLOW_MS = 2000;
+const LOCK = `steplabel-outbox${SITE_PATH}`;
 
 /** Sends submissions in order, and keeps each in the browser until the server has it. */
 export class Outbox {
@@ -66,7 +68,7 @@ export class Outbox {
     this.#isSending = true;
     clearTimeout(this.#retry);
     // Two tabs share these entries, and must not send them in different orders.
-    await (navigator.locks?.request("steplabel-outbox", () => this.#drain()) ?? this.#drain());
+    await (navigator.locks?.request(LOCK, () => this.#drain()) ?? this.#drain());
     this.#isSending = false;
     if (this.trouble) {
       const delay = RETRY_MS[Math.min(this.#failures++, RETRY_MS.length - 1)];

@@ -1,3 +1,4 @@
+import { SITE_PATH } from "../address.js";
 import { readCookie } from "../cookies.js";
 import { byId } from "./dom.js";
 
@@ -5,7 +6,8 @@ const TIMEOUT_MS = 10_000;
 const LONGEST_WAIT_MS = 60_000;
 const KEEPALIVE_CHARACTERS = 8_000;
 
-export const actionUrl = (assignment, action) => `/api/v1/assignments/${assignment}/${action}/`;
+export const actionUrl = (assignment, action) =>
+  `${SITE_PATH}/api/v1/assignments/${assignment}/${action}/`;
 
 /** While someone else is signed in to this browser, `otherPerson` says so in words. */
 export const signIn = { otherPerson: "" };
