@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from annotate.accounts import auth, users
+from annotate.addresses import full_url
 from annotate.demo import add_demo_once
 from annotate.jobs import broker
 from annotate.management.base import (
@@ -76,7 +77,7 @@ class Command(SteplabelCommand):
             if admin:  # logs are kept and shared, so the link stays out of them
                 banner += f". To sign in, run `steplabel user {admin.username} --link`."
             return partial(self.announce, banner)
-        link = admin and address + auth.SIGN_IN_LINK.path_for(admin)
+        link = admin and full_url(address, auth.SIGN_IN_LINK.path_for(admin))
         if self.wants_json:
             banner = json.dumps({"url": address, "link": link})
         elif admin:

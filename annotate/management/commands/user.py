@@ -5,6 +5,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from annotate.accounts import auth, members, users
+from annotate.addresses import full_url
 from annotate.db import write_transaction
 from annotate.errors import NotFoundError
 from annotate.management.arguments import text
@@ -59,7 +60,7 @@ class Command(SteplabelCommand):
         )
         link = None
         if options["link"] or not user.has_usable_password():
-            link = site_address() + auth.PASSWORD_RESET_LINK.path_for(user)
+            link = full_url(site_address(), auth.PASSWORD_RESET_LINK.path_for(user))
             summary += f"\nThey can choose a password here, within a day:\n{link}"
         described = {"username": user.username, "admin": user.is_admin, "roles": roles}
         self.result(described | {"pseudonym": user.pseudonym, "link": link}, summary)
