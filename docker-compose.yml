@@ -1,4 +1,4 @@
-# Steplabel for a team. Copy .env.example to .env first; docs/deploying.md has the rest.
+# Steplabel for a team. Copy .env.example to .env first; docs/admins/deploying.md has the rest.
 name: steplabel
 
 x-service: &service

@@ -86,7 +86,7 @@ def _command(parser: ArgumentParser, shared: dict[str, list[Action]]) -> Iterato
     if own:
         yield _flag_table(own)
     if links:
-        yield "It also takes " + ",\nand ".join(links) + "."
+        yield "It also takes " + "\nand ".join(links) + "."
 
 
 def _flag_table(actions: Iterable[Action]) -> str:
@@ -94,7 +94,7 @@ def _flag_table(actions: Iterable[Action]) -> str:
 
 
 def _usage(action: Action) -> str:
-    metavar = action.metavar or action.dest.upper()
+    metavar = action.metavar or ("CHOICE" if action.choices else action.dest.upper())
     value = metavar if isinstance(metavar, str) else " ".join(metavar)
     shapes: dict[object, str] = {0: "", "?": f"[{value}]", "*": f"[{value}...]", "+": f"{value}..."}
     usage = f"{', '.join(action.option_strings)} {shapes.get(action.nargs, value)}".strip()
@@ -118,7 +118,7 @@ def settings() -> Iterator[str]:
     yield from _project_settings()
     yield "## Labeller settings"
     yield _option_table(
-        (f"{name}: ", option)
+        (f"`{name}`: ", option)
         for name, labeller in LABELLERS.items()
         for option in options_of(labeller.settings)
     )
@@ -141,12 +141,13 @@ def _project_settings() -> Iterator[str]:
     for section in SECTIONS:
         rows = []
         for setting in section.settings:
-            default = unstored.get(setting.name) or _value(
-                cast("Field[Any, Any]", Project._meta.get_field(setting.name)).get_default()
-            )
+            default = unstored.get(setting.name)
+            if default is None:
+                field = cast("Field[Any, Any]", Project._meta.get_field(setting.name))
+                default = _value(field.get_default() if field.has_default() else None)
             choices = getattr(setting.form_field(), "choices", ())
             meaning = [
-                _text(setting.label),
+                f"**{_text(setting.label)}**",
                 _text(setting.help),
                 "It also takes `@FILE`." if setting.summary else "",
                 *(f"<br>`{value}`: {_text(label)}" for value, label in choices if value),
@@ -160,7 +161,8 @@ def _option_table(options: Iterable[tuple[str, Option]], *, as_flags: bool = Fal
     rows = []
     for prefix, option in options:
         flag = f"<br>`--{option.name.replace('_', '-')}`" if as_flags else ""
-        meaning = [_text(option.title), _text(option.description), _choices(option.values)]
+        title = option.title and f"**{_text(option.title)}**"
+        meaning = [title, _text(option.description), _choices(option.values)]
         key = f"{prefix}`{option.name}`{flag}"
         rows.append([key, _value(option.default), " ".join(filter(None, meaning))])
     return _table(["key", "default", "meaning"], rows)

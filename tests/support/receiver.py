@@ -6,8 +6,8 @@ from tests.support.loopback import LoopbackServer
 
 
 def documented_check():
-    """The function that docs/webhooks.md gives to receivers."""
-    page, names = (Path(__file__).parents[2] / "docs/webhooks.md").read_text(), {}
+    """The function that the manual gives to receivers."""
+    page, names = (Path(__file__).parents[2] / "docs/admins/running.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
     return names["is_from_steplabel"]
 

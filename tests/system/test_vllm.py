@@ -1,4 +1,4 @@
-"""Against a real vLLM, which is too large to install in CI. docs/workers.md says how to run it."""
+"""Against a real vLLM, which is too large for CI. See docs/development/architecture.md."""
 
 import json
 import os
