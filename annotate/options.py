@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
+from django.utils.text import capfirst
 from msgspec import Struct, inspect
 
 from annotate.formats.json_values import convert
@@ -30,6 +31,13 @@ class Option(NamedTuple):
     values: tuple[str, ...]
     title: str
     description: str
+    # The limits of a number. Each is allowed itself.
+    minimum: float | None = None
+    maximum: float | None = None
+
+    @property
+    def label(self) -> str:
+        return self.title or capfirst(self.description or self.name.replace("_", " "))
 
 
 def options_of(shape: type) -> list[Option]:
@@ -66,6 +74,8 @@ def _option(field: inspect.Field, metadata: Mapping[str, Any]) -> Option:
     parts, about = list(_parts(field.type)), dict(metadata)
     for part in parts:
         about |= getattr(part, "extra_json_schema", None) or {}
+    numbers = (part for part in parts if isinstance(part, inspect.IntType | inspect.FloatType))
+    limits = about.get("range") or next(((n.ge, n.le) for n in numbers), (None, None))
     return Option(
         name=field.encode_name,
         kind=next((_KINDS[type(part)] for part in parts if type(part) in _KINDS), str),
@@ -74,6 +84,8 @@ def _option(field: inspect.Field, metadata: Mapping[str, Any]) -> Option:
         values=tuple(str(v) for p in parts if isinstance(p, inspect.LiteralType) for v in p.values),
         title=about.get("title", ""),
         description=about.get("description", ""),
+        minimum=limits[0],
+        maximum=limits[1],
     )
 
 

@@ -1,3 +1,6 @@
+SLUG_ADVICE = "Use only Latin letters, digits, - and _, with no spaces."
+
+
 def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

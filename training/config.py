@@ -18,6 +18,11 @@ PRESETS = {
 _PLACEHOLDERS = {str: "NAME", int: "N", float: "X"}
 
 
+def plain_number(number: float) -> str:
+    """Write a limit as people do, with no exponent."""
+    return f"{number:,.12f}".rstrip("0").rstrip(".")
+
+
 def _setting(
     default: Any, title: str, description: str, minimum: float = 0, maximum: float = 1e9
 ) -> Any:
@@ -78,11 +83,12 @@ class TrainingSettings:
             value, (minimum, maximum) = getattr(self, each.name), each.metadata["range"]
             if isinstance(value, int | float) and not minimum <= value <= maximum:
                 raise TrainingError(
-                    f"{each.name} is {value}. It must be from {minimum:g} to {maximum:g}."
+                    f"{each.name} is {value}. "
+                    f"It must be from {plain_number(minimum)} to {plain_number(maximum)}."
                 )
         if self.preset == "quick" and self.base:
             raise TrainingError(
-                "quick uses no base model. Choose head, lora or full, or name none."
+                "quick uses no base model. Choose head, lora or full, or leave the base model out."
             )
         if not (self.alpha or self.beta):
             raise TrainingError("alpha and beta are both 0, so there is nothing to learn from.")

@@ -109,12 +109,25 @@ def assignment_for(user: User, assignment_id: int) -> Assignment:
         problem=Problem,
     )
     if not found:
-        raise NotFoundError(f"You have no assignment {assignment_id}.")
+        raise NotFoundError(_why_no_assignment(user, assignment_id))
     assignment: Assignment = found[0][0]
     annotator, project, trace, text, problem = found[0][1:]
     assignment.annotator, annotator.project = annotator, project
     assignment.trace, trace.text, trace.problem = trace, text, problem
     return assignment
+
+
+def _why_no_assignment(user: User, assignment_id: int) -> str:
+    own = Annotator.objects.filter(user=user).select_related("project")
+    annotator = own.filter(assignments=min(assignment_id, sql.MAX_ID)).first()
+    if annotator is None:
+        return "This trace is not assigned to you, or is no longer in the project."
+    if annotator.project.deleted_at:
+        return f"The project “{annotator.project.name}” has been deleted."
+    return (
+        f"You have been removed from the project “{annotator.project.name}”. "
+        "Ask one of its researchers to add you again."
+    )
 
 
 def trace_for(user: User, slug: str, trace_id: str) -> Trace:

@@ -1,7 +1,6 @@
 """What every export format is given: the shared options, the chosen traces, and the report."""
 
 import math
-import re
 import time
 from array import array
 from collections import Counter, defaultdict
@@ -40,8 +39,6 @@ from inference.lazy import lazy_imports
 with lazy_imports():
     import numpy as np
 
-_FLAG_HINT = re.compile(r" \(--.*\)")
-
 _IN_DOUBT = "accepted labels left out, as their audit no longer supports them"
 _AUDITED = "suggestions left out until the audit of their traces ends"
 _HELD = "annotations left out, as their annotator is paused"
@@ -59,22 +56,22 @@ class ExportOptions(Filter, kw_only=True):
     machine_labels: Annotated[
         str,
         Meta(
-            title="Add machine labels by",
+            title="Where people have given no label, use the suggestions of",
             description="where people have given no label, use this source's",
         ),
     ] = ""
     neutral: Annotated[
         bool,
         Meta(
-            title="With two labels, neutral is",
+            title="In formats with only two labels, a neutral step is",
             description="the label of a neutral step, where there are only two",
         ),
     ] = True
     blind_only: Annotated[
-        bool, Meta(description="use only blind annotations: those made with no hint")
+        bool, Meta(description="use only blind annotations, made with no suggestion in sight")
     ] = False
     with_gold: Annotated[
-        bool, Meta(description="keep gold traces, as prm800k and traces always do")
+        bool, Meta(description="include gold traces (PRM800K and Steplabel traces always do)")
     ] = False
     label_source: Annotated[
         bool, Meta(description="say in each row if its label is human, assisted or machine")
@@ -104,9 +101,6 @@ class ExportReport(Struct):
 
     def details(self) -> list[str]:
         return [f"{capfirst(what)}: {count:,}." for what, count in self.losses.items()]
-
-    def details_for_page(self) -> list[str]:
-        return [_FLAG_HINT.sub("", line) for line in self.details()]
 
 
 class OutOfTimeError(Exception):

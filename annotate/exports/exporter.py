@@ -50,11 +50,11 @@ class Exporter(Struct):
     handled_remarks: ClassVar[Collection[str]] = ()
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
-        """Yield the records of a JSON Lines file, and count each with `context.row`."""
+        """Yield the records, and count each with `context.row`. The page previews the first."""
         raise NotImplementedError
 
     def chunks(self, context: ExportContext) -> Iterator[bytes]:
-        """Override this, in place of `rows`, for another kind of file."""
+        """Override this too, for a file that is not JSON Lines."""
         return json_lines(self.rows(context))
 
     def check(self, context: ExportContext) -> None:

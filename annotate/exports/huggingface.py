@@ -44,9 +44,7 @@ _NO_COMPLETIONS = "rows with empty `completions`, as their first step is unrated
 
 class HuggingFace(Exporter):
     title = "Hugging Face folder"
-    description = (
-        "Parquet splits and a data set card, for load_dataset or the Hub. It downloads as a zip."
-    )
+    description = "A zip of Parquet splits with a data set card, for load_dataset or the Hub."
     suffix = ".zip"
     content_type = "application/zip"
     is_importable = True
@@ -58,6 +56,11 @@ class HuggingFace(Exporter):
             raise InvalidError(
                 f"None of these traces has {label}, and an empty folder would not load."
             )
+
+    def rows(self, context: ExportContext) -> Iterator[Json]:
+        stats = DatasetStats(has_images=images.may_have_images(context.project))
+        for split in _splits(context):
+            yield from _rows(context, split, stats)
 
     def chunks(self, context: ExportContext) -> Iterator[bytes]:
         return stream_zip(_files(context))
@@ -95,12 +98,16 @@ class DatasetStats:
 
 def _files(context: ExportContext) -> Iterator[tuple[str, Iterator[bytes]]]:
     stats = DatasetStats(has_images=images.may_have_images(context.project))
-    for split in [context.options.split] if context.options.split else get_args(Split):
+    for split in _splits(context):
         rows = _rows(context, split, stats)
         # `load_dataset` fails on an empty split.
         if first := next(rows, None):
             yield _file_of(split), _parquet_chunks(chain([first], rows), stats.has_images)
     yield "README.md", iter([_card(context, stats).encode()])
+
+
+def _splits(context: ExportContext) -> Iterable[Split]:
+    return [context.options.split] if context.options.split else get_args(Split)
 
 
 def _file_of(split: str) -> str:

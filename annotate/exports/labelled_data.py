@@ -32,7 +32,7 @@ _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 class Prm800k(Exporter):
     title = "PRM800K"
-    description = "A line for each annotation, with pseudonyms, corrections, alternatives and gold."
+    description = "For sharing each person's ratings and corrections, in OpenAI's format."
     is_importable = True
     handled_remarks = REMARKS
 
@@ -42,7 +42,7 @@ class Prm800k(Exporter):
 
 class Stepwise(Exporter):
     title = "Stepwise"
-    description = "Prompt, completions and labels, for each labelled trace and rated alternative."
+    description = "For training a process reward model, in the format that TRL's PRMTrainer reads."
     is_importable = True
     handled_remarks = ("alternatives",)
 
@@ -58,7 +58,7 @@ class Stepwise(Exporter):
 
 class ProcessBench(Exporter):
     title = "ProcessBench"
-    description = "A line for each trace whose first error is known, or that is known to have none."
+    description = "For testing a judge: each trace with its first wrong step, if it has one."
     is_importable = True
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
@@ -67,7 +67,7 @@ class ProcessBench(Exporter):
 
 class MathShepherd(Exporter):
     title = "Math-Shepherd"
-    description = "The solution twice: with a marker after each step, and with + or − in its place."
+    description = "For trainers that read Math-Shepherd, where each step ends in + or −."
     is_importable = True
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
@@ -76,7 +76,7 @@ class MathShepherd(Exporter):
 
 class RlhFlow(Exporter):
     title = "RLHFlow"
-    description = "A conversation in which each step is answered with + or −."
+    description = "For training a chat model as a reward model: it answers each step with + or −."
     is_importable = True
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
@@ -85,7 +85,7 @@ class RlhFlow(Exporter):
 
 class Csv(Exporter):
     title = "CSV"
-    description = "A row for each step, labelled or not, for a spreadsheet."
+    description = "For a spreadsheet or pandas, with a row for every step, labelled or not."
     suffix = ".csv"
     content_type = "text/csv; charset=utf-8"
     is_importable = True
@@ -103,9 +103,7 @@ class Csv(Exporter):
 
 class Traces(Exporter):
     title = "Steplabel traces"
-    description = (
-        "Every trace, labelled or not, with comments and history. It imports again without loss."
-    )
+    description = "For a complete copy of the traces and labels, which imports again without loss."
     is_importable = True
     holds_everything = True
     holds_images = True

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 from msgspec import Meta
@@ -28,11 +28,14 @@ from annotate.exports.training_data import (
     preferences,
     verdicts,
 )
+from annotate.formats.records import Json
 from annotate.models import Project
 from annotate.options import options_of
 from annotate.streaming import read_ahead
 from annotate.traces.load import project_snapshot
 from inference.distillation import Teacher
+
+T = TypeVar("T")
 
 EXPORTERS: dict[str, type[Exporter]] = {
     "prm800k": labelled_data.Prm800k,
@@ -114,31 +117,38 @@ class Export:
         )
         self.exporter.check(self._context_of(project))
         self.report = ExportReport()
-        self.chunks: Iterator[bytes] = read_ahead(self._read())
+        self.first_rows: list[Json] = []
+        self.chunks: Iterator[bytes] = read_ahead(self._read(self.exporter.chunks))
         stem = "-".join(filter(None, [project.slug, format_name, options.split]))
         self.file_name = stem + self.exporter.suffix
 
     def count(self) -> ExportReport:
-        for _ in self._read():
+        for _ in self._read(self.exporter.chunks):
             pass
         return self.report
 
-    def preview(self, seconds: float) -> bool:
-        """Count for about so long. Return whether `report` covers the whole export."""
+    def preview(self, seconds: float, rows: int) -> bool:
+        """Count for about so long, and keep so many `first_rows`.
+
+        Return whether `report` covers the whole export.
+        """
         try:
-            for _ in self._read(seconds):
-                pass
+            for row in self._read(self.exporter.rows, seconds):
+                if len(self.first_rows) < rows:
+                    self.first_rows.append(row)
         except OutOfTimeError:
             return False
         return True
 
-    def _read(self, seconds: float = math.inf) -> Generator[bytes]:
+    def _read(
+        self, write: Callable[[ExportContext], Iterator[T]], seconds: float = math.inf
+    ) -> Generator[T]:
         with project_snapshot(self._project) as project:
             context = self._context_of(project, deadline=time.monotonic() + seconds)
             self.report = context.report
             context.start_report()
             try:
-                yield from self.exporter.chunks(context)
+                yield from write(context)
             finally:
                 context.finish_report()
 

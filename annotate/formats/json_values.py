@@ -22,11 +22,21 @@ _TYPE_NAMES = {
     "array": "a list",
     "object": "an object",
 }
+# Patterns of msgspec's wording, and ours.
 _PHRASES = {
     "Object missing required field": "Missing the field",
     "Object contains unknown field": "Unknown field",
     "Invalid enum value": "Unknown value",
     "Invalid RFC3339 encoded datetime": "Expected a time such as 2024-03-31T14:05:00",
+    r"Expected text matching regex .*": "The text holds a character that is not allowed here",
+    r"(?<=Expected text )of length <= (\d+)": r"of at most \1 characters",
+    r"(?<=Expected text )of length >= 1$": "that is not empty",
+    r"(?<=Expected a list )of length <= (\d+)": r"of at most \1 entries",
+    r"(?<=Expected a list )of length >= 1$": "that is not empty",
+    r"(?<=number )<=": "of at most",
+    r"(?<=number )>=": "of at least",
+    r"(?<=number )<": "below",
+    r"(?<=number )>": "above",
 }
 
 
@@ -55,7 +65,7 @@ def convert(value: Any, shape: type[T], *, strict: bool = False) -> T:
         fault, _, place = str(error).partition(" - at `$")
         fault = re.sub(r"(?:(?<=Expected )|(?<=got ))`([^`]+)`", _plain_types, fault)
         for phrase, plain in _PHRASES.items():
-            fault = fault.replace(phrase, plain)
+            fault = re.sub(phrase, plain, fault)
         place = place.strip("`.")
         raise InvalidError(f"{place}: {fault[:200]}." if place else f"{fault[:200]}.") from None
 

@@ -30,7 +30,7 @@ from annotate.formats.tables import step_rows, table
 from annotate.formats.tables.cells import check_no_date, open_lists, typed, unguarded_cells
 from annotate.formats.tables.columns import plain_name
 from annotate.formats.tables.map_advice import without_vain_advice
-from annotate.formats.tables.mapping import mapped, respellings
+from annotate.formats.tables.mapping import mapped, respellings, without_ignored
 from annotate.formats.translation import name_source
 from annotate.formats.unread import unread_warnings
 
@@ -54,6 +54,8 @@ class ReadOptions(ReadContext):
     delimiter: str | None = None
     # Its name, or its number from 1.
     sheet: str | None = None
+    # Fields that go into meta, whatever their names suggest.
+    ignore: tuple[str, ...] = ()
     without_images: bool = False
     # For images' paths: the file's folder, and the imported folder that holds it. Only the
     # command sets these, so that an upload cannot name a file on the server.
@@ -113,6 +115,7 @@ def read_file(
 
 
 def rejection_of(records: list[RawRecord], reason: str, rejects: RejectedRows | None) -> Rejection:
+    reason = f"{reason} {records[0].sheet_note}".rstrip()
     if rejects is not None:
         for record in records:
             rejects.add(record, storable(reason))
@@ -228,7 +231,7 @@ def _read(
 ) -> list[ParsedTrace] | list[ParsedAttachment]:
     for record in records:
         _check(record, options)
-    warnings = [*map(storable, records[0].warnings)]
+    warnings = [*map(storable, filter(None, (*records[0].warnings, records[0].sheet_note)))]
     if rows is None:
         given = _fields_of(records[0], options)
         if attachments.matches(given.fields, options):
@@ -282,6 +285,7 @@ class _Fields(NamedTuple):
 
     fields: Json
     displaced: Json
+    ignored: Json
     respelled: dict[str, str]
     warnings: list[str]
 
@@ -293,20 +297,25 @@ def _fields_of(record: RawRecord, options: ReadOptions) -> _Fields:
     warnings: list[str] = []
     if respelled := respellings(tuple(fields)):
         fields = {respelled.get(name, name): value for name, value in fields.items()}
+    ignored: Json = {}
+    if options.ignore:
+        fields, ignored, warnings = without_ignored(fields, options.ignore, options.mapping)
     if options.mapping:
-        fields, displaced, warnings = mapped(fields, options.mapping)
+        fields, displaced, unmapped = mapped(fields, options.mapping)
+        warnings += unmapped
     fields = typed(fields) if is_row else fields
     open_lists(fields)
-    return _Fields(fields, displaced, respelled, [*map(storable, warnings)])
+    return _Fields(fields, displaced, ignored, respelled, [*map(storable, warnings)])
 
 
 def _traces_in(given: _Fields, is_row: bool, options: ReadOptions) -> tuple[str, list[TraceRecord]]:
-    fields, displaced, respelled, warnings = given
+    fields, displaced, ignored, respelled, warnings = given
+    displaced = displaced | ignored
     name, found = _by_its_reader(fields, options)
     may_state = "outcome" in fields or name == "samples"
     if "outcome" in options.mapping or (may_state and not native_format.is_export(fields)):
         state_outcomes(found, fields, options, in_meta=name == "samples")
-    for trace in found if is_row or respelled or options.mapping else ():
+    for trace in found if is_row or respelled or options.mapping or options.ignore else ():
         trace.warnings += warnings
         _restore_meta(
             trace, typed(displaced) if is_row else displaced, respelled, drop_nulls=is_row

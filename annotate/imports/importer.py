@@ -34,7 +34,7 @@ from annotate.imports.journal import Entry, Kind, OtherReferences, Rules, Unname
 from annotate.imports.own_exports import OwnExports
 from annotate.imports.report import ImportReport
 from annotate.imports.store import by_digest
-from annotate.imports.store_labels import NO_KEY, key_from_labels
+from annotate.imports.store_labels import NO_KEY, count_new_labels, key_from_labels
 from annotate.imports.writer import Writer, rules_of
 from annotate.models import Import, JournalEntry, Problem, Project, Trace, User
 from annotate.queue import ranking
@@ -79,16 +79,26 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
             description="read one of our fields from the file's own, as in problem=question",
         ),
     ] = []
+    ignore: Annotated[
+        list[str],
+        Meta(
+            title="Keep only as metadata",
+            description="a field to keep in meta, and never to take for a part of the trace",
+        ),
+    ] = []
     encoding: Annotated[
         str | None,
         Meta(title="Encoding", description="the text encoding; default: UTF-8, -16 or -32"),
     ] = None
-    delimiter: Annotated[str | None, Meta(description="between a table's cells")] = None
+    delimiter: Annotated[
+        str | None, Meta(title="Delimiter", description="the character between a table's cells")
+    ] = None
     sheet: Annotated[
         str | None, Meta(title="Sheet", description="the sheet to read from a workbook")
     ] = None
     labelled_by: Annotated[
-        LabelledBy | None, Meta(description="who made the labels, where the file does not say")
+        LabelledBy | None,
+        Meta(title="Labelled by", description="who made the labels, where the file does not say"),
     ] = None
     source: Annotated[
         str, Meta(title="Source", max_length=200, description="a name for the machine labels")
@@ -122,7 +132,7 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         ),
     ] = []
     empty_means_no_error: Annotated[
-        bool, Meta(description="an empty first error means no error")
+        bool, Meta(description="read an empty first error as no error")
     ] = False
     splitting: Annotated[
         Method | None,
@@ -148,12 +158,16 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     without_images: Annotated[bool, Meta(description="leave out the file's images")] = False
     gold: Annotated[bool, Meta(description="make the labelled traces gold")] = False
     unnamed_labels: Annotated[
-        UnnamedLabels, Meta(description="how unnamed labels count on a labelled trace")
+        UnnamedLabels,
+        Meta(
+            title="New labels with no annotator",
+            description="how labels that name no annotator count on a trace that has a label",
+        ),
     ] = "history"
     other_references: Annotated[
         OtherReferences,
         Meta(
-            title="A reference that differs from the stored one",
+            title="If the stored reference differs",
             description="what to do when a record's reference differs from the stored one; auto "
             "replaces it only if the same record is imported again",
         ),
@@ -186,6 +200,7 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
             delimiter=self.delimiter,
             sheet=self.sheet,
             mapping=parse_mapping(self.map),
+            ignore=tuple(filter(str.strip, self.ignore)),
             join_by=self.join_by.strip(),
             ratings_from=self.ratings_from.strip(),
             rates=parse_rates(self.rate),
@@ -358,7 +373,7 @@ def count_new(
     corrector = project and Corrector(project, (), options.other_references)
     for records in batches(traces):
         entries = own.drop_known_rows(list(map(journal.entry_of, records)), report)
-        batch = [each.record for each in entries if not each.is_left_out]
+        batch = [each for each in entries if not each.is_left_out]
         whole = [each for each in entries if each.kind == Kind.RECORD and not each.is_left_out]
         digests = [each.trace_digest for each in whole if each.trace_digest]
         report.corrected += len(corrector.changes_in(whole)) if corrector else 0
@@ -370,9 +385,7 @@ def count_new(
         report.duplicates += len(digests) - len(new)
         report.problems_without_trace += len(whole) - len(digests)
         report.attached += len(batch) - len(whole)
-        report.annotations += sum(len(trace.annotations) for trace in batch)
-        report.gold += sum(trace.gold is not None for trace in batch)
-        report.suggestions += sum(len(trace.suggestions) for trace in batch)
+        count_new_labels(project, batch, report, seen)
 
 
 def batches(

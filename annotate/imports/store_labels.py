@@ -19,7 +19,7 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.imports.report import ImportReport
-from annotate.imports.store import StoredRecord
+from annotate.imports.store import StoredRecord, by_digest
 from annotate.labels import resolution
 from annotate.labels.stored import accepted_by_trace, gold_by_trace
 from annotate.models import (
@@ -82,6 +82,46 @@ def sources_of(run: Import) -> dict[str, NamedSource]:
     return msgspec.convert(run.sources or {}, dict[str, NamedSource])
 
 
+def count_new_labels(
+    project: Project | None, batch: Sequence[StoredRecord], report: ImportReport, seen: set[str]
+) -> None:
+    """Count what storing the batch would add, and write nothing. `seen` carries over batches."""
+    labelled = [e for e in batch if e.record.annotations or e.record.suggestions or e.record.gold]
+    ids: dict[str | None, int] = {}
+    annotators: dict[str, tuple[int, str]] = {}
+    sources: dict[str, SuggestionRun] = {}
+    if project and labelled:
+        stored = by_digest(project, {each.trace_digest for each in labelled}, Trace, "id")
+        ids = {digest: pk for digest, [pk] in stored.items()}
+        people = project.annotators.values_list("name", "pk", "stage")
+        annotators = {name: (pk, stage) for name, pk, stage in people}
+        sources = {each.name: each for each in project.suggestion_runs.all()}
+    trace_ids = list(ids.values())
+    known, gold = _annotation_keys(trace_ids), gold_by_trace(trace_ids) if trace_ids else {}
+    suggested = set(Suggestion.objects.filter(trace__in=trace_ids).values_list("trace", "run"))
+
+    def is_first(*key: object) -> bool:
+        before = len(seen)
+        seen.add(str(hash(key)))
+        return len(seen) > before
+
+    for each in labelled:
+        trace, pk = each.trace_digest, ids.get(each.trace_digest)
+        for annotation in each.record.annotations:
+            digest = identity.annotation_digest(annotation)
+            annotator, stage = annotators.get(annotation.annotator, (None, None))
+            is_known = (pk, digest) in known or (pk, annotator, annotation.timestamp) in known
+            if not is_known and stage not in Annotator.STOPPED:
+                report.annotations += is_first(trace, "annotation", digest)
+        for suggestion in each.record.suggestions:
+            run = sources.get(_RENAMED if suggestion.source == COMBINED else suggestion.source)
+            fits = run is None or (_is_of(suggestion, run) and (pk, run.pk) not in suggested)
+            if fits and suggestion.method != COMBINED:
+                report.suggestions += is_first(trace, "suggestion", suggestion.source)
+        if each.record.gold and pk not in gold:
+            report.gold += is_first(trace, "gold")
+
+
 def store_annotations(
     run: Import, batch: Sequence[StoredRecord], now: datetime, report: ImportReport
 ) -> None:
@@ -140,12 +180,17 @@ def _annotator_ids(project: Project, names: set[str]) -> dict[str, int]:
 
 
 def _known_annotations(trace_ids: list[int]) -> set[tuple[Any, ...]]:
-    """Lock these traces, and return the keys of their annotations.
-
-    An imported one is known by its content. Where the time in our exports is our own, it is
-    known by who and when too, so that an export that comes back adds nothing.
-    """
+    """Lock these traces, and return the keys of their annotations."""
     list(Trace.objects.select_for_update(no_key=True).filter(pk__in=trace_ids).values_list("pk"))
+    return _annotation_keys(trace_ids)
+
+
+def _annotation_keys(trace_ids: list[int]) -> set[tuple[Any, ...]]:
+    """An imported annotation is known by its content.
+
+    Where the time in our exports is our own, it is known by who and when too, so that an export
+    that comes back adds nothing.
+    """
     known: set[tuple[Any, ...]] = set()
     columns = ("trace_id", "digest", "annotator_id", "made_at", "stored_at")
     stored = Annotation.objects.filter(trace_id__in=trace_ids).values_list(*columns)

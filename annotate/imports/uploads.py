@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -88,19 +88,32 @@ def preview_of(project: Project, stream: IO[bytes], options: ImportOptions) -> P
     return preview
 
 
-def field_names_in(
+class Layout(NamedTuple):
+    """The fields of a file's first records, and its sheets if it is a workbook."""
+
+    fields: list[str]
+    sheets: list[str]
+
+
+def layout_of(
     stream: IO[bytes], encoding: str | None, delimiter: str | None, sheet: str | None
-) -> list[str]:
-    """Return the first records' fields, to be offered for mapping. The preview reports errors."""
+) -> Layout:
+    """Return what there is to choose from. The preview reports errors."""
     names: dict[str, Any] = {}
+    sheets: list[str] = []
     with suppress(InvalidError):
         options = ReadOptions(encoding=encoding, delimiter=delimiter, sheet=sheet).parse_options()
+        options = options._replace(on_sheets=sheets.extend)
         for record in islice(raw_records(stream, options), _RECORDS_FOR_NAMES):
             with suppress(InvalidError):
                 fields = record.cells or parse_json(record.text)
                 if isinstance(fields, dict):
                     # Label Studio keeps a task's fields in `data`, where --map finds them.
                     names |= fields | (data if isinstance(data := fields.get("data"), dict) else {})
+    return Layout(_offered(names), _offered(dict.fromkeys(sheets)))
+
+
+def _offered(names: Iterable[str]) -> list[str]:
     return [name for name in map(storable, islice(names, _MOST_NAMES)) if name.strip()]
 
 

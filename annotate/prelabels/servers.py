@@ -17,6 +17,7 @@ from annotate.jobs import lifecycle
 from annotate.jobs.runner import JobRunner, run_cancellable
 from annotate.models import AutomaticRun, Batch, Job, ModelServer, Project, Snapshot, User
 from annotate.prelabels.config import server_key
+from annotate.words import SLUG_ADVICE
 from inference.backends import registry
 from inference.backends.protocol import ModelSpec
 from inference.errors import ModelError
@@ -59,6 +60,7 @@ class ServerForm(forms.ModelForm[ModelServer]):
             "extra_body",
         ]
         field_classes = {"extra_body": _JsonObjectField}
+        error_messages = {"name": {"invalid": SLUG_ADVICE}}
         labels = {
             "url": "Address",
             "key_variable": "Variable that holds the key",
@@ -67,11 +69,13 @@ class ServerForm(forms.ModelForm[ModelServer]):
             "whose makers you trust",
         }
         help_texts = {
-            "name": "Researchers choose it by this: letters, digits, - and _.",
-            "model": "Its name at the server; or a name on the model hub, or a worker's folder.",
-            "url": "For a server. It usually ends in /v1.",
-            "key_variable": "Such as OPENAI_API_KEY, set where the workers run. Never the key.",
-            "concurrency": "For each worker.",
+            "name": "Researchers choose the model by this name. Use letters, digits, - and _.",
+            "model": "The model's name at the server. For a model that the worker loads, give "
+            "its name on the Hugging Face Hub, or its folder.",
+            "url": "The server's address, which usually ends in /v1.",
+            "key_variable": "The name of an environment variable that is set where the workers "
+            "run, such as OPENAI_API_KEY. Do not paste the key itself.",
+            "concurrency": "How many requests each worker sends at the same time.",
             "extra_body": 'JSON to add to each request, such as {"reasoning_effort": "low"}. '
             "A null leaves that field out. Researchers can read it, so put no key in it.",
         }
@@ -99,7 +103,7 @@ def named(name: str) -> ModelServer:
         known = ", ".join(ModelServer.objects.order_by("name").values_list("name", flat=True))
         raise NotFoundError(
             f"No model server has that name. Servers: {known or 'none yet'}. "
-            "An admin adds them on the Model servers page; a command also takes an address."
+            "An admin adds them on the Model servers page. A command also takes an address."
         )
     return server
 

@@ -11,6 +11,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from annotate.formats.records import Rating, StepKind
 from annotate.rendering import markdown
+from annotate.templatetags.wording import for_page
 from annotate.words import pluralize, verdict_name
 from inference.labellers.protocol import RATING_NAMES
 from inference.text import spans
@@ -18,6 +19,7 @@ from inference.text import spans
 register = template.Library()
 register.filter("counted", pluralize)  # Django has a filter called pluralize
 register.filter("verdict_name", verdict_name)
+register.filter("for_page", for_page)
 
 _LOOKS_LIKE_TEX = re.compile(r"\\[a-zA-Z!,%$]|[\^_]")
 _KIND_NAMES = {"tool_call": "Tool call", "user_turn": "User", "other": "Other block"}

@@ -1,6 +1,7 @@
-"""The page that starts an audit, and an acceptance's own page."""
+"""The Audits page, which starts one, and an audit's own page."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.http import HttpResponse
@@ -20,13 +21,13 @@ class TermsForm(forms.Form):
     source = forms.ChoiceField()
     percent = forms.FloatField(
         label="Error limit, %",
-        help_text="Of the whole pool.",
+        help_text="The share of all the unlabelled traces that may end with a wrong label.",
         min_value=pools.MIN_ERROR * 100,
         max_value=99,
     )
     audit = forms.IntegerField(
         label="Audit size",
-        help_text="Traces that people label.",
+        help_text="How many traces people label.",
         min_value=1,
         max_value=pools.MAX_AUDIT_SIZE,
     )
@@ -51,12 +52,19 @@ def accept(request: SignedInRequest, slug: str) -> HttpResponse:
     form = TermsForm(project, (request.POST if is_sent else request.GET).dict())
     acceptances = reports.listed(project).acceptances
     under_way, estimate, obstacle = audit.under_way(project), None, ""
+    # A hidden field says "estimate", unless the button that starts the audit overrides it.
+    intent = request.POST.get("intent")
+    if intent == "estimate":
+        terms = {name: request.POST.get(name, "") for name in form.fields}
+        return redirect(f"{request.path}?{urlencode(terms)}")
     try:
-        if is_sent and form.is_valid():
-            acceptance, _ = audit.start_audit(project, form.chosen(), request.user, again=True)
-            return redirect("acceptance", slug, acceptance.pk)
         if not (under_way or project.target_error) and form.is_valid():
             estimate = reports.estimate(project, form.chosen())
+        # The terms may have been edited since their estimate, to ones that can accept nothing.
+        is_hopeless = intent == "start" and estimate and not estimate.can_accept
+        if is_sent and form.is_valid() and not is_hopeless:
+            acceptance, _ = audit.start_audit(project, form.chosen(), request.user, again=True)
+            return redirect("acceptance", slug, acceptance.pk)
     except (InvalidError, ConflictError) as error:
         obstacle = str(error)
     context = {

@@ -1,25 +1,58 @@
-"""Error responses: a page for people, JSON for programs."""
+"""Error responses: a page for people, JSON for programs, and for a refused form its own page."""
 
 import sys
+from urllib.parse import urlsplit
 
+from django.contrib import messages
 from django.core.exceptions import DisallowedHost
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
 from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from annotate import db
+from annotate.errors import NotFoundError, UserError
+from annotate.templatetags.wording import for_page
 from steplabel.logs import request_id
 
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Back soon"}
 _RETRY_SECONDS = 2
+# The reply to a form may have an address that cannot be opened, so its forms name the page before.
+CAME_FROM = "came_from"
+
+
+def refusal(request: HttpRequest, error: UserError) -> HttpResponse:
+    """Go back to a form's page, and show the cause there.
+
+    A view whose form holds typed text catches the error itself, so that the text is kept.
+    """
+    is_form = request.method == "POST" and not _is_for_program(request)
+    address = page_of_form(request) if is_form and "HX-Request" not in request.headers else ""
+    is_page_gone = isinstance(error, NotFoundError) and urlsplit(address).path == request.path
+    if not address or is_page_gone or error.status not in (400, 404, 409):
+        return error_page(request, error.status, str(error))
+    messages.error(request, for_page(error))
+    return HttpResponseRedirect(address)
+
+
+def page_of_form(request: HttpRequest) -> str:
+    """Return the address of the page that a form was sent from, if that is one of ours."""
+    address = request.POST.get(CAME_FROM) or request.headers.get("Referer", "")
+    is_ours = url_has_allowed_host_and_scheme(address, request.get_host())
+    return address if is_ours and address.isprintable() else ""
+
+
+def _is_for_program(request: HttpRequest) -> bool:
+    return request.path_info.startswith("/api/") or request.content_type == "application/json"
 
 
 def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
-    if request.path_info.startswith("/api/") or request.content_type == "application/json":
+    if _is_for_program(request):
         return JsonResponse({"detail": detail}, status=status)
     context = {
         "title": _TITLES.get(status, "That did not work"),
-        "detail": detail,
+        "detail": for_page(detail),
         "may_retry": status in (429, 503) and request.method == "GET",
+        "may_go_back": request.method == "POST",
     }
     template = "parts/error.html" if "HX-Request" in request.headers else "error.html"
     # The database may be gone, so a failure's page must not ask who is signed in.

@@ -8,6 +8,8 @@ from django.forms.renderers import TemplatesSetting
 from django.utils.text import slugify
 
 from annotate.models import Project
+from annotate.projects.settings import SETTINGS
+from annotate.words import SLUG_ADVICE
 
 
 def options(blank: str, values: Iterable[str]) -> list[tuple[str, str]]:
@@ -33,7 +35,8 @@ class Renderer(TemplatesSetting):
 class NewProjectForm(forms.ModelForm[Project]):
     slug = forms.SlugField(
         label="Short name",
-        help_text="For addresses and commands. Leave it empty to have one made from the name.",
+        help_text="It appears in the project's address. Leave it empty to have one made for you.",
+        error_messages={"invalid": SLUG_ADVICE},
         max_length=64,
         required=False,
     )
@@ -41,7 +44,8 @@ class NewProjectForm(forms.ModelForm[Project]):
     class Meta:
         model = Project
         fields = ["name", "slug", "mode", "overlap"]
-        help_texts = {"overlap": "How many people label each trace."}
+        labels = {name: SETTINGS[name].label for name in ("mode", "overlap")}
+        help_texts = {name: SETTINGS[name].help for name in ("mode", "overlap")}
 
     def clean_slug(self) -> str:
         slug: str = self.cleaned_data["slug"] or slugify(self.cleaned_data.get("name", ""))[:64]

@@ -32,7 +32,7 @@ from django.utils.safestring import SafeString
 from annotate.db import write_transaction
 from annotate.models import FormReceipt, User
 from annotate.views import editing
-from annotate.views.errors import error_page
+from annotate.views.errors import CAME_FROM, error_page, page_of_form
 from annotate.views.middleware import Middleware
 
 _TOKEN_FIELD, _TOKEN_HEADER = "form_token", "HTTP_X_FORM_TOKEN"
@@ -77,6 +77,8 @@ def form_token(context: template.RequestContext) -> str:
 def csrf_token(context: template.RequestContext) -> SafeString:
     """Replaces Django's tag. No POST form works without it, so none can lack a form token."""
     values = {_CSRF_FIELD: get_token(context.request), _TOKEN_FIELD: form_token(context)}
+    if context.request.method == "POST" and (address := page_of_form(context.request)):
+        values[CAME_FROM] = address
     return format_html_join("", '<input type="hidden" name="{}" value="{}">', values.items())
 
 
@@ -271,7 +273,7 @@ def _not_sent(
         return error_page(request, status, cause)
     sent = [(name, value) for name, values in _fields_of(request).items() for value in values]
     fields = [(name, value) for name, value in sent if "password" not in name]
-    hidden = (_CSRF_FIELD, _TOKEN_FIELD, editing.BASED_ON)
+    hidden = (_CSRF_FIELD, _TOKEN_FIELD, CAME_FROM, editing.BASED_ON)
     context = {
         "cause": cause,
         "owner": owner,

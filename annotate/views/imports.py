@@ -1,6 +1,5 @@
 """The import page, and the preview between choosing a file and storing it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from tempfile import TemporaryFile
@@ -19,13 +18,13 @@ from django.views.decorators.http import require_GET, require_http_methods
 from annotate.accounts.access import access_for
 from annotate.errors import InvalidError, NotFoundError
 from annotate.formats.label_studio.proposal import MEANINGS, Proposal
-from annotate.formats.reader import IMPORT_FORMATS
 from annotate.formats.records import Split
 from annotate.formats.rejects import RejectedRows
 from annotate.imports import history, uploads
 from annotate.imports.importer import ImportChoices, ImportOptions, dry_run
-from annotate.imports.uploads import StagedFile, field_names_in, preview_of
+from annotate.imports.uploads import Layout, StagedFile, layout_of, preview_of
 from annotate.models import Project, Role
+from annotate.templatetags.wording import COLUMN_LABELS, VALUE_LABELS
 from annotate.views.forms import fingerprint_of, options
 from annotate.views.limits import upload_too_large
 from annotate.views.request import SignedInRequest, posted
@@ -33,29 +32,17 @@ from annotate.views.struct_forms import form_fields, given_values
 from annotate.views.trace_tables import table_of
 from annotate.words import pluralize
 
-_MAPPED = {
-    "problem": "Problem",
-    "response": "Response, to be split",
-    "steps": "Steps, as a list",
-    "answer": "Reference answer",
-    "reference_solution": "Reference solution",
-    "id": "Id",
-    "outcome": "Outcome, if there is no reference",
+_CHOICES = {name: list(labels.items()) for name, labels in VALUE_LABELS.items()} | {
+    "split": options("80/10/10 by problem", get_args(Split))
 }
-_CHOICES = {
-    "format": [("", "Tell from the content"), *IMPORT_FORMATS.items()],
-    "split": options("80/10/10 by problem", get_args(Split)),
-    "labelled_by": [("", "Not known"), ("people", "People"), ("machine", "A machine")],
-    "unnamed_labels": [
-        ("history", "Keep them in its history"),
-        ("ruling", "A ruling, where they differ"),
-        ("vote", "One more vote"),
-    ],
-    "other_references": [
-        ("auto", "Corrects it, if the record is the same"),
-        ("replace", "Always corrects it"),
-        ("keep", "Never corrects it"),
-    ],
+_HELP = {
+    "map": "Write Steplabel's name and then the file's, as in ratings=marks.",
+    "ignore": "A ticked field is never taken for a part of the trace.",
+    "source": "A name for the model or method that made the file's labels.",
+    "match": "For labels that name their stored traces by other fields than an id: task, trial.",
+    "join_by": "The field that links replies to their problems in a zip, as in question_id=id.",
+    "encoding": "Only if the file is not Unicode, such as cp1252.",
+    "rate": "For choices that are not listed above, as in Fine=correct.",
 }
 
 RECENT_IMPORTS = 10
@@ -64,7 +51,8 @@ PREVIEWED_STEPS = 60
 
 class UploadForm(forms.Form):
     file = forms.FileField(
-        allow_empty_file=True, help_text="JSON Lines, JSON, CSV, TSV, xlsx or Parquet; gzip or zip."
+        allow_empty_file=True,
+        help_text="JSON Lines, JSON, CSV, TSV, Excel or Parquet. It may be in a gzip or zip file.",
     )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -77,7 +65,7 @@ class UploadForm(forms.Form):
 
 class ChoicesForm(forms.Form):
     def __init__(
-        self, project: Project, data: Any, columns: Sequence[str], proposal: Proposal | None = None
+        self, project: Project, data: Any, layout: Layout, proposal: Proposal | None = None
     ) -> None:
         super().__init__(data.copy())
         self.project = project
@@ -90,18 +78,32 @@ class ChoicesForm(forms.Form):
             ),
             "delimiter": forms.CharField(max_length=10, strip=False, required=False),
         }
-        self.fields["map"].help_text = "Ours, then the file's: ratings=marks"
-        self.fields["source"].help_text = "A name for the file's machine labels"
-        self.fields["match"].help_text = "For labels of stored traces that have no id: task, trial"
-        self.fields["join_by"].help_text = "For a zip of replies and their problems: question_id=id"
-        self.fields["encoding"].help_text = "If it is not Unicode: cp1252"
-        self.fields["rate"].help_text = "For choices that the preview does not list: Fine=correct"
+        self.has_sheets = len(layout.sheets) > 1
+        if self.has_sheets:
+            sheets = [("", "Guess"), *((name, name) for name in layout.sheets)]
+            self.fields["sheet"] = forms.ChoiceField(choices=sheets, required=False)
         self._add_ratings(proposal)
-        offered = [("", "Guess"), *((name, name[:60]) for name in columns)]
-        for ours, label in _MAPPED.items() if columns else ():
+        self._add_columns(layout.fields)
+        for name, text in _HELP.items():
+            self.fields[name].help_text = text
+
+    def _add_columns(self, columns: list[str]) -> None:
+        offered = [(name, name[:60]) for name in columns]
+        self.fields["ignore"] = forms.MultipleChoiceField(
+            label=self.fields["ignore"].label,
+            choices=offered,
+            widget=forms.CheckboxSelectMultiple,
+            required=False,
+        )
+        for ours, label in COLUMN_LABELS.items() if columns else ():
             self.fields[f"map_{ours}"] = forms.ChoiceField(
-                label=label, choices=offered, required=False
+                label=label, choices=[("", "Guess"), *offered], required=False
             )
+        # Another sheet or delimiter gives other columns, so choices among the old ones lapse.
+        data: Any = self.data
+        for name in ("ignore", *(f"map_{ours}" for ours in COLUMN_LABELS)):
+            if kept := [each for each in data.pop(name, []) if each in columns]:
+                data.setlist(name, kept)
 
     def _add_ratings(self, proposal: Proposal | None) -> None:
         """Offer Label Studio's controls, and a rating for each choice of the one that is taken."""
@@ -134,7 +136,7 @@ class ChoicesForm(forms.Form):
     def clean(self) -> None:
         data = given_values(self.cleaned_data)
         pairs = data.pop("map", [])
-        picked = [f"{ours}={data.pop(f'map_{ours}')}" for ours in _MAPPED if f"map_{ours}" in data]
+        picked = [f"{o}={data.pop(f'map_{o}')}" for o in COLUMN_LABELS if f"map_{o}" in data]
         rates = [
             f"{choice}={data.pop(name)}" for name, choice in self.choices.items() if name in data
         ]
@@ -164,8 +166,8 @@ def preview(request: SignedInRequest, slug: str, ticket: str) -> HttpResponse | 
     project, file = access.project, _staged(access.project, ticket)
     with file.opened() as stream:
         saved_as = (request.POST.get(name) or None for name in ("encoding", "delimiter", "sheet"))
-        columns = field_names_in(stream, *saved_as)
-    form = ChoicesForm(project, request.POST, columns)
+        layout = layout_of(stream, *saved_as)
+    form = ChoicesForm(project, request.POST, layout)
     context: dict[str, Any] = {"access": access, "form": form, "file": file}
     if form.is_valid():
         if request.POST.get("import") == fingerprint_of(form):
@@ -177,7 +179,7 @@ def preview(request: SignedInRequest, slug: str, ticket: str) -> HttpResponse | 
         with file.opened() as stream:
             shown = preview_of(project, stream, replace(form.options, ratings_from=""))
         if proposal := shown.report.proposal:
-            form = ChoicesForm(project, request.POST, columns, proposal)
+            form = ChoicesForm(project, request.POST, layout, proposal)
             context |= {"form": form, "proposal": proposal}
         if proposal and form.is_valid() and form.options.ratings_from:
             with file.opened() as stream:

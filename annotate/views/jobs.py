@@ -58,7 +58,11 @@ _RESULTS: dict[str, type[Result]] = {
 
 class ResumeForm(forms.Form):
     token_budget = forms.IntegerField(
-        label="New budget, with what is spent", min_value=1, max_value=MAX_COUNT, required=False
+        label="New token budget",
+        help_text="It includes the tokens that are spent already.",
+        min_value=1,
+        max_value=MAX_COUNT,
+        required=False,
     )
 
 
@@ -86,7 +90,10 @@ def job_list(request: SignedInRequest, slug: str) -> HttpResponse:
 
 @require_GET
 def job_page(request: SignedInRequest, slug: str, job_id: int) -> HttpResponse:
-    access, job = _job(request, slug, job_id)
+    return _job_page(request, *_job(request, slug, job_id), ResumeForm())
+
+
+def _job_page(request: SignedInRequest, access: Access, job: Job, form: ResumeForm) -> HttpResponse:
     (row,) = table_of([job])["rows"]
     context = {"access": access, "job": row.job, "result": row.result, "started_by": job.user}
     if job.expected_tokens and job.state != Job.State.DONE:
@@ -104,21 +111,25 @@ def job_page(request: SignedInRequest, slug: str, job_id: int) -> HttpResponse:
         is_awaited = "HX-Request" in request.headers and job.arguments.get("labelled_only")
         if address and is_awaited and row.job.state == "done" and not job.result["failed"]:
             return HttpResponseClientRedirect(address)
-    return render(request, "jobs/job.html", context | {"form": ResumeForm()})
+    return render(request, "jobs/job.html", context | {"form": form})
 
 
 @require_POST
 def change(request: SignedInRequest, slug: str, job_id: int) -> HttpResponse:
-    _, job = _job(request, slug, job_id)
+    access, job = _job(request, slug, job_id)
     require_job_control(request.user, job)
     form = ResumeForm(request.POST)
     if (action := request.POST.get("action")) == "cancel":
         lifecycle.cancel(job)
     elif form.is_valid():
         budget = form.cleaned_data["token_budget"]
-        resuming.resume(job, resuming.Resumption(budget, action == "retry", action == "force"))
-    else:
-        raise InvalidError("The budget is a whole number of tokens, above 0.")
+        try:
+            resuming.resume(job, resuming.Resumption(budget, action == "retry", action == "force"))
+        except InvalidError as error:
+            job.refresh_from_db()
+            form.add_error("token_budget" if job.token_budget else None, str(error))
+    if action != "cancel" and form.errors:
+        return _job_page(request, access, job, form)
     return redirect("job", slug, job_id)
 
 

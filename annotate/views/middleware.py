@@ -36,7 +36,7 @@ from annotate.errors import UserError
 from annotate.models import Project, User
 from annotate.ops import health
 from annotate.rendering import budget
-from annotate.views.errors import error_page
+from annotate.views.errors import error_page, refusal
 from steplabel.logs import request_id
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
@@ -281,6 +281,4 @@ class BadInputMiddleware(Middleware):
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if isinstance(error, UserError):
-            return error_page(request, error.status, str(error))
-        return None
+        return refusal(request, error) if isinstance(error, UserError) else None

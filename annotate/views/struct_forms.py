@@ -1,12 +1,16 @@
-"""Make a form's fields from a Struct or dataclass of options. The Struct checks the values."""
+"""Make a form's fields from a Struct or dataclass of options.
+
+A field checks its number's limits, so that the error is beside it. The Struct checks the rest.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django import forms
-from django.utils.text import capfirst
+from django.core.validators import BaseValidator, MaxValueValidator, MinValueValidator
 
 from annotate.options import Option, options_of
+from training.config import plain_number
 
 # By an option's name: the value and the label of each entry of its select.
 Choices = Mapping[str, Iterable[tuple[str, str]]]
@@ -36,7 +40,7 @@ def form_fields(
         if only_titled and not option.title:
             continue
         shared: dict[str, Any] = {
-            "label": option.title or capfirst(option.description) or None,
+            "label": option.label,
             "help_text": option.description if with_help and option.title else "",
             "initial": option.default,
             "required": required and option.kind is not bool,
@@ -46,13 +50,26 @@ def form_fields(
             select = forms.MultipleChoiceField if option.is_list else forms.ChoiceField
             fields[option.name] = select(choices=offered, **shared)
         else:
-            fields[option.name] = (_ListField if option.is_list else _FIELDS[option.kind])(**shared)
+            kind = _ListField if option.is_list else _FIELDS[option.kind]
+            fields[option.name] = kind(validators=_limits(option), **shared)
     return fields
 
 
 def given_values(cleaned_data: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the empty fields, so that their options keep their defaults."""
     return {name: value for name, value in cleaned_data.items() if value not in (None, "", [])}
+
+
+def _limits(option: Option) -> list[BaseValidator]:
+    low, high = option.minimum, option.maximum
+    if option.is_list:
+        return []
+    limits: list[BaseValidator] = []
+    if low is not None:
+        limits.append(MinValueValidator(low, f"Give {plain_number(low)} or more."))
+    if high is not None:
+        limits.append(MaxValueValidator(high, f"Give {plain_number(high)} or less."))
+    return limits
 
 
 def _literal_choices(option: Option) -> list[tuple[str, str]]:

@@ -13,6 +13,29 @@ addEventListener("DOMContentLoaded", () => {
   fitToWidth(...roots);
 });
 
+// A refused form's first error comes into view, also from a fold or from far down the page.
+addEventListener("load", () => {
+  const field = "main [aria-invalid=true]";
+  const notice = "main .notice.bad[role=alert]:not([hidden], [hidden] *)";
+  const error = document.querySelector(
+    document.querySelector("[autofocus]") ? field : `${field}, ${notice}`,
+  );
+  if (!error) return;
+  for (const fold of document.querySelectorAll("details")) fold.open ||= fold.contains(error);
+  if (error.tabIndex < 0) error.tabIndex = -1;
+  error.focus({ preventScroll: true });
+  (error.closest(".field")?.querySelector(".errorlist") ?? error).scrollIntoView({
+    block: "center",
+  });
+});
+
+// The browser cannot point at a field that it finds wrong while that is folded away.
+addEventListener(
+  "invalid",
+  ({ target }) => target.closest("details")?.toggleAttribute("open", true),
+  true,
+);
+
 addEventListener("click", (event) => {
   const menu = document.querySelector(".menu[open]");
   if (menu && !menu.contains(event.target)) menu.open = false;
@@ -25,6 +48,7 @@ addEventListener("click", (event) => {
     return;
   }
   if ("switchTheme" in button.dataset) switchTheme();
+  if ("goBack" in button.dataset) history.back();
   if (button.dataset.confirm && !confirm(button.dataset.confirm)) event.preventDefault();
   if (button.dataset.copy) copy(document.getElementById(button.dataset.copy), button);
 });

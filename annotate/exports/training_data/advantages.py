@@ -40,15 +40,15 @@ _UNSCORED = "traces left out, as a step has no score"
 
 class Advantages(Exporter):
     title = "Advantages"
-    description = "Each step's credit, by Tree-GRPO, MS-GRPO, ToolPO or PURE."
+    description = "For RL: an advantage for each step, by Tree-GRPO, MS-GRPO, ToolPO or PURE."
 
-    credit: Annotated[Credit, Meta(title="Credit by", description="how steps get credit")] = (
+    credit: Annotated[Credit, Meta(title="Method", description="how steps get credit")] = (
         "tree-grpo"
     )
     scores: Annotated[
         StoredName,
         Meta(
-            title="For PURE, scores by",
+            title="Source of the scores, for PURE",
             description="the source of pure's scores; default: the reward model in use",
         ),
     ] = ""

@@ -33,11 +33,11 @@ class Critique(NamedTuple):
 class Critiques(Exporter):
     title = "Critiques"
     description = (
-        "Chats to train a judge on: its reasoning where people bore it out, and their comments."
+        "For training a judge, on people's comments and on its own reasoning where they agreed."
     )
     handled_remarks = ("comment", "error_kind", "alternatives")
 
-    balance: Annotated[bool, Meta(description="as many rows with an error as without")] = False
+    balance: Annotated[bool, Meta(description="keep as many rows with an error as without")] = False
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
         critiques = _critiques(context, context.write_options.losses)

@@ -13,7 +13,7 @@ from inference.grading.grader import Grader
 
 class NextStep(SoundTraceExporter):
     title = "Next step"
-    description = "A prefix of a sound trace and the step that follows, for Supervised RL."
+    description = "For Supervised RL: the start of a correct trace, and the step that follows."
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
         """As in Supervised RL, N steps give N - 1 rows."""
@@ -27,7 +27,7 @@ class NextStep(SoundTraceExporter):
 
 class ReverseCurriculum(SoundTraceExporter):
     title = "Reverse curriculum"
-    description = "Prefixes of sound traces in stages, from nearly finished back to empty."
+    description = "For RL in stages: correct traces to complete, from nearly finished to empty."
 
     stages: Annotated[int, Meta(ge=2, le=100, description="the number of stages")] = 5
 

@@ -32,13 +32,16 @@ _EXAMPLES, _KINDS, _SKILLS = 6, 30, 3
 class Lessons(SoundTraceExporter):
     title = "Lessons"
     description = (
-        "Demonstrations, and mistakes by kind with their corrections. A model can distil them."
+        "Correct traces, and mistakes with their corrections, which a model can sum up as advice."
     )
     handled_remarks = ("comment", "error_kind", "alternatives")
 
     server: Annotated[
         StoredName,
-        Meta(title="In a snapshot, distil with", description="the model server that distils them"),
+        Meta(
+            title="Model that distils the lessons (snapshots only)",
+            description="the model server that distils them",
+        ),
     ] = ""
 
     @classmethod
@@ -56,8 +59,7 @@ class Lessons(SoundTraceExporter):
     def check(self, context: ExportContext) -> None:
         if self.server and not context.teacher:
             raise InvalidError(
-                "A model takes too long for a download. "
-                "Keep this as a snapshot, or use the command."
+                "A model takes too long for a download. Keep this as a snapshot instead."
             )
 
     def rows(self, context: ExportContext) -> Iterator[Json]:

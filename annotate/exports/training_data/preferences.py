@@ -66,12 +66,12 @@ class Prefix:
 class StepDpo(Exporter):
     title = "Step DPO"
     description = (
-        "A prefix with a better and a worse next step, from corrections, ratings and the tree."
+        "For preference training: the start of a trace, with a better and a worse next step."
     )
     handled_remarks = ("alternatives", "flagged")
 
     min_trials: Annotated[
-        int, Meta(ge=1, le=10**6, description="attempts that a branch of the tree needs")
+        int, Meta(ge=1, le=10**6, description="the fewest attempts that a branch needs")
     ] = 4
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
@@ -107,7 +107,7 @@ class StepDpo(Exporter):
 
 class Kto(Exporter):
     title = "KTO"
-    description = "A prefix and a next step, good or bad."
+    description = "For KTO training: the start of a trace, and a next step marked as good or bad."
     handled_remarks = ("alternatives", "flagged")
 
     def rows(self, context: ExportContext) -> Iterator[Json]:

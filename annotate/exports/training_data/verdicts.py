@@ -15,7 +15,7 @@ from inference.grading.grader import Grader
 
 class Outcomes(Exporter):
     title = "Outcomes"
-    description = "A problem, a response, and whether its answer is right."
+    description = "For an outcome reward model: each response, and whether its answer is right."
 
     def rows(self, context: ExportContext) -> Iterator[Json]:
         with Grader() as grader:
@@ -32,7 +32,7 @@ class Outcomes(Exporter):
 
 class Checklist(Exporter):
     title = "Checklist"
-    description = "A response, the answers to the project's criteria, and their weighted score."
+    description = "Each response with the answers to the project's checklist, and a weighted score."
     handled_remarks = ("checks",)
 
     def rows(self, context: ExportContext) -> Iterator[Json]:

@@ -47,14 +47,17 @@ def workbook_records(
     # Asked for no sheet, the converter says of each whether it is visible.
     sheets: dict[str, bool] = dict(json.loads(record.text) for record in convert(-1))
     names = list(sheets)
+    if options.on_sheets:
+        options.on_sheets(names)
     index = _named(options.sheet, names) if options.sheet else _likeliest(sheets, convert, options)
-    said: tuple[str, ...] = ()
-    if len(names) > 1 and not options.sheet:
-        others = _listed(names[:index] + names[index + 1 :])
-        said = (f"The sheet “{names[index]}” was read, not {others}. Choose one with --sheet.",)
+    note, is_empty = "", True
+    if others := _listed(names[:index] + names[index + 1 :]):
+        note = f"The sheet “{names[index]}” was read, not {others}. Choose one with --sheet."
     for record in grids.grid_records(_rows(convert(index)), options):
-        record.warnings += said
+        record.sheet_note, is_empty = "" if options.sheet else note, False
         yield record
+    if is_empty and note:
+        raise InvalidError(storable_text(f"There are no rows under a header. {note}"))
 
 
 def _named(sheet: str, names: list[str]) -> int:
@@ -66,19 +69,18 @@ def _named(sheet: str, names: list[str]) -> int:
 
 
 def _likeliest(sheets: dict[str, bool], convert: Convert, options: ParseOptions) -> int:
-    """Pass over a cover sheet: take the first with a usual header, or else with any rows."""
+    """Pass over a cover sheet: take the first with a usual header, or else the fullest."""
     visible = [index for index, is_visible in enumerate(sheets.values()) if is_visible]
     filled = []
     for index in visible[:_SHEETS_TRIED] if len(visible) > 1 else ():
         with closing(convert(index)) as records:
             top = grids.top_rows(grids.filled_rows(_rows(records)))
         if len(top) > 1:
-            filled.append(
-                (grids.known_names(top[grids.header_index(top, options)], options), index)
-            )
-            if filled[-1][0] > 1:
-                break
-    return max(filled, key=lambda sheet: sheet[0])[1] if filled else next(iter(visible), 0)
+            known = grids.known_names(top[grids.header_index(top, options)], options)
+            if known > 1:
+                return index
+            filled.append((known, sum(len(cell) for row in top for cell in row.cells), index))
+    return max(filled, key=lambda sheet: sheet[:2])[2] if filled else next(iter(visible), 0)
 
 
 def _listed(names: list[str]) -> str:

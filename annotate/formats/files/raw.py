@@ -38,6 +38,8 @@ class RawRecord(Struct, gc=False):
     header: tuple[str, ...] = ()
     fault: str = ""
     warnings: tuple[str, ...] = ()
+    # Which of a workbook's sheets it is on, where that was a guess.
+    sheet_note: str = ""
     # The text of each cell that the workbook holds as a date or a time.
     dates: tuple[str, ...] = ()
     # Its file, within a zip.
@@ -72,6 +74,8 @@ class ParseOptions(NamedTuple):
     read_files: Callable[[DataFiles], Iterator[RawRecord]] = in_turn
     # The folder of a file on disk, where a session's sub-agents may be.
     folder: str | None = None
+    # Is told the names of a workbook's sheets, before any is read.
+    on_sheets: Callable[[list[str]], object] | None = None
 
 
 def zstandard_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:

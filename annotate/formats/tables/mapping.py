@@ -1,7 +1,7 @@
-"""Give a record's fields the names that the readers know: plain spellings, and `--map`."""
+"""Give a record's fields the names that the readers know: spellings, `--map`, `--ignore`."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -75,6 +75,21 @@ def mapped(fields: Json, mapping: Mapping[str, str]) -> tuple[Json, Json, list[s
     others = {name: value for name, value in fields.items() if name not in used}
     kept = {name: value for name, value in others.items() if name not in displaced}
     return kept | found, {k: v for k, v in others.items() if k in displaced}, warnings
+
+
+def without_ignored(
+    fields: Json, ignore: Sequence[str], mapping: Mapping[str, str]
+) -> tuple[Json, Json, list[str]]:
+    """Return the fields to read, those to keep in meta, and any warnings. Mapped ones are read."""
+    keys = {name: _key_for(name, fields) for name in ignore}
+    needed = {
+        _key_for(name, fields)
+        for theirs in mapping.values()
+        for name in (theirs, theirs.split(".")[0])
+    }
+    ignored = {key: fields[key] for key in keys.values() if key is not None and key not in needed}
+    missing = [f"The record has no `{n[:60]}` to ignore." for n, key in keys.items() if key is None]
+    return {k: v for k, v in fields.items() if k not in ignored}, ignored, missing
 
 
 def value_in(fields: Json, theirs: str) -> Any:

@@ -233,7 +233,10 @@ class TableRow:
         return ours | {"meta": others | self.for_meta | ours.get("meta", {})}
 
     def all_warnings(self) -> list[str]:
-        guessed = f"Guessed from their names: {', '.join(self.guesses)}. --map overrides a guess."
+        guessed = (
+            f"Guessed from their names: {', '.join(self.guesses)}. "
+            "--map overrides a guess, and --ignore switches one off."
+        )
         return [guessed, *self.warnings] if self.guesses else self.warnings
 
 

@@ -10,9 +10,12 @@ def test_the_count_follows_the_choices_and_comes_before_the_download(new_page, a
     preview = page.locator("#preview")
     expect(preview).to_contain_text("1 row from 1 trace")
 
+    expect(page.get_by_role("radio")).to_have_count(4)
+    page.get_by_text("More formats").click()
     page.check("[value=next-step]")
     expect(preview).to_contain_text("This export is empty")
     page.get_by_label("Stepwise").check()
+    expect(preview).to_contain_text('"labels": [false]')
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
 

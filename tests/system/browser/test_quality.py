@@ -84,7 +84,7 @@ def test_a_team_from_invitation_to_an_export_that_names_every_source(new_page, a
     lead.locator("[type=number][name=percent]").fill("50")
     lead.locator("[type=number][name=audit]").fill("5")
     lead.get_by_role("button", name="Estimate").click()
-    lead.get_by_role("button", name="Start an audit of 5 traces").click()
+    lead.get_by_role("button", name="Start the audit").click()
     expect(lead.locator("#acceptance")).to_contain_text("0 of 5")
     go_on(team[0])
     for _ in range(5):
