@@ -73,7 +73,7 @@ def _earlier(project: Project, terms: AuditOptions, again: bool) -> Acceptance |
     if project.target_error:
         raise ConflictError(
             "This project has a target error, so it audits and accepts by itself. To choose an "
-            "audit yourself, set target_error to 0."
+            "audit yourself, set the target error to 0."
         )
     alike = project.acceptances.filter(
         source=terms.source, max_error=terms.max_error, audit_size=terms.audit

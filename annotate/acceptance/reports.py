@@ -180,10 +180,11 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
     if acceptance.target_mode:
         said = [
             f"People have labelled {pluralize(progress.labelled, 'trace')} of the audit, with no "
-            f"hints. It should take about {size:,}, and ends as soon as the evidence is enough."
+            f"suggestions shown. It should take about {size:,}, and ends as soon as the evidence "
+            "is enough."
         ]
     elif progress.awaited:
-        said.append(f"Next in the queue, with no hints: {progress.awaited:,}.")
+        said.append(f"Next in the queue, with no suggestions shown: {progress.awaited:,}.")
         begun = Annotation.objects.filter(superseded_at=None, finish__in=OPINIONS)
         if (
             count := begun.filter(trace__in=sample.awaited(acceptance))
@@ -208,8 +209,10 @@ def _of_state(acceptance: Acceptance, in_use: int) -> str:
     if acceptance.state == State.FREEZING:
         stopped = Job.objects.filter(pk=acceptance.job_id or 0).exclude(state=Job.State.ACTIVE)
         if job := stopped.exclude(state=Job.State.DONE).first():
-            return f"Freezing stopped. {job.cause} Resume job {job.pk}, or cancel the audit."
-        return f"Job {acceptance.job_id} is freezing the pool. Then it draws the sample."
+            return f"Preparing stopped. {job.cause} Resume job {job.pk}, or cancel the audit."
+        return (
+            f"Job {acceptance.job_id} is saving the source's labels, and will then draw the sample."
+        )
     if acceptance.state == State.CANCELLED:
         return f"The audit was cancelled. {why}"
     if acceptance.state == State.UNDONE:
@@ -295,9 +298,9 @@ def _simulate(
     people = 1 + (project.overlap - 1) * project.overlap_share
     hours = round(traces * people * fmean(times) / 3_600_000, 1) if times else None
     found.saving = Saving(traces, low, high, hours)
-    going_by = f"Going by {pluralize(len(pairs), 'blind label')}, it would"
+    going_by = f"Judging by {pluralize(len(pairs), 'blind label')}, it would"
     if not high:
-        found.message = f"{going_by} probably accept nothing. Keep the risk for a better source."
+        found.message = f"{going_by} probably accept nothing. Try a better source."
         return
     found.message = (
         f"{going_by} accept about "

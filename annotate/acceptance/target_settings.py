@@ -24,12 +24,12 @@ def _check(project: Project) -> None:
     if other := others.filter(state=State.DONE, accepted__gt=0).first():
         kind = "in the other mode" if other.target_mode else "under a promise of its own"
         raise InvalidError(
-            f"target_error: Acceptance {other.pk} accepted labels {kind}. Undo it first, so that "
+            f"Audit {other.pk} accepted labels {kind}. Undo it before you set a target, so that "
             "one promise covers the whole project."
         )
     if other := others.filter(state__in=(State.FREEZING, State.AUDITING), target_mode="").first():
         raise InvalidError(
-            f"target_error: Acceptance {other.pk} is auditing “{other.source}”. Cancel it first."
+            f"Audit {other.pk} of “{other.source}” is under way. Cancel it before you set a target."
         )
 
 

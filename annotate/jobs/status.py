@@ -75,7 +75,7 @@ def _status(job: Job, is_held: bool, is_queue_served: bool, is_server_troubled: 
         cause = job.trouble or cause
     elif state == "waiting" and is_server_troubled and job.server_key and not cause:
         # Not the server's own words, which may quote another project's trace.
-        cause = "It waits behind another job on its server, which is silent, throttling or failing."
+        cause = "It is waiting behind another job, whose model server is slow or failing."
     is_overdue = now - (job.served_at or job.created_at) > _WORKER_EXPECTED
     if state == "waiting" and is_overdue and not (cause or is_queue_served or job.is_foreground):
         cause = (

@@ -44,7 +44,7 @@ def notices_for(access: Access) -> list[Notice]:
 def of_queue(project: Project) -> list[Notice]:
     text = (
         "A worker is still updating the queue after the last change. "
-        "Until it ends, the counts of what is labelled and left are behind."
+        "Until it ends, the counts of what is labelled and left may be out of date."
     )
     return [Notice(text)] if rebuild.is_recounting(project) else []
 
@@ -99,7 +99,7 @@ def _of_people(project: Project) -> Iterator[Notice]:
         said = "is paused, and their work is not used until a reviewer decides"
         text = f"{each.shown_name} {said if each.stage == Stage.PAUSED else Stage.FAILED.label}."
         url = reverse("annotator", args=[project.slug, each.pk])
-        yield Notice(text, "Look", url, is_bad=True)
+        yield Notice(text, "Open", url, is_bad=True)
 
 
 def _of_acceptances(project: Project) -> Iterator[Notice]:
@@ -107,7 +107,7 @@ def _of_acceptances(project: Project) -> Iterator[Notice]:
         state=Acceptance.State.DONE, accepted__gt=0, withdrawn_at__isnull=False
     ):
         text = f"The audit of {each.source} no longer supports its labels, so they are not in use."
-        yield Notice(text, "Look", reverse("acceptance", args=[project.slug, each.pk]), is_bad=True)
+        yield Notice(text, "Open", reverse("acceptance", args=[project.slug, each.pk]), is_bad=True)
 
 
 def _some(names: list[str]) -> str:

@@ -158,7 +158,7 @@ def cost(trace: LabellerTrace, settings: Settings) -> Cost:
 LABELLER = Labeller(
     "Checklist",
     "A model answers each criterion of the project's checklist with yes or no, for each step or "
-    "for the trace, and the answers are weighed.",
+    "for the whole trace. The score is the weighted share of yes answers.",
     "correctness",
     Settings,
     label,

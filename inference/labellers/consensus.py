@@ -65,7 +65,7 @@ def _verdict(ratings: dict[int, int]) -> str:
 
 LABELLER = Labeller(
     "Consensus",
-    "Suggests where two sources agree, and moves disagreements up the queue.",
+    "Makes a suggestion where two sources agree, and moves their disagreements up the queue.",
     "correctness",
     Settings,
     label,

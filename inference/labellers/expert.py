@@ -94,7 +94,7 @@ def _similarity(step: str, passage: str) -> float:
 
 LABELLER = Labeller(
     "Expert match",
-    "Lines the steps up with the reference solution, and shows how alike they are. "
+    "Matches each step to the reference solution, and shows how similar they are. "
     "It rates nothing, and needs no model.",
     "similarity",
     NoSettings,

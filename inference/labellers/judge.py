@@ -286,7 +286,7 @@ def cost(trace: LabellerTrace, settings: Settings) -> Cost:
 
 LABELLER = Labeller(
     "Judge",
-    "A model reads the trace by the project's guidelines, reasons, and rates each step.",
+    "A model reads the trace and the project's guidelines, and rates each step with a reason.",
     "correctness",
     Settings,
     label,

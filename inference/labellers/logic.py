@@ -26,7 +26,7 @@ async def label(trace: LabellerTrace, settings: NoSettings, resources: Resources
 LABELLER = Labeller(
     "Logic check",
     "Proves or refutes rewrites of algebra and steps of propositional logic, with a "
-    "counter-example. It leaves alone what it cannot read for certain, and needs no model.",
+    "counter-example. It skips what it cannot parse, and needs no model.",
     "correctness",
     NoSettings,
     label,

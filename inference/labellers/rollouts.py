@@ -37,7 +37,10 @@ _GLANCE = 2
 class Settings(Struct, forbid_unknown_fields=True):
     rollouts: Annotated[
         Annotated[int, Meta(ge=1, le=256)] | None,
-        Meta(title="Most rollouts from a prefix", description="Empty for as many as needed."),
+        Meta(
+            title="Most rollouts from a prefix",
+            description="Leave it empty to use as many as are needed.",
+        ),
     ] = None
     max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest rollout, in tokens")] = (
         REPLY_TOKENS
@@ -210,7 +213,8 @@ def cost(trace: LabellerTrace, settings: Settings) -> Cost:
 
 LABELLER = Labeller(
     "Rollouts",
-    "A model carries on from each prefix. The first error is where it stops reaching the answer.",
+    "A model continues the trace from each step. The first error is the step after which it no "
+    "longer reaches the right answer.",
     "value",
     Settings,
     label,

@@ -50,8 +50,9 @@ def _ratings(scores: dict[int, float], *, is_trusted: bool) -> dict[int, int]:
 
 LABELLER = Labeller(
     "Self-consistency",
-    "Scores a step by how many of the problem's other traces with the right, or the most common, "
-    "answer reach its result too. Needs several traces a problem, and no model.",
+    "Scores a step by how many other traces of the problem reach the same result. It counts those "
+    "with the right answer, or else the most common one. Needs several traces per problem, and no "
+    "model.",
     "value",
     NoSettings,
     label,

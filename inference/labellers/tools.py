@@ -128,8 +128,8 @@ def _repeats(made: list[Exchange], trace: LabellerTrace) -> Iterator[tuple[Excha
 
 LABELLER = Labeller(
     "Tool check",
-    "Flags a call to an unknown tool, with arguments that do not fit, that gets an error, "
-    "or that only repeats an earlier one. Needs no model.",
+    "Flags a tool call if the tool is unknown, its arguments do not fit, it returns an error, "
+    "or it only repeats an earlier call. Needs no model.",
     "correctness",
     NoSettings,
     label,

@@ -24,10 +24,10 @@ from inference.prefix_tree import Node
 
 class Settings(Struct, forbid_unknown_fields=True):
     luck: Annotated[
-        float, Meta(gt=0, le=1, title="Fault a step if bad luck is at most this likely")
+        float, Meta(gt=0, le=1, title="Significance level for marking a step incorrect")
     ] = 0.1
-    nodes: Annotated[int, Meta(ge=1, le=256, title="Random steps to grow from")] = 2
-    rollouts: Annotated[int, Meta(ge=1, le=256, title="Branches from each")] = 4
+    nodes: Annotated[int, Meta(ge=1, le=256, title="Random steps to branch from")] = 2
+    rollouts: Annotated[int, Meta(ge=1, le=256, title="Branches from each of those steps")] = 4
     max_tokens: Annotated[int, Meta(ge=1, le=131_072, title="Longest branch, in tokens")] = (
         REPLY_TOKENS
     )
