@@ -63,7 +63,7 @@ def main() -> None:
             found = []
             for slug in (f"{order}-{number}" for number in range(options.projects)):
                 settings = {"order": order, "blind_share": options.blind_share}
-                settings["auto_retrain"] = False
+                settings |= {"auto_retrain": False, "free_checks": False}
                 site.api("POST", "projects/", {"slug": slug, "settings": settings})
                 site.run("import", file, "--project", slug)
                 job = site.api("POST", f"projects/{slug}/prelabel/", {"method": "combined"})

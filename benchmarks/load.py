@@ -105,7 +105,7 @@ def one_run(
 def measure(running: Deployment, runs: int, asked: Namespace) -> bool:
     site = running.site
     if "auto_retrain" in site.run("project", "p", "--set", f"overlap={_OVERLAP}", "--json").output:
-        site.run("project", "p", "--set", "auto_retrain=false")
+        site.run("project", "p", "--set", "auto_retrain=false", "--set", "free_checks=false")
     site.imported(written(site.folder / "in", range(asked.traces)), "p", asked.traces)
     crowd = (ScreenCrowd if asked.screen else Crowd)(site.port)
     asked.tokens = site.add_annotators(asked.people, browsers=asked.screen)

@@ -47,7 +47,7 @@ class Steplabel:
             self._run("user", self.USERNAME, "--admin", "--password-stdin", stdin=self.password)
             self.token = f"Bearer {self._run('token', self.USERNAME)}"
             self.wait_until_idle("demo")  # its labellers would slow what is measured
-        settings = {"mode": "every_step", "auto_retrain": False}
+        settings = {"mode": "every_step", "auto_retrain": False, "free_checks": False}
         self.request("POST", "projects/", {"slug": name, "settings": settings})
         return name
 

@@ -37,7 +37,7 @@ def fill(site: Site, traces: int) -> None:
         file.writelines(scored_lines(range(_UNSCORED, traces), noises=_NOISES))
         file.writelines(scored_lines(range(_UNSCORED), noises={}))
     if "auto_retrain" in site.run("project", "p", "--set", "order=errors", "--json").output:
-        site.run("project", "p", "--set", "auto_retrain=false")
+        site.run("project", "p", "--set", "auto_retrain=false", "--set", "free_checks=false")
     run = site.imported(path, "p", traces)
     path.unlink()
     report(f"import of {traces:,}", f"{run.seconds:.0f} s, {run.megabytes:.0f} MB")

@@ -106,6 +106,7 @@ class Project(models.Model):
     splitting = models.CharField(max_length=20, choices=Splitting, default=Splitting.AUTO)
     split_pattern = models.CharField(max_length=500, blank=True)
     judge_prompt = models.TextField(blank=True)
+    free_checks = models.BooleanField(default=True, db_default=False)
     # The scheduler clears this count, and starts grading and the automatic runs.
     unprocessed_imports = models.PositiveIntegerField(default=0)
     # Counts the undos and corrections, so that work which read the project before one notices.

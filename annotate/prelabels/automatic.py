@@ -1,4 +1,4 @@
-"""What follows an import by itself: grading, scoring, comparing again, and automatic runs."""
+"""What follows an import by itself: grading, scoring, free checks, and automatic runs."""
 
 from django.db.models import F
 from msgspec.structs import replace
@@ -7,9 +7,15 @@ from annotate.db import write_transaction
 from annotate.models import AutomaticRun, Job, Project
 from annotate.prelabels import job, outcomes
 from annotate.prelabels.config import RunConfig
+from annotate.prelabels.recommendations import Recommender
 from annotate.prelabels.runs import RunPlan, RunScope
 from annotate.prelabels.suggestions import stale_trace_ids
 from inference.labellers.registry import LABELLERS
+
+# These take milliseconds a trace. The logic check takes fifty times as long, so it runs by itself
+# only while a project is small.
+_QUICK_CHECKS, _SLOW_CHECK = ("arithmetic", "tools", "self-consistency"), "logic"
+_MOST_FOR_SLOW_CHECK = 2000
 
 
 def follow_imports() -> None:
@@ -25,17 +31,38 @@ def _grade_and_mark_runs_due(project: Project) -> None:
     comparing = [name for name, each in LABELLERS.items() if each.reads == "tree"]
     runs = project.suggestion_runs.filter(method__in=comparing)
     stale = {run: ids for run in runs if (ids := stale_trace_ids(run))}
+    checks = _free_checks(project) if project.free_checks else []
     unchanged = Project.objects.filter(
         pk=project.pk, unprocessed_imports=project.unprocessed_imports
     )
     with write_transaction():
         if unchanged.update(unprocessed_imports=0, scoring_requests=F("scoring_requests") + 1):
+            for check in checks:
+                if check.config.method == _SLOW_CHECK:
+                    check.start()
+                else:
+                    check.make_automatic(after_trace_id=0)
             AutomaticRun.objects.filter(run__project=project).update(is_due=True)
             if ungraded:
                 outcomes.start(project, ungraded)
             for run, ids in stale.items():
                 config = RunConfig(run.method, run.settings or {})
                 RunPlan(project, config, RunScope()).start_again(run, ids)
+
+
+def _free_checks(project: Project) -> list[RunPlan]:
+    """Return the checks to start. One that a researcher has stopped or hidden stays that way."""
+    runs = project.suggestion_runs
+    known = set(runs.values_list("method", flat=True))
+    methods = [method for method in _QUICK_CHECKS if method not in known]
+    is_taken = runs.filter(method=_SLOW_CHECK).exclude(is_shown=True, settings__isnull=False)
+    if not (is_taken.exists() or project.traces.all()[_MOST_FOR_SLOW_CHECK:].exists()):
+        methods.append(_SLOW_CHECK)
+    suitable = Recommender(project).reasons if methods else {}
+    plans = (
+        RunPlan(project, RunConfig(each, {}), RunScope()) for each in methods if each in suitable
+    )
+    return [plan for plan in plans if plan.config.method != _SLOW_CHECK or plan.trace_ids]
 
 
 def _start_due_runs() -> None:

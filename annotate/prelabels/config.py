@@ -95,14 +95,18 @@ def build_config(
         raise InvalidError(f"{labeller.title} needs a model. Choose a model server.")
     if labeller.runs_code:
         site.require_running_code()
-    supplied = _project_settings(project, labeller, settings) if project else {}
-    values = {name: value for name, value in supplied.items() if name in names} | dict(settings)
+    values = (_project_settings(project, labeller, settings) if project else {}) | dict(settings)
     config = RunConfig(method, msgspec.to_builtins(convert(values, labeller.settings)))
     if labeller.takes_model and isinstance(model, ModelServer):
         config.spec, config.server_id = model.spec, model.pk
     elif labeller.takes_model and isinstance(model, ModelSpec):
         config.spec = model
     return config
+
+
+def default_settings(project: Project, method: str) -> Struct:
+    labeller = LABELLERS[method]
+    return convert(_project_settings(project, labeller, {}), labeller.settings)
 
 
 def existing_run(project: Project, config: RunConfig) -> SuggestionRun | None:
@@ -151,4 +155,5 @@ def _project_settings(
                 f"or name another source in the setting {method}."
             )
         supplied[method] = run.name
-    return {name: value for name, value in supplied.items() if value}
+    names = labeller.settings.__struct_fields__
+    return {name: value for name, value in supplied.items() if value and name in names}

@@ -62,7 +62,7 @@ class LabellerInputLoader:
             if reads == "guess":
                 _add_guesses(traces)
             if reads == "meta":
-                _add_fields_of_problems(traces)
+                add_fields_of_problems(traces)
             else:
                 for trace in traces.values():
                     trace.meta = {}
@@ -116,7 +116,7 @@ def _add_guesses(traces: dict[int, LabellerTrace]) -> None:
         traces[pk].guess = ratings
 
 
-def _add_fields_of_problems(traces: dict[int, LabellerTrace]) -> None:
+def add_fields_of_problems(traces: dict[int, LabellerTrace]) -> None:
     """A problem that was imported alone, with its tests or tools, lends them to its traces."""
     problem_of = _problems_of(traces)
     fields: dict[int, Json] = defaultdict(dict)

@@ -209,8 +209,9 @@ class RunPlan:
             job = self.new_job(KIND, f"{run.title}, again", ids, run)
             lifecycle.add(job, lifecycle.in_batches(ids, _QUICK_BATCH))
 
-    def make_automatic(self) -> None:
-        """Have the scheduler start this run on the traces that arrive from now on."""
+    def make_automatic(self, after_trace_id: int | None = None) -> None:
+        """Have the scheduler start this run on later traces: by default, those yet to arrive."""
+        last = self.last_trace_id if after_trace_id is None else after_trace_id
         if self.scope.where:
             raise InvalidError("An automatic run does all later traces, so it takes no filter.")
         if self.config.spec and not self.config.server_id:
@@ -221,11 +222,11 @@ class RunPlan:
                 defaults={
                     "server_id": self.config.server_id,
                     "token_budget": self.scope.token_budget,
-                    "last_trace_id": self.last_trace_id,
+                    "last_trace_id": last,
                 },
             )
             # The scheduler may have dealt with their import before this run was automatic.
-            if self.project.traces.filter(pk__gt=self.last_trace_id).exists():
+            if self.project.traces.filter(pk__gt=last).exists():
                 AutomaticRun.objects.filter(pk=automatic.pk).update(is_due=True)
 
     def new_job(self, kind: str, title: str, ids: Sequence[int], run: SuggestionRun | None) -> Job:

@@ -42,6 +42,7 @@ class Effect(Flag):
     LABELS = auto()
     STAGES = auto()
     TARGET = auto()
+    FREE_CHECKS = auto()
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,14 @@ _GENERAL = [
     ),
     Setting(
         "lease_minutes", "Lease minutes", "A trace left untouched this long can go to someone else."
+    ),
+    Setting(
+        "free_checks",
+        "Run the free checks that suit the traces",
+        "After each import, these checks make suggestions with no model: arithmetic, tool calls, "
+        "self-consistency and, up to 2,000 traces, logic. Stop one that has begun on the "
+        "Pre-labels page.",
+        Effect.FREE_CHECKS,
     ),
     Setting(
         "auto_retrain",
@@ -373,6 +382,8 @@ def _apply_effects(project: Project, effects: set[Effect]) -> None:
         rebuild.request(project, recount=recount, rerank=rerank)
     if Effect.LABELS in effects:
         project.note_label_change()
+    if Effect.FREE_CHECKS in effects and project.free_checks:
+        ranking.announce_traces(project)
 
 
 def _validate(current: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from django.utils import timezone
 
 from annotate import charts
 from annotate.accounts.access import Access
+from annotate.models import Project
 from annotate.prelabels import sources
 from annotate.projects import progress
+from annotate.projects.next_steps import next_steps
 from annotate.projects.progress import progress_for
 from annotate.quality import reports
 from annotate.quality.figures import Figures, Person
@@ -18,11 +20,9 @@ from annotate.quality.statistics import (
     CurrentFigures,
     current_figures,
 )
-from annotate.review import cases
 from annotate.reward_models import schedule
 from annotate.views.jobs import LATEST, table_of
 from annotate.views.target import target_cards
-from training.label_stats.contrast import FEWEST
 
 _MOST_PEOPLE = 8
 
@@ -30,8 +30,11 @@ _MOST_PEOPLE = 8
 def overview_for(access: Access) -> dict[str, Any]:
     """Annotators see their own figures: the others' would hint at what to expect."""
     project, shown, reading = access.project, progress_for(access), current_figures(access.project)
+    steps = next_steps(access, shown)
     context = {
         "access": access,
+        "next_steps": steps,
+        "other_steps": [step for step in steps[1:] if step.url],
         "notices": notices_for(access),
         "progress": shown,
         "archived": progress.archived(project).count(),
@@ -48,8 +51,14 @@ def overview_for(access: Access) -> dict[str, Any]:
         if (forecast := target["forecast"]) and forecast.plan:
             context["time_left"] = reports.time_left(shown, reading.figures, forecast.plan.accepted)
         context["next_run"] = schedule.next_run(project)
-        context |= table_of(project.jobs.order_by("-pk")[:LATEST])
+        context |= (jobs := table_of(project.jobs.order_by("-pk")[:LATEST]))
+        states = {row.job.state for row in jobs["rows"]}
+        context["has_unfinished_jobs"] = bool(states - {"done", "cancelled"})
     return context
+
+
+def measured_sources(project: Project) -> list[sources.SourceSummary]:
+    return [each for each in sources.sources_of(project, with_auroc=False) if each.traces]
 
 
 def _work(figures: Figures | Person) -> dict[str, Any]:
@@ -78,15 +87,13 @@ def _for_reviewers(
         "figures": figures,
         "people": everyone[:_MOST_PEOPLE],
         "more_people": len(everyone[_MOST_PEOPLE:]),
-        "to_review": cases.waiting(project),
         "bad_splits": progress.bad_splits(project),
         "accepted": accepted,
         "time_left": reports.time_left(shown, figures),
         "saving": reports.saving(accepted, figures),
-        "fewest": FEWEST,
         "growth": charts.growth_plot(
             figures.labelled, figures.labelled_by_day, timezone.localdate()
         ),
         # Too slow to wait for in a large project, whose page fetches it afterwards.
-        "sources": sources.sources_of(project, with_auroc=False) if is_small else None,
+        "sources": measured_sources(project) if is_small else None,
     }

@@ -20,6 +20,7 @@ from annotate.options import as_query
 from annotate.prelabels import site, sources, trials
 from annotate.prelabels.config import build_config
 from annotate.prelabels.generation import GenerationPlan, GenerationScope
+from annotate.prelabels.recommendations import Recommender
 from annotate.prelabels.runs import MAX_COUNT, RunPlan, RunScope
 from annotate.prelabels.trials import TrialChoices
 from annotate.projects import settings
@@ -30,7 +31,6 @@ from annotate.views.forms import fingerprint_of, options
 from annotate.views.request import SignedInRequest, filter_in, posted
 from annotate.views.struct_forms import form_fields
 from inference.generation import Sampling
-from inference.labellers.protocol import Labeller
 from inference.labellers.registry import LABELLERS
 
 
@@ -154,11 +154,20 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
         return render(request, "sources/list.html", {"access": access, "sources": measured})
     is_large = access.project.annotations.all()[SMALL_PROJECT:].exists()
     tried = _earlier_choices(access.project, request.GET)
-    method = tried.config.method if tried else request.GET.get("method", next(iter(LABELLERS)))
+    where = tried.scope.where if tried else filter_in(request.GET)
+    context: dict[str, Any] = {
+        "access": access,
+        "where": as_query(where),
+        # Too slow to wait for in a large project, whose page fetches it afterwards.
+        "sources": None if is_large else sources.sources_of(access.project, with_auroc=False),
+    }
+    method = tried.config.method if tried else request.GET.get("method")
+    if method is None and request.method == "GET":
+        return render(request, "project/prelabels.html", context | _methods(access.project))
     if method not in LABELLERS:
         raise NotFoundError(f"There is no such method. Choose from {', '.join(LABELLERS)}.")
     form, estimate, choices = RunForm(access.project, method, posted(request)), None, ""
-    where = tried.scope.where if tried else filter_in(request.GET)
+    form.initial["server"] = request.GET.get("server")
     edit = editing.merge(form, form.start_from(tried))
     if form.is_valid():
         with _errors_on(form):
@@ -167,23 +176,21 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
                 if job := _start(request, form, plan, choices):
                     return redirect("job", slug, job.pk)
             estimate = plan.estimate()
-    context = {
-        "access": access,
-        "groups": {
-            title: {name: each for name, each in LABELLERS.items() if _uses_model(each) == spends}
-            for title, spends in (("From the traces alone", False), ("With a model", True))
-        },
+    context |= {
         "may_run_code": site.current().run_code,
         "form": form,
         "edit": edit,
-        "where": as_query(where),
         "estimate": estimate,
         "choices": choices,
         "has_servers": ModelServer.objects.exists(),
-        # Too slow to wait for in a large project, whose page fetches it afterwards.
-        "sources": None if is_large else sources.sources_of(access.project, with_auroc=False),
     }
     return render(request, "project/prelabels.html", context, status=edit.status)
+
+
+def _methods(project: Project) -> dict[str, Any]:
+    recommender = Recommender(project)
+    others = {name: each for name, each in LABELLERS.items() if name not in recommender.reasons}
+    return {"recommended": recommender.recommendations(), "others": others}
 
 
 def _earlier_choices(project: Project, query: QueryDict) -> TrialChoices | None:
@@ -201,10 +208,6 @@ def _start(request: SignedInRequest, form: RunForm, plan: RunPlan, choices: str)
         return None
     prompt = form.cleaned_data["judge_prompt"] if "judge_prompt" in form.changed_data else None
     return plan.start_confirmed(request.user, _confirmed_count(request), prompt)
-
-
-def _uses_model(labeller: Labeller) -> bool:
-    return labeller.takes_model or bool(labeller.builds_on)
 
 
 class GenerationForm(forms.Form):

@@ -8,13 +8,12 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from annotate.accounts.access import access_for, admin_access_for, projects_for, require_admin
 from annotate.errors import InvalidError
 from annotate.models import Role
-from annotate.prelabels import sources
 from annotate.projects import deletion, settings
 from annotate.projects.progress import progress_for
 from annotate.queue import rebuild
 from annotate.views import editing
 from annotate.views.forms import NewProjectForm
-from annotate.views.overview import overview_for
+from annotate.views.overview import measured_sources, overview_for
 from annotate.views.request import SignedInRequest, posted
 
 
@@ -42,10 +41,7 @@ def new(request: SignedInRequest) -> HttpResponse:
 def overview(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug)
     if "sources" in request.GET and access.can_review:
-        context = {
-            "access": access,
-            "sources": sources.sources_of(access.project, with_auroc=False),
-        }
+        context = {"access": access, "sources": measured_sources(access.project)}
         return render(request, "overview/sources.html", context)
     return render(request, "project/overview.html", overview_for(access))
 

@@ -3,11 +3,12 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from annotate.accounts.access import require_admin
 from annotate.jobs.status import status_of
-from annotate.models import Job, ModelServer
+from annotate.models import Job, ModelServer, Project
 from annotate.ops import health
 from annotate.prelabels import servers, site
 from annotate.views import editing
@@ -24,6 +25,7 @@ def server_list(request: SignedInRequest) -> HttpResponse:
     ]
     is_busy = any(test and test.is_active for _, test in rows)
     context = {"rows": rows, "is_busy": is_busy, "site": site.current()}
+    context["project"] = _came_from(request)
     return render(request, "servers/list.html", context)
 
 
@@ -44,7 +46,7 @@ def edit(request: SignedInRequest, server_id: int | None = None) -> HttpResponse
         edit = editing.merge(form)
         if form.is_valid():
             servers.queue_test(servers.save(form), request.user)
-            return redirect("servers")
+            return _to_list(request)
     context = {"form": form, "edit": edit, "is_new": server is None}
     return render(request, "servers/edit.html", context, status=edit.status)
 
@@ -60,7 +62,17 @@ def change(request: SignedInRequest, server_id: int) -> HttpResponse:
         servers.cancel_test(server)
     else:
         servers.queue_test(server, request.user)
-    return redirect("servers")
+    return _to_list(request)
+
+
+def _came_from(request: SignedInRequest) -> Project | None:
+    """Return the project that needed a model, so that the pages can lead back to it."""
+    return Project.objects.filter(slug=request.GET.get("project", "")).first()
+
+
+def _to_list(request: SignedInRequest) -> HttpResponse:
+    project = _came_from(request)
+    return redirect(reverse("servers", query={"project": project.slug} if project else None))
 
 
 def _offer_installed_kinds(form: servers.ServerForm) -> None:

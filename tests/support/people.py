@@ -9,8 +9,13 @@ from annotate.models import Assignment, Membership, User
 from tests.support.records import as_lines, from_lines
 
 PASSWORD = "a long test password"
-# Traces come in the order of import, and nothing trains unless a test asks.
-PLAIN_SETTINGS = {"blind_share": 0, "order": "sequential", "auto_retrain": False}
+# Traces come in the order of import, and nothing trains or is checked unless a test asks.
+PLAIN_SETTINGS = {
+    "blind_share": 0,
+    "order": "sequential",
+    "auto_retrain": False,
+    "free_checks": False,
+}
 
 
 class Person:

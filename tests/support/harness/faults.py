@@ -68,6 +68,7 @@ def add_project(site: Site, slug: str, traces: int) -> Crowd:
         file.writelines(scored_lines(range(_LABELLED), labelled_every=1))
         file.writelines(scored_lines(range(_LABELLED, traces)))
     site.run("project", slug, "--set", f"overlap={_OVERLAP[slug]}", "--set", "auto_retrain=false")
+    site.run("project", slug, "--set", "free_checks=false")
     site.imported(path, slug, traces)
     return Crowd(site.port, lambda given: true_ratings(given["trace"]["problem"]), slug)
 
