@@ -12,7 +12,7 @@ NO_DATABASE := formats inference training system/test_serving.py system/ml
 WITH_NODE := PATH="$$PATH:$(abspath $(BIN))"
 SOURCES := pyproject.toml constraints.txt package-lock.json
 
-.PHONY: run install check format docs test test-system clean
+.PHONY: run install check format docs screenshots test test-system clean
 
 # Flags for the server go in ARGS: make run ARGS="--port 8100"
 run: $(VENV)/.base
@@ -36,6 +36,9 @@ format: install
 # The manual's reference for commands and settings. A test fails when it is stale.
 docs: $(VENV)/.base
 	STEPLABEL_HOME=.cache/home $(BIN)/python -m scripts.reference
+
+screenshots: install
+	$(BIN)/python -m scripts.screenshots
 
 test: $(VENV)/.test
 	STEPLABEL_TEST_DATABASE_URL= $(PYTEST) --ignore tests/system

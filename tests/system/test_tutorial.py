@@ -1,0 +1,52 @@
+"""The commands of the tutorial and the README, taken from those pages and run as they stand."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet
+import pytest
+
+from tests.support.clone import ROOT
+from tests.support.harness import demo
+
+pytestmark = pytest.mark.once
+
+# These install, serve until they are stopped, or need a model. Other tests run them.
+_LEFT_OUT = re.compile(r"^(make|git|cd|pip|pipx|uv) |^steplabel serve\b|--server ")
+
+
+def commands_of(page):
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return "\n".join(line for line in "".join(blocks).splitlines() if not _LEFT_OUT.search(line))
+
+
+def run_in_clone(site, commands):
+    """Run them in a folder whose `.venv` leads to the environment under test."""
+    (site.home / ".venv/bin").mkdir(parents=True)
+    programs = Path(sys.executable).parent
+    (site.home / ".venv/bin/activate").write_text(f'PATH="{programs}:$PATH"\n')
+    result = subprocess.run(
+        ["bash", "-e", "-c", commands], env=site.env, cwd=site.home, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_tutorial_ends_in_a_data_set_with_a_promise_and_measured_sources(site):
+    site.start("--demo")
+    api = site.add_user("reader", "--admin")
+    demo.wait_for_jobs(api)
+    by_hand = demo.label_until_finished(api, demo.true_ratings(api))
+
+    output = run_in_clone(site, commands_of("docs/researchers/tutorial.md"))
+
+    rows = pyarrow.parquet.read_table(site.home / "demo-data/data").to_pylist()
+    assert len(rows) == 200
+    assert sum(row["label_source"] == "machine" for row in rows) == 200 - by_hand > 0
+    assert "at most 25% of the traces" in output
+    assert re.search(rf"machine: \d+ of {200 - by_hand} labels are wrong", output)
+    sources = api.get("projects/demo/sources/").json()["sources"]
+    assert {"arithmetic", "combined"} <= {s["name"] for s in sources if s["f1"] is not None}
+    assert api.get("projects/mine/").json()["settings"]["target_error"] == 0.1
