@@ -85,6 +85,7 @@ class Section(NamedTuple):
     title: str
     anchor: str
     settings: list[Setting]
+    about: str = ""
 
 
 class LinesField(forms.CharField):
@@ -132,23 +133,16 @@ def _clean_judge_prompt(text: str, _: dict[str, Any]) -> str:
 
 _GENERAL = [
     Setting("name", "Name"),
-    Setting("mode", "Mode", effect=Effect.LABELS | Effect.TARGET),
     Setting(
-        "order",
-        "Order",
-        "The first four are random until a source has made suggestions. Convincing wrong answers "
-        "need reference answers.",
-        Effect.RANKS,
+        "mode",
+        "Mode",
+        "Stopping at the first error is quicker. Rating every step also labels what follows it.",
+        Effect.LABELS | Effect.TARGET,
     ),
     Setting(
-        "blind_share",
-        "Blind share",
-        "This share of traces, from 0 to 1, is drawn at random and shown without suggestions, to "
-        "measure the machines by. So are the held-out problems.",
-        Effect.RANKS,
-    ),
-    Setting(
-        "lease_minutes", "Lease minutes", "A trace left untouched this long can go to someone else."
+        "show_references",
+        "Show the reference answer and solution to annotators",
+        effect=Effect.LABELS,
     ),
     Setting(
         "free_checks",
@@ -159,48 +153,10 @@ _GENERAL = [
         Effect.FREE_CHECKS,
     ),
     Setting(
-        "auto_retrain",
-        "Retrain the reward model as the labels grow",
-        "It trains the quick preset, which takes seconds. A schedule below takes its place.",
-    ),
-    Setting(
-        "retrain_every",
-        "Retrain after this many annotations",
-        "With the saved training settings. 0 for no such schedule.",
-    ),
-    Setting(
-        "retrain_hours",
-        "Retrain after this many hours",
-        "Only if there are new labels. 0 for no such schedule.",
-    ),
-    Setting(
-        "splitting",
-        "Split raw responses into steps",
-        "For later imports and generated traces. Stored ones never change.",
-    ),
-    Setting(
-        "split_pattern",
-        "The pattern to split at",
-        "A regular expression. A step starts at each match.",
-        # White space at either end of a pattern is part of it.
-        field=forms.CharField(max_length=500, strip=False, required=False),
-        clean=_clean_split_pattern,
-    ),
-    Setting(
-        "focus",
-        "Focus: ask only for the step that the machines are least sure of",
-        "Such a rating trains the model, but someone else must finish the trace.",
-    ),
-    Setting(
-        "show_references",
-        "Show the reference answer and solution to annotators",
-        effect=Effect.LABELS,
-    ),
-    Setting(
         "judge_prompt",
         "The judge's prompt",
-        "{problem}, {steps}, {guidelines} and {answer} are filled in, and the form of the verdicts "
-        "is added. Empty it to get the default back.",
+        "{problem}, {steps}, {guidelines} and {answer} are filled in for each trace, and "
+        "instructions for the reply's format are added. Clear the text to get the default back.",
         field=_text_area(14, 20_000),
         clean=_clean_judge_prompt,
         read=lambda project: judge_prompt_from(project.judge_prompt),
@@ -208,13 +164,71 @@ _GENERAL = [
         is_on_page=False,  # it is edited on the pre-labels page, where it can be tried
     ),
 ]
+_QUEUE = [
+    Setting(
+        "order",
+        "Order",
+        "Which traces people get first. The first four orders need suggestions, and are random "
+        "until there are some. Finding convincing wrong answers also needs reference answers.",
+        Effect.RANKS,
+    ),
+    Setting(
+        "blind_share",
+        "Blind share",
+        "The share of traces, from 0 to 1, that is drawn at random and shown without suggestions. "
+        "Sources are measured against these labels. Held-out problems are always blind.",
+        Effect.RANKS,
+    ),
+    Setting(
+        "lease_minutes",
+        "Minutes that a trace stays reserved",
+        "If an annotator leaves a trace untouched for this long, it can go to someone else.",
+    ),
+    Setting(
+        "focus",
+        "Focus: ask only for the step that the sources are least sure of",
+        "That one rating trains the reward model, but someone else must still finish the trace.",
+    ),
+]
+_SPLITTING = [
+    Setting(
+        "splitting",
+        "Split raw responses into steps",
+        "This applies to later imports and generated traces. Stored traces never change.",
+    ),
+    Setting(
+        "split_pattern",
+        "The pattern to split at",
+        "A regular expression, for splitting at a pattern. A step starts at each match.",
+        # White space at either end of a pattern is part of it.
+        field=forms.CharField(max_length=500, strip=False, required=False),
+        clean=_clean_split_pattern,
+    ),
+]
+_RETRAINING = [
+    Setting(
+        "auto_retrain",
+        "Retrain the reward model as the labels grow",
+        "This trains the quick preset, which takes seconds. A schedule below replaces it.",
+    ),
+    Setting(
+        "retrain_every",
+        "Retrain after this many annotations",
+        "These runs use the saved training settings. 0 turns this schedule off.",
+    ),
+    Setting(
+        "retrain_hours",
+        "Retrain after this many hours",
+        "It retrains only if there are new labels. 0 turns this schedule off.",
+    ),
+]
 _TARGET = [
     Setting(
         "target_error",
         "Target error",
-        "The share of the finished project, such as 0.1, that may differ from what its people "
-        "would have said. People then label only what that needs, and the rest is accepted from "
-        "the combined estimate. It replaces the order and the blind share. 0 is off.",
+        "The share of the finished project's labels that may differ from what people would have "
+        "said, such as 0.1 for 10%. A target replaces the order and the blind share. 0 turns it "
+        "off.",
         Effect.TARGET | Effect.RANKS | Effect.LABELS,
         field=forms.FloatField(
             min_value=0,
@@ -233,19 +247,21 @@ _OVERLAP = [
     Setting(
         "overlap_share",
         "Share of traces with that overlap",
-        "From 0 to 1. One person labels each of the others.",
+        "A number from 0 to 1. Each of the other traces is labelled by one person.",
         Effect.ANNOTATIONS_NEEDED | Effect.LABELS,
     ),
-    Setting("resolution", "Where votes split", "A tie goes to review either way.", Effect.LABELS),
+    Setting(
+        "resolution", "When annotators disagree", "A tie always goes to review.", Effect.LABELS
+    ),
     Setting(
         "spot_check_share",
         "Share of traces to spot check",
-        "From 0 to 1. They go to review once they are labelled.",
+        "A number from 0 to 1. These traces go to review once they are labelled.",
         Effect.LABELS,
     ),
     Setting(
         "extra_opinion",
-        "Where people disagree, ask one more",
+        "Ask one more person about a disputed trace",
         effect=Effect.ANNOTATIONS_NEEDED | Effect.LABELS,
     ),
 ]
@@ -253,23 +269,29 @@ _GOLD = [
     Setting(
         "gold_share",
         "Share of hidden gold",
-        "From 0 to 1, of each annotator's work, while their gold lasts.",
+        "The share of each annotator's work, from 0 to 1, that is gold but looks like any other "
+        "trace. It stops when they have seen all the gold.",
     ),
     Setting(
         "pass_mark",
         "Pass mark",
-        "From 0 to 1. The test needs this share right. Annotators are paused when their accuracy "
-        "on hidden gold is significantly below it.",
+        "The share of the qualification test, from 0 to 1, that must be right. Annotators are "
+        "paused when their accuracy on hidden gold is significantly below it.",
         Effect.STAGES,
     ),
-    Setting("test_traces", "Traces in the qualification test", "0 for no test.", Effect.STAGES),
     Setting(
-        "test_tries", "Tries at the qualification test", "Each try takes new gold.", Effect.STAGES
+        "test_traces", "Traces in the qualification test", "0 turns the test off.", Effect.STAGES
+    ),
+    Setting(
+        "test_tries",
+        "Tries at the qualification test",
+        "Each try uses gold that the annotator has not seen.",
+        Effect.STAGES,
     ),
     Setting(
         "practice_traces",
         "Practice traces",
-        "Gold that newcomers get first, with the answers.",
+        "New annotators start with this many gold traces, and see the answer after each.",
         Effect.STAGES,
     ),
 ]
@@ -277,9 +299,10 @@ _CHECKLIST = [
     Setting(
         "checklist",
         "Criteria",
-        "One a line, worded so that yes is good. Brackets before it give a weight (essential, "
-        "pitfall, important, optional or a number) and say whether it is asked of the trace or of "
-        "each step: [important, step] Cites its source.",
+        "Write one criterion on each line, so that yes is the good answer. In brackets before it, "
+        "you can give a weight (essential, pitfall, important, optional or a number) and say "
+        "whether it applies to the trace or to each step. For example: [important, step] Cites "
+        "its source.",
         field=LinesField(max_length=50_000, required=False),
         clean=lambda lines, _: [each.line for each in criteria_in("\n".join(lines))],
         read=lambda project: project.checklist.splitlines(),
@@ -292,13 +315,13 @@ _INSTRUCTIONS = [
     Setting(
         "error_kinds",
         "Kinds of error",
-        "One a line. Annotators can pick one for a step.",
+        "Write one kind on each line. Annotators can pick one for a step.",
         field=LinesField(max_length=2000, required=False),
     ),
     Setting(
         "guidelines",
         "Guidelines",
-        "Markdown and maths work. Each annotation records the version it had.",
+        "You can use Markdown and maths. Each annotation records which version its annotator saw.",
         field=_text_area(16, 100_000),
         clean=lambda text, _: text.replace("\r\n", "\n"),
         read=guidelines_of,
@@ -308,11 +331,30 @@ _INSTRUCTIONS = [
 ]
 SECTIONS = [
     Section("General", "general", _GENERAL),
-    Section("Labelling to a target", "target", _TARGET),
+    Section(
+        "Labelling to a target",
+        "target",
+        _TARGET,
+        "People label only as many traces as the target needs. The rest take the label of the "
+        "combined estimate, after an audit.",
+    ),
+    Section("Guidelines", "instructions", _INSTRUCTIONS),
+    Section("Queue", "queue", _QUEUE),
     Section("Overlap and review", "overlap", _OVERLAP),
-    Section("Gold", "gold", _GOLD),
-    Section("Checklist", "checklist", _CHECKLIST),
-    Section("What annotators are told", "instructions", _INSTRUCTIONS),
+    Section(
+        "Gold",
+        "gold",
+        _GOLD,
+        "Gold traces have a known first error. They train new annotators, and check their work.",
+    ),
+    Section(
+        "Checklist",
+        "checklist",
+        _CHECKLIST,
+        "Yes-or-no questions that people or a model answer, besides rating the steps.",
+    ),
+    Section("Splitting", "splitting", _SPLITTING),
+    Section("Retraining", "retraining", _RETRAINING),
 ]
 SETTINGS = {each.name: each for section in SECTIONS for each in section.settings}
 

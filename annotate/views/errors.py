@@ -36,7 +36,9 @@ def refusal(request: HttpRequest, error: UserError) -> HttpResponse:
 
 def page_of_form(request: HttpRequest) -> str:
     """Return the address of the page that a form was sent from, if that is one of ours."""
-    address = request.POST.get(CAME_FROM) or request.headers.get("Referer", "")
+    # An upload is not read for this: it may be large, and from someone who may not send it.
+    is_plain = request.content_type == "application/x-www-form-urlencoded"
+    address = (is_plain and request.POST.get(CAME_FROM)) or request.headers.get("Referer", "")
     is_ours = url_has_allowed_host_and_scheme(address, request.get_host())
     return address if is_ours and address.isprintable() else ""
 

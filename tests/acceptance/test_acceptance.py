@@ -128,7 +128,7 @@ def test_freezing_goes_on_where_it_failed(pool, accept, annotator, monkeypatch):
     monkeypatch.setattr(audit, "_BATCH", 7)
     with monkeypatch.context() as patch:
         patch.setattr(audit, "_draw_sample", lambda _: 1 / 0)
-        assert "Freezing stopped" in accept(*TERMS, status=1)["message"]
+        assert "Preparing stopped" in accept(*TERMS, status=1)["message"]
     annotator.next()
 
     resumed = accept(*TERMS)
@@ -329,7 +329,7 @@ def test_the_page_starts_one_audit_however_often_it_is_sent(pool, researcher):
     addresses = {researcher.send_form("accept/", **form).url for _ in range(2)}
 
     (address,) = addresses
-    assert "freezing the pool" in researcher.browser.get(address).text
+    assert "will then draw the sample" in researcher.browser.get(address).text
     assert "one audit at a time" in researcher.send_form("accept/", **form | {"audit": 11}).text
     assert (
         researcher.post("acceptances/", source="prm-x", max_error=0.3, audit=10).status_code == 200

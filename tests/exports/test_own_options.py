@@ -64,7 +64,7 @@ def test_options_of_each_kind_arrive_from_a_form_through_a_query(rf):
     )
 
 
-def test_the_page_draws_the_options_of_a_new_format(researcher):
+def test_the_page_draws_the_options_of_a_new_format(researcher, trace):
     page = researcher.page("export/").text
 
     assert [name for name in Trial.__struct_fields__ if f'name="trial.{name}"' not in page] == []

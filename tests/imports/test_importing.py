@@ -114,7 +114,7 @@ def test_a_crash_leaves_no_half_stored_trace_and_a_second_run_completes(research
 
     tables = (Problem, Trace, TraceText, SourceRecord, Annotation)
     assert [table.objects.count() for table in tables] == [2] * 5
-    assert "cut off" in researcher.page("import/").text
+    assert "was interrupted" in researcher.page("import/").text
     assert researcher.upload(records)["added"] == 3
 
 

@@ -198,7 +198,7 @@ def test_an_undo_that_is_cut_off_goes_on_when_it_is_asked_for_again(researcher, 
             undone(researcher, report)
 
     assert len(researcher.export("stepwise")) == 3
-    assert "that was cut off" in researcher.page("import/").content.decode()
+    assert "that was interrupted" in researcher.page("import/").content.decode()
     assert undone(researcher, report)["traces"] == 3
     assert researcher.get("imports/").json()["imports"][0]["state"] == "undone"
     assert not Problem.objects.exists()

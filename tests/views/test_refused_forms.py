@@ -4,6 +4,7 @@ import ast
 import re
 from html import unescape
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 
@@ -72,7 +73,10 @@ def test_a_form_in_a_reply_leads_back_to_a_page_that_opens(researcher):
     researcher.project.invitations.all().delete()
 
     refused = researcher.browser.post(
-        withdraw.address, withdraw.fields, headers={"Referer": invite}
+        withdraw.address,
+        urlencode(withdraw.fields),
+        "application/x-www-form-urlencoded",
+        headers={"Referer": invite},
     )
 
     assert refused.url == people

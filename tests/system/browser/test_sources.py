@@ -35,7 +35,7 @@ def test_a_researcher_edits_the_prompt_compares_and_deletes_the_worse(new_page, 
     expect(page.get_by_text("2 of 8 where they differ")).to_be_visible()
     expect(page.get_by_text("3 of 3 say correct: near enough").last).to_be_visible()
     findings += serious_findings(page)
-    page.get_by_role("link", name="The comparison").click()
+    page.get_by_role("link", name="Back to the comparison").click()
     page.get_by_role("link", name="Judge (scripted-2)").click()
     page.get_by_label("Name").fill("Lenient")
     page.get_by_role("button", name="Rename").click()

@@ -36,7 +36,7 @@ def test_a_silent_server_is_named_and_delays_no_other_servers_job(researcher, ad
         None,
     )
     assert "is silent" in researcher.page(f"jobs/{hung}/").text
-    assert "behind another job on its server" in researcher.job(behind)["cause"]
+    assert "behind another job, whose model server" in researcher.job(behind)["cause"]
     with type(model)() as other:
         ModelServer.objects.create(name="other", model="other", url=other.url)
         job = researcher.order("judge", server="other").json()["id"]

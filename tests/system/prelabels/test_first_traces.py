@@ -124,7 +124,7 @@ def test_a_run_can_be_told_to_go_on_regardless(researcher, server, model, work):
     job = researcher.order("judge", server=server).json()["id"]
     work()
 
-    assert "Go on regardless" in researcher.page(f"jobs/{job}/").text
+    assert "Continue anyway" in researcher.page(f"jobs/{job}/").text
     researcher.send_form(f"jobs/{job}/change/", action="force")
     work()
 
