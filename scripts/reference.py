@@ -2,7 +2,7 @@
 
 import os
 import re
-from argparse import SUPPRESS, Action, ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentParser, _AppendAction
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -106,7 +106,8 @@ def _meaning(action: Action) -> str:
         raise ValueError(f"{_usage(action)} has no help text. Give it one.")
     about, _, default = (action.help % vars(action)).partition("; default: ")
     default = default and _text(f"Default: {default}")
-    return " ".join(filter(None, [_text(about), _choices(action.choices or ()), default]))
+    repeats = "It can be repeated." if isinstance(action, _AppendAction) else ""
+    return " ".join(filter(None, [_text(about), _choices(action.choices or ()), repeats, default]))
 
 
 def settings() -> Iterator[str]:
