@@ -19,8 +19,8 @@ from inference.labellers.protocol import Labeller, LabellerTrace
 from inference.labellers.registry import LABELLERS
 
 _SAMPLE_SIZE = 100
-# A method suits a project if it suits this share of the sample.
-_SUITING_SHARE = 0.1
+# A free method must suit some of the sample, and one that spends tokens most of it.
+_SOME, _MOST = 0.1, 0.75
 _FEWEST_ATTEMPTS = 3
 _OPERATOR = r"(?:[-+*/×÷·−]|x(?= ?\d)|\\(?:times|cdot|div))"
 _CALCULATION = re.compile(rf"\d\W{{0,3}}{_OPERATOR}\W{{0,3}}\d[^=\n]{{0,80}}=")
@@ -40,7 +40,7 @@ def _calls_tools(trace: LabellerTrace) -> bool:
     return "tool_call" in trace.kinds
 
 
-def _can_be_continued(trace: LabellerTrace) -> bool:
+def _can_continue(trace: LabellerTrace) -> bool:
     return bool(trace.reference_answer) and not (trace.images or _calls_tools(trace))
 
 
@@ -81,7 +81,7 @@ class Recommender:
         methods = set(self._project.suggestion_runs.values_list("method", flat=True))
         candidates = {
             "judge": (True, "It suits any kind of trace, and usually saves the most reading."),
-            "rollouts": (self._suits(_can_be_continued), "Your problems have reference answers."),
+            "rollouts": (self._suits(_can_continue, _MOST), "Your problems have known answers."),
             "checklist": (bool(self._project.checklist), "This project has a checklist."),
             "consensus": ({"judge", "rollouts"} <= methods, "You have run rollouts and a judge."),
             "tests": (self._suits(lambda t: bool(suite_in(t.meta))), "Your problems have tests."),
@@ -112,14 +112,14 @@ class Recommender:
         tokens = sum(cost(trace, settings).likely_tokens for trace in self._sample.values())
         return tokens * traces // len(self._sample)
 
-    def _suits(self, test: Callable[[LabellerTrace], bool]) -> bool:
-        return sum(map(test, self._sample.values())) >= _SUITING_SHARE * len(self._sample)
+    def _suits(self, test: Callable[[LabellerTrace], bool], share: float = _SOME) -> bool:
+        return sum(map(test, self._sample.values())) >= share * len(self._sample)
 
     def _has_several_attempts(self) -> bool:
         problems = Trace.objects.filter(pk__in=self._sample).values("problem")
         siblings = Trace.objects.filter(problem__in=problems, is_archived=False)
         sizes = [size for _, size in siblings.values_list("problem").annotate(Count("pk"))]
-        return sum(size >= _FEWEST_ATTEMPTS for size in sizes) >= _SUITING_SHARE * len(sizes)
+        return sum(size >= _FEWEST_ATTEMPTS for size in sizes) >= _SOME * len(sizes)
 
 
 def unseen(traces: QuerySet[Trace], runs: QuerySet[SuggestionRun]) -> QuerySet[Trace]:

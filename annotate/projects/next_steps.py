@@ -36,8 +36,11 @@ class NextStep(NamedTuple):
 
 
 def next_steps(access: Access, shown: Progress) -> list[NextStep]:
-    """Return the steps that apply, the most useful first."""
-    return sorted(_Planner(access, shown).steps(), key=lambda step: step.can_wait)
+    """Return the steps that apply, the most useful first. Only a lone step can have no `url`."""
+    steps = sorted(_Planner(access, shown).steps(), key=lambda step: step.can_wait)
+    if not (steps or shown.left or rebuild.is_recounting(access.project)):
+        return [NextStep("No trace needs labelling now.")]
+    return steps
 
 
 class _Planner:
@@ -60,8 +63,6 @@ class _Planner:
             yield from self._label()
         if access.can_manage and shown.labelled:
             yield self._export()
-        elif not (shown.left or rebuild.is_recounting(self._project)):
-            yield NextStep("No trace needs labelling now.", can_wait=True)
 
     @cached_property
     def _has_begun(self) -> bool:

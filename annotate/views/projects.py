@@ -9,6 +9,7 @@ from annotate.accounts.access import access_for, admin_access_for, projects_for,
 from annotate.errors import InvalidError
 from annotate.models import Role
 from annotate.projects import deletion, settings
+from annotate.projects.next_steps import next_steps
 from annotate.projects.progress import progress_for
 from annotate.queue import rebuild
 from annotate.views import editing
@@ -40,6 +41,9 @@ def new(request: SignedInRequest) -> HttpResponse:
 @require_GET
 def overview(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug)
+    if "next" in request.GET:
+        steps = next_steps(access, progress_for(access))
+        return render(request, "overview/next.html", {"next_steps": steps})
     if "sources" in request.GET and access.can_review:
         context = {"access": access, "sources": measured_sources(access.project)}
         return render(request, "overview/sources.html", context)

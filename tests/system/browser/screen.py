@@ -15,6 +15,11 @@ def sign_in(page, name):
     page.wait_for_url("/")
 
 
+def go_to(page, section, name):
+    page.get_by_role("navigation", name="Project").get_by_role("link", name=section).click()
+    page.get_by_role("navigation", name="Section").get_by_role("link", name=name).click()
+
+
 class Screen:
     """The labelling screen of one project."""
 

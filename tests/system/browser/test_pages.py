@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.records import SLIP, as_lines, from_lines, numbered
 from tests.system.browser.accessibility import serious_findings
+from tests.system.browser.screen import go_to
 
 pytestmark = pytest.mark.browser
 
@@ -172,7 +173,7 @@ def test_from_a_new_project_through_an_invitation_to_a_download(new_page, write)
     assert serious_findings(lead) == []
     lead.get_by_role("button", name="Import the good records").click()
     expect(lead.locator("#recent")).to_contain_text("Added 2 traces. 1 record rejected.")
-    lead.get_by_role("link", name="People").click()
+    go_to(lead, "Settings", "People")
     lead.get_by_role("button", name="Create a link").click()
 
     newcomer.goto(lead.get_by_label("Invitation link").input_value())
@@ -186,7 +187,7 @@ def test_from_a_new_project_through_an_invitation_to_a_download(new_page, write)
         newcomer.keyboard.press(key)
     expect(newcomer.locator(".tally")).to_contain_text("1 today")
 
-    lead.get_by_role("link", name="Export").click()
+    go_to(lead, "Data", "Export")
     lead.get_by_label("Stepwise").check()
     with lead.expect_download() as download:
         lead.get_by_role("button", name="Download").click()

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.records import SLIP, as_lines, from_lines, golden, numbered, rated
 from tests.system.browser.accessibility import serious_findings
-from tests.system.browser.screen import READING_MS, VERDICTS, Screen
+from tests.system.browser.screen import READING_MS, VERDICTS, Screen, go_to
 
 pytestmark = pytest.mark.browser
 
@@ -64,7 +64,7 @@ def test_a_team_from_invitation_to_an_export_that_names_every_source(new_page, a
         screen.stored()
 
     team[1].page.close()  # it would take the next trace that comes
-    lead.get_by_role("link", name="Review", exact=True).click()
+    go_to(lead, "Quality", "Review")
     expect(lead.locator("#case")).to_contain_text("tied on the first error")
     expect(lead.locator("#rule")).to_have_text("Step 2 needs a rating")
     press(lead, "1 x m")
@@ -80,7 +80,7 @@ def test_a_team_from_invitation_to_an_export_that_names_every_source(new_page, a
     scores = {"suggestions": [{"source": "my-prm", "scores": [0.99, 0.98, 0.97]}]}
     api.patch(f"projects/{slug}/", json={"settings": {"overlap": 1}})
     api.post(f"projects/{slug}/imports/", content=as_lines([r | scores for r in numbered(21)[1:]]))
-    lead.get_by_role("link", name="Accept", exact=True).click()
+    go_to(lead, "Quality", "Audits")
     lead.locator("[type=number][name=percent]").fill("50")
     lead.locator("[type=number][name=audit]").fill("5")
     lead.get_by_role("button", name="Estimate").click()
@@ -93,7 +93,7 @@ def test_a_team_from_invitation_to_an_export_that_names_every_source(new_page, a
     expect(lead.locator("#acceptance")).to_contain_text("With 95% confidence, at most 50%")
     expect(lead.get_by_role("button", name="Undo")).to_be_visible()
 
-    lead.get_by_role("link", name="Export", exact=True).click()
+    go_to(lead, "Data", "Export")
     lead.get_by_label("Stepwise").check()
     with lead.expect_download() as download:
         lead.get_by_role("button", name="Download").click()
