@@ -13,6 +13,7 @@ from annotate.models import (
     Job,
     PoolEntry,
     Project,
+    SentTrace,
     SuggestionRun,
     Trace,
 )
@@ -87,13 +88,24 @@ def unlabelled(project: Project) -> QuerySet[Trace]:
     )
 
 
+def acceptable(project: Project) -> QuerySet[Trace]:
+    """A trace that was sent to named people waits for a person, until its batch is taken back."""
+    standing = project.trace_batches.filter(taken_back_at=None)
+    if not (ids := list(standing.values_list("pk", flat=True))):
+        return unlabelled(project)
+    sent = SentTrace.objects.filter(trace=OuterRef("pk"), batch__in=ids)
+    return unlabelled(project).exclude(Exists(sent))
+
+
 def eligible(project: Project, besides: Acceptance | None = None) -> QuerySet[Trace]:
     """Leave out the traces that someone has open, for they may have seen a hint.
 
     Leave out the rest of a standing acceptance's pool too: its promise needs people to label that.
+    Only a target leaves out sent traces. Another audit's sample measures the sources, so it must be
+    drawn from those too.
     """
     in_hand = Assignment.objects.filter(trace=OuterRef("pk"), state__in=Assignment.PENDING)
-    traces = unlabelled(project).exclude(Exists(in_hand))
+    traces = (acceptable if project.target_error else unlabelled)(project).exclude(Exists(in_hand))
     standing = current_acceptances(project).exclude(pk=besides.pk if besides else 0)
     if ids := list(standing.values_list("pk", flat=True)):
         promised = PoolEntry.objects.filter(trace=OuterRef("pk"), acceptance__in=ids)

@@ -16,7 +16,7 @@ from annotate.acceptance.sample import AuditedTrace
 from annotate.db import refresh_statistics, write_transaction
 from annotate.errors import ConflictError
 from annotate.jobs import lifecycle
-from annotate.models import Acceptance, Job, PoolEntry, Project
+from annotate.models import Acceptance, Job, PoolEntry, Project, UndrawnTrace
 from annotate.projects import progress
 from annotate.queue import rebuild
 from annotate.words import pluralize
@@ -216,7 +216,6 @@ def _verdict_on(acceptance: Acceptance, audited: list[AuditedTrace]) -> audits.V
 
 def mark_accepted(acceptance: Acceptance, bar: float = -math.inf) -> None:
     """Mark the labels above the bar, a page to a transaction. The verdict makes the marks count."""
-    still_unlabelled = pools.unlabelled(acceptance.project).filter(pk=OuterRef("trace"))
     in_order, after = acceptance.pool.order_by("trace").values_list("trace", flat=True), 0
     while ids := list(in_order.filter(trace__gt=after)[:_PAGE]):
         with write_transaction():
@@ -224,7 +223,9 @@ def mark_accepted(acceptance: Acceptance, bar: float = -math.inf) -> None:
             if acceptance.state != State.AUDITING:
                 return
             page = acceptance.pool.filter(trace__gt=after, trace__lte=ids[-1], is_accepted=False)
-            unlabelled = still_unlabelled.filter(pk__gt=after, pk__lte=ids[-1])
+            unlabelled = pools.acceptable(acceptance.project).filter(
+                pk=OuterRef("trace"), pk__gt=after, pk__lte=ids[-1]
+            )
             page.filter(_above(bar), Exists(unlabelled)).update(is_accepted=True)
         after = ids[-1]
     refresh_statistics(PoolEntry)
@@ -274,6 +275,8 @@ def _accept(
     if not acceptance.accepted:
         return
     _note_label_change(project)
+    # No draw will reach the blind traces that are accepted, so none may reach these either.
+    UndrawnTrace.objects.filter(project=project, is_blind=True).update(draw=None)
     labels = [
         AuditedLabel(
             each.machine,
@@ -323,7 +326,7 @@ def _why_nothing(acceptance: Acceptance, found: AuditFindings, verdict: audits.V
     if found.audited == acceptance.pool_size:
         return "The audit was the whole pool, so no trace was left to accept."
     if not verdict.is_too_poor:
-        return "People have already labelled all that the source is sure enough of."
+        return "People have already labelled, or been sent, all that the source is sure enough of."
     if found.wrong <= found.errors_allowed:
         return (
             f"The source abstained on {found.abstained:,} of the {found.audited:,} audited "

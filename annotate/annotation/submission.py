@@ -27,7 +27,7 @@ from annotate.formats.ratings import lasting_error, marks_in
 from annotate.formats.records import Mode, Ratings
 from annotate.gold import scoring, stages
 from annotate.models import Annotation, Annotator, Assignment, Gold
-from annotate.queue import leases, ranking, slots
+from annotate.queue import leases, ranking, routing, slots
 from annotate.review import cases
 from inference.criteria import criteria_in
 
@@ -92,6 +92,7 @@ def skip(assignment: Assignment, sent: WriteRequest) -> None:
             _store_notes(assignment)
         assignment.state, assignment.slot = State.SKIPPED, None
         assignment.save(update_fields=["draft", "version", "state", "slot"])
+        routing.release_if_done(assignment.annotator.project, assignment.trace_id)
     if assignment.is_exercise:
         stages.assess(assignment.annotator)
 
@@ -311,6 +312,7 @@ def _store(assignment: Assignment, annotation: Annotation, sent: WriteRequest) -
         scoring.score(assignment, annotation)
     else:
         slots.recount([assignment.trace_id])
+        routing.release_if_done(annotation.project, assignment.trace_id)
         ranking.after_submission(assignment, annotation.finish)
         cases.after_submission(assignment, annotation)
     action = "revised" if annotation.revision > 1 else "submitted"

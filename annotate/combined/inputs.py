@@ -143,6 +143,8 @@ def labelled_traces(
     suggested = Suggestion.objects.filter(trace=OuterRef("pk"), run__in=runs, abstention="")
     annotated = project.annotations.filter(superseded_at=None).values("trace")
     traces = Trace.objects.filter(Exists(suggested), pk__in=annotated, is_archived=False, gold=None)
+    if project.has_batches:  # traces that a researcher chose would pull the calibration their way
+        traces = traces.filter(undrawn=None)
     ids = list(traces.order_by("draw").values_list("pk", flat=True)[:MAX_LABELLED])
     newest = annotated.order_by("-pk").values_list("trace", flat=True)
     newest_ids = list(newest[: MAX_LABELLED // _NEWEST_EVERY])

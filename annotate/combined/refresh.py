@@ -150,7 +150,8 @@ class _Refresh:
         return is_new or (has_new_labels and row.changed_labels > 0)
 
     def _near_the_head(self) -> QuerySet[Trace]:
-        waiting = self._project.traces.filter(annotations_needed__gt=0).order_by("rank")
+        unsent = self._project.traces.filter(rank__gte=ranking.LOWEST_RANK)
+        waiting = unsent.filter(annotations_needed__gt=0).order_by("rank")
         problems = set(waiting.values_list("problem", flat=True)[: 2 * ranking.HEAD_SIZE])
         return with_suggestions(Trace.objects.filter(problem__among=problems)).order_by("rank")
 

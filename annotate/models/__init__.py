@@ -10,6 +10,7 @@ from annotate.models.accounts import (
     User,
 )
 from annotate.models.annotations import Annotation, Annotator, Assignment
+from annotate.models.batches import Recipient, SentTrace, TraceBatch, UndrawnTrace
 from annotate.models.combined import CombinedFit, QueueRebuild, TracePriority
 from annotate.models.jobs import Batch, Job, Miss, Presence
 from annotate.models.projects import Guidelines, Project
@@ -66,9 +67,11 @@ __all__ = [
     "Problem",
     "Project",
     "QueueRebuild",
+    "Recipient",
     "ReviewCase",
     "Role",
     "SeenSuggestion",
+    "SentTrace",
     "SignInAttempt",
     "SiteSettings",
     "Snapshot",
@@ -78,9 +81,11 @@ __all__ = [
     "Suggestion",
     "SuggestionRun",
     "Trace",
+    "TraceBatch",
     "TraceFeatures",
     "TracePriority",
     "TraceText",
+    "UndrawnTrace",
     "User",
     "Webhook",
     "WithdrawnSuggestion",

@@ -82,7 +82,7 @@ class Assignment(models.Model):
         SKIPPED = "skipped"
 
     PENDING = (State.RESERVED, State.OPEN)
-    BLIND, CHANCE = "blind", "chance"
+    BLIND, CHANCE, SENT = "blind", "chance", "sent"
     PRACTICE, QUALIFICATION, GOLD = "practice", "screening", "gold"
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="assignments", db_index=False)
@@ -93,7 +93,8 @@ class Assignment(models.Model):
     # Which of the trace's `overlap` slots it fills. Null once handed back or lost to another.
     slot = models.PositiveSmallIntegerField(null=True)
     expires_at = models.DateTimeField()
-    # Why this trace was chosen: the project's order, `BLIND`, or `CHANCE` for auto's random share.
+    # Why this trace was chosen: the project's order, `BLIND`, `CHANCE` for auto's random share, or
+    # `SENT` for a trace of a batch that is not blind.
     reason = models.CharField(max_length=20)
     # The step, from 1, that the estimate was least sure of. In focus only it needs a rating.
     pointed_step = models.PositiveIntegerField(null=True)

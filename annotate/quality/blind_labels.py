@@ -68,6 +68,8 @@ def counting(project: Project) -> QuerySet[Annotation]:
     )
     fair = _in_use(project).filter(_BLIND | _IMPORTED, trace__is_archived=False)
     fair = fair.filter(~Exists(left_over), ~Exists(audited))
+    if project.has_batches:
+        fair = fair.filter(trace__undrawn=None)
     # What a source says of an audit's sample is hidden until the audit ends.
     hidden = Exists(sample.under_audit(OuterRef("trace")))
     return fair.filter(~hidden, finish__in=("complete", "bad_problem"))

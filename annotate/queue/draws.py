@@ -72,6 +72,10 @@ def has_blind_set(project: Project) -> bool:
     return project.blind_share > 0 or project.model_in_use_id is not None
 
 
+def is_drawing_blind(project: Project) -> bool:
+    return project.is_learning if project.target_error else has_blind_set(project)
+
+
 def blind_parameters(project: Project) -> dict[str, Any]:
     if project.target_error:
         return {"blind_end": digest_at(project.is_learning), "holds_out": False}

@@ -11,7 +11,7 @@ from annotate.db import write_transaction
 from annotate.errors import ConflictError
 from annotate.gold import scoring, stages
 from annotate.models import Annotator, Assignment, Project, User
-from annotate.queue import policy, slots
+from annotate.queue import policy, routing, slots
 
 State = Assignment.State
 Stage = Annotator.Stage
@@ -76,7 +76,7 @@ def next_assignment(
                     return None
                 if (leased := _claim(annotator, choice, now)) is None:
                     continue  # it changed between the search and the lock, as the next will see
-            leased.annotator, leased.mode = annotator, annotator.project.mode
+            leased.mode = annotator.project.mode
             leased.state = State.RESERVED if prefetch else State.OPEN
             leased.expires_at = lease_end(annotator.project, now)
             sql.save(leased)
@@ -146,7 +146,11 @@ def _claim(annotator: Annotator, choice: policy.Choice, now: datetime) -> Assign
         return None
     if own is None or own.purpose != choice.purpose:
         own = policy.apply_choice(own or Assignment(), annotator.project, choice)
-    own.slot = slot
+    own.annotator, own.slot = annotator, slot
+    if choice.is_out_of_turn:
+        routing.note_out_of_turn(own)
+    if choice.draw:
+        routing.record_draw(annotator.project, choice.draw)
     return own
 
 

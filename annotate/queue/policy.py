@@ -1,4 +1,4 @@
-"""Choose a person's next trace: from an audit, the blind set, the ranked queue or the gold."""
+"""Choose a person's next trace: from an audit, the blind set, a batch, the queue or the gold."""
 
 import random
 from datetime import datetime
@@ -9,9 +9,10 @@ from annotate.annotation import hints
 from annotate.gold import scoring, stages
 from annotate.models import Annotation, Annotator, Assignment, Project
 from annotate.models.suggestions import COMBINED
-from annotate.queue import draws, queries
+from annotate.queue import draws, queries, ranking, routing
 from training.active_learning import RANDOM_SHARE
 
+_READ_WHOLE = (Assignment.CHANCE, Assignment.SENT)
 _UNCERTAIN_STEP = f"""
     SELECT uncertain_step FROM annotate_tracepriority WHERE trace_id = %s AND NOT EXISTS (
         SELECT 1 FROM annotate_suggestionrun
@@ -26,6 +27,9 @@ class Choice(NamedTuple):
     purpose: str = ""
     # The ordinary trace that hidden gold replaces. The gold is shown with the same hints.
     in_place_of: int | None = None
+    # In a project with batches: this search's random draw, and whether no draw has found the trace.
+    draw: routing.Draw | None = None
+    is_out_of_turn: bool = False
 
 
 def choose(annotator: Annotator, now: datetime, prefetch: bool) -> Choice | None:
@@ -38,7 +42,7 @@ def choose(annotator: Annotator, now: datetime, prefetch: bool) -> Choice | None
         return None
     for take_reserved in (False,) if prefetch else (False, True):
         if found := _search(annotator, queries.SlotFilter(now, take_reserved)):
-            return _or_gold(annotator, Choice(*found, take_reserved))
+            return _or_gold(annotator, found._replace(take_reserved=take_reserved))
     return None
 
 
@@ -58,7 +62,7 @@ def apply_choice(assignment: Assignment, project: Project, choice: Choice) -> As
         assignment.pointed_step = _uncertain_step(project, choice.trace_id) if is_gold else step
     # A target needs whole labels.
     can_focus = project.focus and not project.target_error
-    if assignment.pointed_step and can_focus and choice.reason != Assignment.CHANCE:
+    if assignment.pointed_step and can_focus and choice.reason not in _READ_WHOLE:
         # Whoever comes second reads it whole, or it might never be finished.
         assignment.is_focused = not Annotation.objects.filter(trace=ordinary).exists()
     return assignment
@@ -79,20 +83,51 @@ def _or_gold(annotator: Annotator, ordinary: Choice) -> Choice:
     return Choice(hidden, ordinary.reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
 
 
-def _search(annotator: Annotator, free_slots: queries.SlotFilter) -> tuple[int, str] | None:
-    """Return a free trace's id, and the reason for choosing it.
-
-    One random draw comes first, so blind traces are as large a share of the work as of the pool.
-    """
+def _search(annotator: Annotator, free_slots: queries.SlotFilter) -> Choice | None:
+    """One random draw comes first, so blind traces are as large a share of work as of the pool."""
     project, drawn = annotator.project, None
     if sampled := queries.first_in_audit(annotator, free_slots):
-        return sampled, Assignment.BLIND
-    if project.is_learning if project.target_error else draws.has_blind_set(project):
+        return Choice(sampled, Assignment.BLIND)
+    if project.has_batches:
+        return _search_with_batches(annotator, free_slots)
+    if draws.is_drawing_blind(project):
         if (drawn := queries.random_free(annotator, free_slots)) is None:
             return None
         if drawn.is_blind:
-            return queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.BLIND
-    reason = project.order
+            return Choice(queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.BLIND)
+    return _next_in_order(annotator, free_slots, drawn)
+
+
+def _search_with_batches(annotator: Annotator, free_slots: queries.SlotFilter) -> Choice | None:
+    """The draw still comes first, and covers the sent traces too. `routing` says why."""
+    project, start = annotator.project, queries.random_start()
+    if (drawn := queries.random_free(annotator, free_slots, start)) is None:
+        routing.record_draw(project, routing.Draw(start, None))
+        return None
+    router = routing.Router(annotator, free_slots)
+    draw: routing.Draw | None = routing.Draw(start, drawn)
+    if drawn.is_blind:
+        if (preferred := queries.prefer_second_opinion(drawn, annotator, free_slots)) != drawn.id:
+            return Choice(preferred, Assignment.BLIND)
+        if router.may_take_blind(drawn):
+            return Choice(drawn.id, Assignment.BLIND, draw=draw)
+    elif queries.owes_blind_opinion(annotator, free_slots):
+        draw = None  # it could have reached no unsent blind trace, so it reaches no sent one
+    if (found := router.first_sent()) is None:
+        if ordinary := _next_in_order(annotator, free_slots, drawn):
+            return ordinary._replace(draw=draw)
+        if (found := router.first_left_over()) is None:
+            return None
+    reason = Assignment.BLIND if found.is_blind else Assignment.SENT
+    return Choice(found.id, reason, draw=draw, is_out_of_turn=not routing.was_drawn(found))
+
+
+def _next_in_order(
+    annotator: Annotator, free_slots: queries.SlotFilter, drawn: queries.Candidate | None
+) -> Choice | None:
+    """Choose from the ordinary queue. `drawn` is the search's random draw, if it has made one."""
+    project = annotator.project
+    reason, is_chance = project.order, False
     if project.target_error:
         reason = Project.Order.UNCERTAIN
     elif project.is_led_by_model and not project.has_estimates:
@@ -100,6 +135,10 @@ def _search(annotator: Annotator, free_slots: queries.SlotFilter) -> tuple[int, 
     elif project.order == Project.Order.AUTO and random.random() < RANDOM_SHARE:
         if (drawn := drawn or queries.random_free(annotator, free_slots)) is None:
             return None
-        return queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.CHANCE
+        is_chance = True
+    if drawn and ranking.batch_at(drawn.rank):
+        drawn = None
+    if drawn and is_chance:
+        return Choice(queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.CHANCE)
     trace_id = queries.first_free(annotator, free_slots) or (drawn and drawn.id)
-    return (trace_id, reason) if trace_id else None
+    return Choice(trace_id, reason) if trace_id else None

@@ -13,14 +13,13 @@ from annotate.gold import qualification
 from annotate.models import Annotator, Assignment, Project, ReviewCase
 from annotate.models.projects import digest_at
 from annotate.queue import draws, rebuild
-from annotate.queue.ranking import SECOND_OPINION_RANK
+from annotate.queue.ranking import ABOVE_ALL_RANKS, LOWEST_RANK, SECOND_OPINION_RANK, ranks_of_batch
 from annotate.sql import fetch_prepared
 
 EmptyReason = Literal[
-    "empty", "finished", "done_for_you", "held", "marking", "no_test", "failed_test", "paused"
+    "empty", "finished", "done_for_you", "held", "sent_to_others", "marking", "no_test", "failed_test", "paused"
 ]
 
-_LOWEST_RANK = -1.0
 # A large team has hundreds of traces in hand, and a search walks past them all. After so long a
 # walk, this process's searches start for a moment where it ended. So a trace that turns up ahead
 # of that place can wait this long.
@@ -35,7 +34,7 @@ _IS_LONG_WALK = f"""
 
 # Written in SQL because the ORM takes ten times longer to build these than to run them.
 _UNSEEN = f"""
-    SELECT t.id, t.rank, {draws.BLIND_SQL} FROM annotate_trace t
+    SELECT t.id, t.rank, t.draw, {draws.BLIND_SQL} FROM annotate_trace t
     WHERE t.project_id = %(project)s AND t.annotations_needed > 0
       AND NOT EXISTS (
         SELECT 1 FROM annotate_assignment own
@@ -44,6 +43,9 @@ _UNSEEN = f"""
 """
 _NOT_BLIND = f" AND t.rank >= %(rank)s AND NOT {draws.BLIND_SQL}"
 _IN_BLIND_SET = f" AND t.rank >= %(rank)s AND {draws.BLIND_SQL}"
+_BETWEEN = " AND t.rank >= %(rank)s AND t.rank < %(end)s"
+# The + 0 makes the planner start from a list of ids, and not from the project's traces.
+_UNSEEN_AMONG = _UNSEEN.replace("t.project_id =", "t.project_id + 0 =")
 _FROM_DRAW = " AND t.draw >= %(draw)s"
 # Read here, not from the caller's project: a sampled trace must never go out with hints.
 _IN_AUDIT = """
@@ -81,6 +83,7 @@ class SlotFilter(NamedTuple):
 class Candidate(NamedTuple):
     id: int
     rank: float
+    draw: str
     is_blind: bool
 
 
@@ -92,7 +95,7 @@ def first_free(annotator: Annotator, free_slots: SlotFilter) -> int | None:
     if now < until and shortcut is not None and (free := free_from(shortcut)):
         return free.id
     # The remembered rank only saves time: a trace that came back behind it is found second.
-    for start in dict.fromkeys([annotator.queue_rank or _LOWEST_RANK, _LOWEST_RANK]):
+    for start in dict.fromkeys([annotator.queue_rank or LOWEST_RANK, LOWEST_RANK]):
         if (new := _first(in_line, annotator, "t.rank", rank=start)) is None:
             continue
         if free := free_from(new.rank):
@@ -106,17 +109,40 @@ def first_free(annotator: Annotator, free_slots: SlotFilter) -> int | None:
 
 def first_in_audit(annotator: Annotator, free_slots: SlotFilter) -> int | None:
     """Return a free trace from the sample of an audit, if one is under way."""
-    # The + 0 makes the planner start from the sample, and not from the project's traces.
-    query = _UNSEEN.replace("t.project_id =", "t.project_id + 0 =") + _IN_AUDIT + _HAS_FREE_SLOT
+    query = _UNSEEN_AMONG + _IN_AUDIT + _HAS_FREE_SLOT
     free = _first(query, annotator, _TURN_IN_AUDIT, **free_slots.parameters)
     return free.id if free else None
 
 
-def random_free(annotator: Annotator, free_slots: SlotFilter) -> Candidate | None:
+def first_between(
+    annotator: Annotator, free_slots: SlotFilter, first: float, end: float, *, claims: bool
+) -> Candidate | None:
+    """Return the first free trace in a range of ranks. With `claims` the caller must take it."""
+    query = _UNSEEN + _BETWEEN + _HAS_FREE_SLOT
+    if claims:
+        return _first_unclaimed(query, annotator, free_slots, first, end=end)
+    return _first(query, annotator, "t.rank", rank=first, end=end, **free_slots.parameters)
+
+
+def first_among(
+    annotator: Annotator, free_slots: SlotFilter, condition: str, parameters: dict[str, Any]
+) -> Candidate | None:
+    """Return a free trace that meets a condition of the form `AND t.id IN (...)`."""
+    query = _UNSEEN_AMONG + condition + _HAS_FREE_SLOT
+    return _first(query, annotator, "t.id", **parameters, **free_slots.parameters)
+
+
+def random_start() -> str:
+    return digest_at(random.random())
+
+
+def random_free(
+    annotator: Annotator, free_slots: SlotFilter, start: str | None = None
+) -> Candidate | None:
     """Return a random free trace, blind or not: the first whose draw follows a random one."""
     query = _UNSEEN + _FROM_DRAW + _HAS_FREE_SLOT
-    for start in (digest_at(random.random()), ""):
-        if free := _first(query, annotator, "t.draw", draw=start, **free_slots.parameters):
+    for draw in (start or random_start(), ""):
+        if free := _first(query, annotator, "t.draw", draw=draw, **free_slots.parameters):
             return free
     return None
 
@@ -127,6 +153,14 @@ def prefer_second_opinion(drawn: Candidate, annotator: Annotator, free_slots: Sl
         return drawn.id
     query = _UNSEEN + (_IN_BLIND_SET if drawn.is_blind else _NOT_BLIND) + _HAS_FREE_SLOT
     return (_first_unclaimed(query, annotator, free_slots, SECOND_OPINION_RANK) or drawn).id
+
+
+def owes_blind_opinion(annotator: Annotator, free_slots: SlotFilter) -> bool:
+    """Whether a blind draw would now give way to a second opinion."""
+    if annotator.project.overlap == 1:
+        return False
+    query, given = _UNSEEN + _IN_BLIND_SET + _HAS_FREE_SLOT, free_slots.parameters
+    return bool(_first(query, annotator, "t.rank", rank=SECOND_OPINION_RANK, **given))
 
 
 def empty_reason(annotator: Annotator) -> EmptyReason:
@@ -140,8 +174,10 @@ def empty_reason(annotator: Annotator) -> EmptyReason:
             if is_testing and qualification.progress_of(annotator).awaits_gold
             else "marking"
         )
-    if rebuild.is_recounting(annotator.project) or _first(_UNSEEN, annotator, "t.rank"):
+    if rebuild.is_recounting(annotator.project):
         return "held"
+    if unseen := _first(_UNSEEN, annotator, "t.rank"):
+        return "held" if unseen.rank >= LOWEST_RANK or _awaits_own(annotator) else "sent_to_others"
     traces = annotator.project.traces
     held = annotator.project.cases.filter(reason=ReviewCase.Reason.PAUSED, trace__is_archived=False)
     if traces.filter(annotations_needed__gt=0).exists() or held.exists():
@@ -160,14 +196,27 @@ def active_annotators(project: Project) -> set[int]:
     return set(working.filter(has_begun).values_list("pk", flat=True))
 
 
+def _awaits_own(annotator: Annotator) -> bool:
+    """Whether a trace that they have not had is in the ordinary queue, or was sent to them."""
+    own = annotator.project.trace_batches.filter(
+        recipients__user=annotator.user_id, taken_back_at=None
+    )
+    sent = [(r.drawn_blind, r.end) for r in map(ranks_of_batch, own.values_list("pk", flat=True))]
+    return any(
+        _first(_UNSEEN + _BETWEEN, annotator, "t.rank", rank=first, end=end)
+        for first, end in ((LOWEST_RANK, ABOVE_ALL_RANKS), *sent)
+    )
+
+
 def _first_unclaimed(
-    query: str, annotator: Annotator, free_slots: SlotFilter, rank: float
+    query: str, annotator: Annotator, free_slots: SlotFilter, rank: float, **conditions: Any
 ) -> Candidate | None:
     """Pass over what others are claiming just now, or all who ask at once would queue for one row.
 
     The row stays locked, so the caller must go on to claim no other trace.
     """
-    search = partial(_first, query, annotator, "t.rank", rank=rank, **free_slots.parameters)
+    conditions |= free_slots.parameters
+    search = partial(_first, query, annotator, "t.rank", rank=rank, **conditions)
     if connection.features.has_select_for_update_skip_locked:
         return search(locking="FOR NO KEY UPDATE OF t SKIP LOCKED") or search()
     return search()

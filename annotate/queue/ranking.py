@@ -1,5 +1,6 @@
 """Rank the traces in advance, so that finding the next one is an index look-up.
 
+below -1    sent to named people, in a range for each batch
 -1 to 0     moved to the front
 0           under an estimate's order, those that someone has finished and another must
 just over 0 the head, while the other ranks are of different ages
@@ -18,7 +19,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import Case, Exists, F, FloatField, OuterRef, Q, Subquery, Value, When
@@ -39,9 +40,31 @@ HEAD_SIZE, _PAGE, _IN_HAND_AT_ONCE = 3000, 1000, 50
 # A rank in the head is the ordinary one times a power of two, which loses no digit.
 _HEAD_SCALE, _IN_HEAD = 2.0**-100, Q(rank__gt=0, rank__lt=2.0**-50)
 _LAST_RANK, SECOND_OPINION_RANK = 1e15, 2e15
+LOWEST_RANK, ABOVE_ALL_RANKS, BATCH_RANKS = -1.0, 1e16, 2**32
+IS_SENT = Q(rank__lt=LOWEST_RANK)
 # Equal priorities must not fall into the order of import, for files are often sorted.
 _JITTER = 1e-9
-_SET_RANK = "UPDATE annotate_trace SET rank = %s WHERE id = %s RETURNING id"
+_SET_RANK = (
+    f"UPDATE annotate_trace SET rank = %s WHERE id = %s AND rank >= {LOWEST_RANK} RETURNING id"
+)
+
+
+class BatchRanks(NamedTuple):
+    """Where a batch's traces wait: those that a random draw has found, and then the others."""
+
+    drawn_blind: float
+    drawn: float
+    undrawn: float
+    end: float
+
+
+def ranks_of_batch(batch_id: int) -> BatchRanks:
+    first = -float((batch_id + 1) * BATCH_RANKS)
+    return BatchRanks(first, first + 1, first + 2, first + BATCH_RANKS)
+
+
+def batch_at(rank: float) -> int | None:
+    return -int(rank // BATCH_RANKS) - 1 if rank < LOWEST_RANK else None
 
 
 def first_rank(project: Project, position: int) -> float:
@@ -72,7 +95,7 @@ def renew_head(project: Project, transaction: Transaction = write_transaction) -
     """Call it outside a transaction."""
     project.refresh_from_db()
     chosen_by = _best_first(project)
-    waiting = project.traces.filter(annotations_needed__gt=0).order_by(*chosen_by, "?")
+    waiting = project.traces.filter(~IS_SENT, annotations_needed__gt=0).order_by(*chosen_by, "?")
     best = list(waiting.values_list("pk", flat=True)[:HEAD_SIZE])
     others = sorted(set(_head(project)) - set(best))
     for ids, scale in ((best, _HEAD_SCALE), (others, 1.0)):
@@ -126,6 +149,24 @@ def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
     ordinary = F("rank") / Case(When(_IN_HEAD, then=_HEAD_SCALE), default=1.0)
     if project.traces.filter(pk__in=trace_ids, rank__gte=0).update(rank=-1 / (ordinary + 2)):
         restart_searches_on_commit(project)
+
+
+def move_to_batch(project: Project, batch_id: int, trace_ids: Sequence[int]) -> None:
+    """They keep the order of import if the project does, and are otherwise shuffled."""
+    room = BATCH_RANKS // 2
+    is_in_order = project.order == Order.SEQUENTIAL and not project.target_error
+    place = F("pk") % room if is_in_order else Random() * room
+    traces_by_id(trace_ids).update(rank=place + ranks_of_batch(batch_id).undrawn)
+
+
+def return_from_batch(project: Project, batch_id: int, trace_ids: Sequence[int]) -> int:
+    """Return how many of them were unfinished. The caller has locked the project."""
+    ranks = ranks_of_batch(batch_id)
+    held = traces_by_id(trace_ids).filter(rank__gte=ranks.drawn_blind, rank__lt=ranks.end)
+    needed = dict(held.select_for_update(no_key=True).values_list("pk", "annotations_needed"))
+    traces_by_id(needed).update(rank=0)
+    rerank(project, needed)
+    return sum(map(bool, needed.values()))
 
 
 def after_submission(assignment: Assignment, finish: str) -> None:

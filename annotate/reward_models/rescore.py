@@ -22,6 +22,7 @@ from annotate.models import (
 from annotate.prelabels import runs
 from annotate.prelabels.job import ScoringTally
 from annotate.prelabels.runs import CostEstimate, RunScope
+from annotate.queue import ranking
 from annotate.reward_models import model_files, registry, stored_features
 from annotate.reward_models.training_data import as_stored_trace
 from annotate.traces.load import load_traces, pages_of
@@ -138,8 +139,9 @@ def _head(project: Project) -> tuple[list[int], bool]:
     """Return gold and the first of the queue, and whether the pool has more than these."""
     gold = project.gold.filter(trace__is_archived=False).order_by("pk")
     queue = project.traces.filter(annotations_needed__gt=0).order_by("rank")
-    parts = [list(each.values_list("pk", flat=True)[:_HEAD]) for each in (gold, queue)]
-    return list(dict.fromkeys(parts[0] + parts[1])), _HEAD in map(len, parts)
+    heads = (gold, queue.filter(rank__gte=ranking.LOWEST_RANK), queue.filter(ranking.IS_SENT))
+    parts = [list(each.values_list("pk", flat=True)[:_HEAD]) for each in heads]
+    return list(dict.fromkeys(pk for part in parts for pk in part)), _HEAD in map(len, parts)
 
 
 def _suggestions_by(run_ids: Collection[int | None]) -> QuerySet[Suggestion]:

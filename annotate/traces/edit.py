@@ -24,7 +24,7 @@ from annotate.imports.writer import store_resplit
 from annotate.models import Assignment, Problem, Project, Trace
 from annotate.projects import progress
 from annotate.queue import ranking
-from annotate.traces import archive, identity
+from annotate.traces import archive, batches, identity
 from annotate.traces.load import load_traces
 from annotate.traces.search import Filter, Selection
 from annotate.words import pluralize
@@ -86,9 +86,8 @@ def _note_choice(project: Project, ids: list[int], *, is_archived: bool) -> None
 
 
 def _queue_first(project: Project, ids: list[int]) -> int:
-    waiting = list(
-        Trace.objects.filter(pk__in=ids, annotations_needed__gt=0).values_list("pk", flat=True)
-    )
+    unsent = Trace.objects.filter(~ranking.IS_SENT, pk__in=ids)
+    waiting = list(unsent.filter(annotations_needed__gt=0).values_list("pk", flat=True))
     ranking.move_to_front(project, waiting)
     return len(waiting)
 
@@ -116,11 +115,12 @@ def resplit(old: Trace, texts: Sequence[str]) -> Trace:
         said = Content(separators=separators, cut_from=old.digest)
         stored = journal_entry(old, Kind.RESPLIT, record, said)
         store_resplit(project, old.pk, stored)
-        if stored.trace_is_new:
+        if stored.trace_is_new and not ranking.batch_at(old.rank):
             Trace.objects.filter(pk=stored.trace_id).update(rank=old.rank)
         # The new steps may be those of an earlier trace, as when a split is taken back.
         archive.archive(project, [old.pk])
         archive.restore(project, [stored.trace_id], may_replace=False)
+        batches.follow_resplit(old, stored.trace_id)
         _note_choice(project, [old.pk], is_archived=True)
         _note_choice(project, [stored.trace_id], is_archived=False)
         ranking.announce_traces(project)

@@ -33,6 +33,7 @@ from annotate.models import (
     SourceRecord,
     Suggestion,
     Trace,
+    TraceBatch,
 )
 from annotate.projects.progress import held, standing_of
 from annotate.sql import MAX_ID
@@ -111,6 +112,10 @@ class Filter(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
         Annotated[int, Meta(ge=1, le=2**62)] | None,
         Meta(title="Import", description="the id of an import that held or labelled the trace"),
     ] = msgspec.field(default=None, name="import")
+    batch: Annotated[
+        Annotated[int, Meta(ge=1, le=2**62)] | None,
+        Meta(title="Batch", description="the id of a batch in which it was sent to named people"),
+    ] = None
 
     @classmethod
     def within(cls, larger: "Filter") -> Self:
@@ -202,6 +207,8 @@ class Selection:
         if asked.import_id:
             files = list(import_numbered(self.project, asked.import_id).files.values_list("pk"))
             yield _held_by([pk for (pk,) in files])
+        if asked.batch:
+            yield Exists(batch_numbered(self.project, asked.batch).sent.filter(trace=OuterRef("pk")))
         if part := _sql_prefilter(self._words):
             ids = SourceRecord.objects.alias(as_text=Cast("record_id", TextField()))
             steps = Trace.objects.alias(as_text=Cast("text__raw_steps", TextField()))
@@ -276,6 +283,12 @@ def import_numbered(project: Project, import_id: int) -> Import:
         known = ", ".join(f"{each.pk} ({each.file_name})" for each in latest) or "none yet"
         raise NotFoundError(f"This project has no import {import_id}. Its latest: {known}.")
     return run.first_file or run
+
+
+def batch_numbered(project: Project, batch_id: int) -> TraceBatch:
+    if (batch := project.trace_batches.filter(pk=min(batch_id, MAX_ID)).first()) is None:
+        raise NotFoundError(f"This project has no batch {batch_id}.")
+    return batch
 
 
 def _held_by(files: list[int]) -> Q:
