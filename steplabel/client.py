@@ -299,6 +299,23 @@ class Project:
         body = {"action": action, "where": _given(where)}
         return int(self._call("POST", "traces/actions/", json=body)["traces"])
 
+    def assign(
+        self, people: str | Iterable[str], *, where: Mapping[str, Any], **options: Any
+    ) -> Json:
+        """Send traces to these members, as a batch. It also takes `name`, `note` and `dry_run`."""
+        names = [people] if isinstance(people, str) else list(people)
+        return self._call(
+            "POST", "batches/", json={"people": names, "where": _given(where)} | options
+        )
+
+    def batches(self) -> list[Json]:
+        """List the batches, newest first, with how far each of their people has come."""
+        return list(self._call("GET", "batches/")["batches"])
+
+    def take_back(self, batch_id: int) -> int:
+        """Return a batch's unfinished traces to the ordinary queue, and count them."""
+        return int(self._call("POST", f"batches/{batch_id:d}/take-back/")["returned"])
+
     def prelabel(self, method: str, **options: Any) -> Job:
         where = _given(options.pop("where", {}))
         return self._start("prelabel/", method=method, where=where, **options)

@@ -72,8 +72,8 @@ _STORED = {201: Receipt, 200: Receipt, 409: StaleWriteError}
 _DONE = {204: None, 409: StaleWriteError}
 _NOTHING_FREE = OpenApiResponse(
     description="Nothing is free. The `Steplabel-Queue` header says why: "
-    "`empty`, `finished`, `done_for_you`, `held`, `paused`, `failed_test`, or `no_test` "
-    "while the qualification test lacks gold."
+    "`empty`, `finished`, `done_for_you`, `held`, `sent_to_others`, `paused`, `failed_test`, or "
+    "`no_test` while the qualification test lacks gold."
 )
 
 

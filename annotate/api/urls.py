@@ -4,6 +4,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 from annotate.api import (
     acceptance,
     audit_log,
+    batches,
     exports,
     imports,
     jobs,
@@ -59,6 +60,13 @@ urlpatterns = [
     path("v1/projects/<slug:slug>/traces/<slug:trace_id>/tree/", traces.tree, name="tree"),
     path("v1/projects/<slug:slug>/traces/<slug:trace_id>/ruling/", review.rule, name="rule"),
     path("v1/projects/<slug:slug>/traces/<slug:trace_id>/gold/", review.gold_key, name="gold_key"),
+    path("v1/projects/<slug:slug>/batches/", batches.collection, name="batches"),
+    path("v1/projects/<slug:slug>/batches/<int:batch_id>/", batches.detail, name="batch"),
+    path(
+        "v1/projects/<slug:slug>/batches/<int:batch_id>/take-back/",
+        batches.take_back,
+        name="take_back_batch",
+    ),
     path("v1/projects/<slug:slug>/review/", review.waiting, name="review"),
     path("v1/projects/<slug:slug>/review/next/", review.next_case, name="next_case"),
     path("v1/projects/<slug:slug>/gold/", review.gold_list, name="gold"),

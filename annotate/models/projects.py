@@ -90,6 +90,8 @@ class Project(models.Model):
     )
     # The target is at its start, where people label at random.
     is_learning = models.BooleanField(default=False, db_default=False)
+    # Traces have been sent to named people here. Until then the queue need not look for any.
+    has_batches = models.BooleanField(default=False, db_default=False)
     # Counts the changes to labels that add no annotation, so that statistics know they are old.
     label_changes = models.BigIntegerField(default=0)
     order = models.CharField(max_length=20, choices=Order, default=Order.AUTO)

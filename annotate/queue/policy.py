@@ -94,7 +94,9 @@ def _search(annotator: Annotator, free_slots: queries.SlotFilter) -> Choice | No
         if (drawn := queries.random_free(annotator, free_slots)) is None:
             return None
         if drawn.is_blind:
-            return Choice(queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.BLIND)
+            return Choice(
+                queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.BLIND
+            )
     return _next_in_order(annotator, free_slots, drawn)
 
 
@@ -139,6 +141,8 @@ def _next_in_order(
     if drawn and ranking.batch_at(drawn.rank):
         drawn = None
     if drawn and is_chance:
-        return Choice(queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.CHANCE)
+        return Choice(
+            queries.prefer_second_opinion(drawn, annotator, free_slots), Assignment.CHANCE
+        )
     trace_id = queries.first_free(annotator, free_slots) or (drawn and drawn.id)
     return Choice(trace_id, reason) if trace_id else None

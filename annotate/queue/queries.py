@@ -17,7 +17,15 @@ from annotate.queue.ranking import ABOVE_ALL_RANKS, LOWEST_RANK, SECOND_OPINION_
 from annotate.sql import fetch_prepared
 
 EmptyReason = Literal[
-    "empty", "finished", "done_for_you", "held", "sent_to_others", "marking", "no_test", "failed_test", "paused"
+    "empty",
+    "finished",
+    "done_for_you",
+    "held",
+    "sent_to_others",
+    "marking",
+    "no_test",
+    "failed_test",
+    "paused",
 ]
 
 # A large team has hundreds of traces in hand, and a search walks past them all. After so long a

@@ -67,8 +67,12 @@ def batch_at(rank: float) -> int | None:
     return -int(rank // BATCH_RANKS) - 1 if rank < LOWEST_RANK else None
 
 
+def is_in_import_order(project: Project) -> bool:
+    return project.order == Order.SEQUENTIAL and not project.target_error
+
+
 def first_rank(project: Project, position: int) -> float:
-    if project.order == Order.SEQUENTIAL and not project.target_error:
+    if is_in_import_order(project):
         return position
     return random.random() + project.is_led_by_model
 
@@ -154,8 +158,7 @@ def move_to_front(project: Project, trace_ids: Collection[int]) -> None:
 def move_to_batch(project: Project, batch_id: int, trace_ids: Sequence[int]) -> None:
     """They keep the order of import if the project does, and are otherwise shuffled."""
     room = BATCH_RANKS // 2
-    is_in_order = project.order == Order.SEQUENTIAL and not project.target_error
-    place = F("pk") % room if is_in_order else Random() * room
+    place = F("pk") % room if is_in_import_order(project) else Random() * room
     traces_by_id(trace_ids).update(rank=place + ranks_of_batch(batch_id).undrawn)
 
 

@@ -148,7 +148,12 @@ class Router:
             return self._first(ranks.drawn_blind, ranks.end)
         if not batch.has_lost_someone or None in workers:
             return None
-        given = {"batch": batch.id, "recipient": workers[0], "first": ranks.drawn_blind, "end": ranks.end}
+        given = {
+            "batch": batch.id,
+            "recipient": workers[0],
+            "first": ranks.drawn_blind,
+            "end": ranks.end,
+        }
         return queries.first_among(self._annotator, self._free_slots, _LEFT_BY_RECIPIENTS, given)
 
     def _has_own_work(self) -> bool:
@@ -198,7 +203,9 @@ def record_draw(project: Project, draw: Draw) -> None:
     remove = _REMOVE_UNDRAWN.format("FOR UPDATE SKIP LOCKED" if can_skip else "")
     for first, last in passed:
         fetch_prepared(remove, [project.pk, first, last, draws.is_drawing_blind(project)])
-    if found and (batch := ranking.batch_at(found.rank)):
+    if found is None or (batch := ranking.batch_at(found.rank)) is None:
+        return
+    if found.is_blind or not ranking.is_in_import_order(project):
         ranks = ranking.ranks_of_batch(batch)
         move_up = _MOVE_UP.format("FOR NO KEY UPDATE SKIP LOCKED" if can_skip else "")
         rank = ranks.drawn_blind if found.is_blind else ranks.drawn

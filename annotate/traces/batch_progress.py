@@ -55,8 +55,6 @@ class BatchList(Struct):
     batches: list[BatchProgress]
 
 
-
-
 def newest_first(project: Project) -> QuerySet[TraceBatch]:
     return project.trace_batches.select_related("sender").order_by("-pk")
 
@@ -108,7 +106,9 @@ def _work_on(batch: TraceBatch, is_waiting: Q) -> dict[int, tuple[int, int, int]
     first = Annotation.objects.filter(assignment=OuterRef("pk"), revision=1)
     is_earlier = Q(Exists(first.filter(stored_at__lt=batch.sent_at)))
     latest = Annotation.objects.filter(assignment=OuterRef("pk")).order_by("-revision")
-    rows = handed_out.alias(finish=Subquery(latest.values("finish")[:1])).values_list("annotator__user")
+    rows = handed_out.alias(finish=Subquery(latest.values("finish")[:1])).values_list(
+        "annotator__user"
+    )
     is_opinion = Q(state=Assignment.State.SUBMITTED, finish__in=slots.OPINIONS)
     is_passed = Q(state=Assignment.State.SKIPPED) | Q(finish="give_up")
     counted = rows.annotate(
@@ -133,5 +133,7 @@ def sent_to(access: Access) -> list[TraceBatch]:
     return [
         batch
         for batch in project.trace_batches.filter(pk__in=own).order_by("pk")
-        if waiting.filter(is_held_by(batch), ~Exists(had.filter(annotator=own[batch.pk] or 0))).exists()
+        if waiting.filter(
+            is_held_by(batch), ~Exists(had.filter(annotator=own[batch.pk] or 0))
+        ).exists()
     ]

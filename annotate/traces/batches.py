@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Annotated, Literal
 
-from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Value, When
 from django.utils import timezone
 from msgspec import Meta, Struct
 
 from annotate import audit_log, sql
-from annotate.accounts.access import Access
-from annotate.db import read_snapshot, refresh_statistics, write_transaction
+from annotate.db import refresh_statistics, write_transaction
 from annotate.errors import ConflictError, InvalidError
 from annotate.models import (
-    Annotation,
     Annotator,
     Assignment,
     PoolEntry,
@@ -80,7 +77,9 @@ class TakenBack(Struct):
     returned: int
 
     def summary(self) -> str:
-        return f"The batch is taken back. {pluralize(self.returned, 'trace')} went back to the queue."
+        return (
+            f"The batch is taken back. {pluralize(self.returned, 'trace')} went back to the queue."
+        )
 
 
 def members_of(project: Project) -> QuerySet[User]:
@@ -184,7 +183,9 @@ def _sendable(
     obstacles = dict(Trace.objects.filter(pk__among=ids).values_list("pk", obstacle))
     handed_out = Assignment.objects.filter(trace__among=[p for p in obstacles if not obstacles[p]])
     named, now, had, in_hand = {each.pk for each in people}, timezone.now(), Counter[int](), set()
-    rows = handed_out.annotate(is_over=routing.IS_OVER).values_list("trace", "annotator__user", "state", "expires_at", "is_over")
+    rows = handed_out.annotate(is_over=routing.IS_OVER).values_list(
+        "trace", "annotator__user", "state", "expires_at", "is_over"
+    )
     for pk, user, state, expires_at, is_over in rows:
         if user in named:
             had[pk] += is_over
@@ -255,7 +256,7 @@ def _notes(project: Project, people: Sequence[User], report: SendReport) -> list
 
 
 def take_back(batch: TraceBatch) -> TakenBack:
-    """Labels stay. If this is cut off, the batch stands with fewer traces, and it can be repeated."""
+    """Labels stay. If this is cut off, the batch has fewer traces, and it can be repeated."""
     project, returned = batch.project, 0
     held = batch.sent.filter(is_held_by(batch, "trace__")).order_by("trace")
     ids, after = held.values_list("trace", flat=True), 0

@@ -208,7 +208,9 @@ class Selection:
             files = list(import_numbered(self.project, asked.import_id).files.values_list("pk"))
             yield _held_by([pk for (pk,) in files])
         if asked.batch:
-            yield Exists(batch_numbered(self.project, asked.batch).sent.filter(trace=OuterRef("pk")))
+            yield Exists(
+                batch_numbered(self.project, asked.batch).sent.filter(trace=OuterRef("pk"))
+            )
         if part := _sql_prefilter(self._words):
             ids = SourceRecord.objects.alias(as_text=Cast("record_id", TextField()))
             steps = Trace.objects.alias(as_text=Cast("text__raw_steps", TextField()))

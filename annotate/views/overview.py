@@ -21,6 +21,7 @@ from annotate.quality.statistics import (
     current_figures,
 )
 from annotate.reward_models import schedule
+from annotate.traces import batch_progress
 from annotate.views.jobs import LATEST, table_of
 from annotate.views.target import target_cards
 
@@ -36,6 +37,7 @@ def overview_for(access: Access) -> dict[str, Any]:
         "next_steps": steps,
         "other_steps": [step for step in steps[1:] if step.url],
         "notices": notices_for(access),
+        "sent_to_you": batch_progress.sent_to(access),
         "progress": shown,
         "archived": progress.archived(project).count(),
         "reading": reading,

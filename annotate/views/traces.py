@@ -129,13 +129,16 @@ def act(request: SignedInRequest, slug: str) -> HttpResponse:
         chosen.status = "gold"  # that asks for gold, whether the rows are ticked or not
     if name in _PAGES:
         return redirect(f"{reverse(_PAGES[name], args=[slug])}?{as_query(chosen)}")
+    newest_id = convert(request.POST["newest_id"], int) if "newest_id" in request.POST else None
+    if name == "send":
+        query = f"{as_query(chosen)}&newest_id={newest_id or ''}"
+        return redirect(f"{reverse('send_traces', args=[slug])}?{query.lstrip('&')}")
     if name not in ACTIONS:
         raise InvalidError(f"“{name}” is not an action.")
     if name == "restore" and _has_other_split_since(request, project, chosen):
         cause = "another split of this text was put into use while that page was open"
         messages.error(request, f"Nothing was restored, because {cause}.")
     else:
-        newest_id = convert(request.POST["newest_id"], int) if "newest_id" in request.POST else None
         messages.success(
             request, edit.action_message(name, edit.apply_action(project, name, chosen, newest_id))
         )

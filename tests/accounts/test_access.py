@@ -58,6 +58,8 @@ def address_of(cast, colleague, scorer_at_hand):
         source=source.name, max_error=0.1, audit_size=50, state="auditing"
     )
 
+    batch = project.trace_batches.create()
+
     parameters = dict(routes())
 
     def address(name):
@@ -86,6 +88,7 @@ def address_of(cast, colleague, scorer_at_hand):
             "annotator_id": project.annotators.get().pk,
             "assignment": assignment,
             "assignment_id": assignment,
+            "batch_id": batch.pk,
             "format_name": "traces",
             "invitation_id": Invitation.objects.get().pk,
             "import_id": project.imports.earliest("pk").pk,

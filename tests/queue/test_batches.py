@@ -27,7 +27,9 @@ def digest_of(number):
 
 
 def counts_in(batch):
-    return {each["name"]: (each["labelled"], each["skipped"], each["left"]) for each in batch["people"]}
+    return {
+        each["name"]: (each["labelled"], each["skipped"], each["left"]) for each in batch["people"]
+    }
 
 
 def test_the_named_people_get_them_first_and_then_the_rest(subjects, researcher, expert):
@@ -38,10 +40,14 @@ def test_the_named_people_get_them_first_and_then_the_rest(subjects, researcher,
 
 
 @pytest.mark.parametrize("order", ["sequential", "random", "auto"])
-def test_others_get_none_and_are_not_told_that_it_is_over(subjects, researcher, expert, annotator, order):
+def test_others_get_none_and_are_not_told_that_it_is_over(
+    subjects, researcher, expert, annotator, order
+):
     send(researcher, expert)
     researcher.configure(order=order)
-    assert researcher.post("traces/actions/", action="queue_first", where={}).json() == {"traces": 2}
+    assert researcher.post("traces/actions/", action="queue_first", where={}).json() == {
+        "traces": 2
+    }
 
     assert sorted(work(annotator)) == [1, 2]
     assert why_idle(annotator) == "sent_to_others"
@@ -70,7 +76,9 @@ def test_one_who_waits_for_a_colleague_is_told_that_it_is_held(researcher, exper
     assert work(colleague) == [1]
 
 
-def test_with_an_overlap_both_opinions_come_from_the_named(subjects, researcher, expert, colleague, annotator):
+def test_with_an_overlap_both_opinions_come_from_the_named(
+    subjects, researcher, expert, colleague, annotator
+):
     researcher.configure(overlap=2)
     send(researcher, expert, colleague)
 
@@ -79,7 +87,9 @@ def test_with_an_overlap_both_opinions_come_from_the_named(subjects, researcher,
     assert work(colleague, 3) == [3, 4, 5]
 
 
-def test_opinions_that_the_named_cannot_give_come_from_anyone_afterwards(subjects, researcher, expert, annotator):
+def test_opinions_that_the_named_cannot_give_come_from_anyone_afterwards(
+    subjects, researcher, expert, annotator
+):
     researcher.configure(overlap=2)
     report = send(researcher, expert)
 
@@ -92,7 +102,9 @@ def test_opinions_that_the_named_cannot_give_come_from_anyone_afterwards(subject
 
 
 @pytest.mark.parametrize("gives_up", [False, True])
-def test_a_trace_that_all_the_named_pass_over_goes_to_anyone(subjects, researcher, expert, colleague, annotator, gives_up):
+def test_a_trace_that_all_the_named_pass_over_goes_to_anyone(
+    subjects, researcher, expert, colleague, annotator, gives_up
+):
     report = send(researcher, expert, colleague)
     work(annotator)
 
@@ -134,7 +146,9 @@ def test_someone_who_is_resumed_has_their_batch_again(subjects, researcher, expe
     assert work(expert) == [3, 4, 5]
 
 
-def test_what_one_skipped_is_not_stuck_when_the_other_leaves(subjects, researcher, expert, colleague, annotator, project):
+def test_what_one_skipped_is_not_stuck_when_the_other_leaves(
+    subjects, researcher, expert, colleague, annotator, project
+):
     send(researcher, expert, colleague)
     expert.act(expert.next(), "skip")
 
@@ -146,7 +160,9 @@ def test_what_one_skipped_is_not_stuck_when_the_other_leaves(subjects, researche
 def test_what_cannot_be_sent_is_counted_by_its_cause(researcher, expert, annotator):
     researcher.configure(gold_share=0, practice_traces=0)
     first, second, third, *others = numbered(6)
-    researcher.upload([first, second, third, rated(SOUND, record=others[0]), *others[1:], *golden(1)])
+    researcher.upload(
+        [first, second, third, rated(SOUND, record=others[0]), *others[1:], *golden(1)]
+    )
     expert.act(expert.next(), "skip")
     annotator.act(annotator.next(), "skip")
     held = annotator.next()
@@ -156,7 +172,13 @@ def test_what_cannot_be_sent_is_counted_by_its_cause(researcher, expert, annotat
     report = send(researcher, expert, where={"status": "any"})
 
     assert (report["sent"], report["in_hand"]) == (2, 1)
-    assert report["left_out"] == {"seen": 1, "labelled": 1, "archived": 1, "already_sent": 1, "gold": 1}
+    assert report["left_out"] == {
+        "seen": 1,
+        "labelled": 1,
+        "archived": 1,
+        "already_sent": 1,
+        "gold": 1,
+    }
     assert (number_of(held), annotator.submit(held, SOUND).status_code) == (2, 201)
     assert work(expert) == [3]
 
@@ -177,7 +199,9 @@ def test_sending_twice_or_a_dry_run_stores_nothing(subjects, researcher, expert)
     ("people", "status", "said"),
     [([], 400, "at least one"), (["nobody"], 400, "not a member"), (["Expert"], 409, "is paused")],
 )
-def test_only_members_who_can_work_are_sent_traces(subjects, researcher, expert, people, status, said):
+def test_only_members_who_can_work_are_sent_traces(
+    subjects, researcher, expert, people, status, said
+):
     expert.next()
     researcher.supervise("expert", "pause")
 
@@ -200,7 +224,9 @@ def test_taking_back_returns_the_rest_and_keeps_the_work(subjects, researcher, e
     assert actions == ["batch_taken_back", "traces_sent", "batch_sent"]
 
 
-def test_a_large_batch_is_sent_and_taken_back_in_pages(subjects, researcher, expert, annotator, monkeypatch):
+def test_a_large_batch_is_sent_and_taken_back_in_pages(
+    subjects, researcher, expert, annotator, monkeypatch
+):
     monkeypatch.setattr("annotate.traces.search.WINDOW", 2)
     monkeypatch.setattr("annotate.traces.batches._PAGE", 2)
 
@@ -223,7 +249,9 @@ def test_a_new_split_goes_to_the_same_people(subjects, researcher, expert, annot
     assert expert.ask().json()["trace"]["id"] == new
 
 
-def test_undoing_an_import_keeps_the_traces_that_stay_in_their_batch(subjects, researcher, expert, annotator):
+def test_undoing_an_import_keeps_the_traces_that_stay_in_their_batch(
+    subjects, researcher, expert, annotator
+):
     researcher.upload(of_subjects(algebra=2, chemistry=2))
     report = send(researcher, expert)
     work(expert, 1)
@@ -251,7 +279,9 @@ def test_a_selection_is_sent_from_the_browser_and_taken_back(subjects, researche
     form = open_form(researcher.browser, address, "Send 2 traces")
 
     assert "Tick at least one person." in form.send(name="Kept").text
-    assert form.send(people="expert", name="<b>Hard</b>", note="Check\nthe units").status_code == 302
+    assert (
+        form.send(people="expert", name="<b>Hard</b>", note="Check\nthe units").status_code == 302
+    )
 
     page = researcher.page("assignments/").text
     assert "Sent 2 traces" in page

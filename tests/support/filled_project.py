@@ -29,6 +29,8 @@ def fill(owner, word, version_number=1):
     assignment = owner.next()
     first, *_, last = project.traces.order_by("pk")
     assert owner.mark_gold(last.digest, 1, explanation=word).status_code == 200
+    where = {"trace": [project.traces.order_by("-pk")[1].digest]}
+    sent = owner.post("batches/", people=[worker.user.username], where=where, name=word, note=word)
     job = owner.order("arithmetic").json()["id"]
     owner.job(job, "cancel")
     project.jobs.update(title=word)
@@ -54,6 +56,7 @@ def fill(owner, word, version_number=1):
         "annotator_id": project.annotators.get(user=worker.user).pk,
         "assignment": assignment,
         "assignment_id": assignment,
+        "batch_id": sent.json()["batch"],
         "event_id": project.events.latest("pk").pk,
         "import_id": project.imports.get().pk,
         "invitation_id": project.invitations.get().pk,

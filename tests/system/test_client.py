@@ -37,6 +37,10 @@ def test_a_notebook_imports_follows_jobs_and_exports(site, model, tmp_path, writ
             project.download("xml", tmp_path / "steps.csv")
         assert (tmp_path / "steps.csv").exists()
 
+        sent = project.assign("lead", where={"split": "test"}, name="Held out")
+        assert [(each["name"], each["waiting"]) for each in project.batches()] == [("Held out", 60)]
+        assert project.take_back(sent["batch"]) == sent["sent"] == 60
+
         assert project.act("archive", where={"split": "test", "search": "problem"}) == 60
 
         model.refuse = lambda asked: Refusal(401, "Wrong key.")

@@ -50,7 +50,9 @@ def test_a_batch_has_only_its_own_share_of_what_is_measured(fill, researcher, ex
 
     blind = numbers_of(Trace.objects.filter(annotations__blind=True))
     learnt = numbers_of(Trace.objects.filter(pk__in=inputs.labelled_traces(Project.objects.get())))
-    shares = [sum(n <= 80 for n in each) / len(each) for each in (labelled, blind, measured(), learnt)]
+    shares = [
+        sum(n <= 80 for n in each) / len(each) for each in (labelled, blind, measured(), learnt)
+    ]
     # A tenth of the project is chemistry. Half of all draws are blind, and so measured.
     assert min(shares[:2]) > 0.3
     assert 0 < shares[2] < 0.2
@@ -86,7 +88,9 @@ def test_a_few_blind_draws_wait_for_the_named_people(fill, researcher, expert, a
     assert measured() == before | {first}
 
 
-def test_absent_people_cannot_keep_their_subject_out_of_the_sample(fill, researcher, expert, annotator):
+def test_absent_people_cannot_keep_their_subject_out_of_the_sample(
+    fill, researcher, expert, annotator
+):
     researcher.configure(blind_share=1)
     fill(chemistry=400, algebra=400)
     send(researcher, expert)
@@ -106,7 +110,9 @@ def test_someone_with_no_work_does_not_draw_from_a_batch(fill, researcher, exper
     assert {why_idle(annotator) for _ in range(40)} == {"sent_to_others"}
 
 
-def test_an_audit_samples_sent_traces_and_accepts_none_of_them(fill, researcher, expert, annotator, audit):
+def test_an_audit_samples_sent_traces_and_accepts_none_of_them(
+    fill, researcher, expert, annotator, audit
+):
     fill(chemistry=30, algebra=30)
     send(researcher, expert)
     assert audit()["pool"] == 60
@@ -119,7 +125,9 @@ def test_an_audit_samples_sent_traces_and_accepts_none_of_them(fill, researcher,
     assert set(work(expert)) == set(range(1, 31)) - sample
 
 
-def test_traces_that_are_sent_as_an_audit_ends_are_not_accepted(fill, researcher, expert, annotator, audit, monkeypatch):
+def test_traces_that_are_sent_as_an_audit_ends_are_not_accepted(
+    fill, researcher, expert, annotator, audit, monkeypatch
+):
     fill(chemistry=20, algebra=20)
     audit()
     sample, mark = set(work(annotator, 10)), verdicts.mark_accepted
@@ -134,7 +142,9 @@ def test_traces_that_are_sent_as_an_audit_ends_are_not_accepted(fill, researcher
     assert set(work(expert)) == set(range(1, 21)) - sample
 
 
-def test_accepted_traces_are_left_out_until_their_acceptance_is_undone(fill, researcher, expert, annotator, audit):
+def test_accepted_traces_are_left_out_until_their_acceptance_is_undone(
+    fill, researcher, expert, annotator, audit
+):
     fill(chemistry=40)
     audit()
     work(annotator, 10)
@@ -145,7 +155,9 @@ def test_accepted_traces_are_left_out_until_their_acceptance_is_undone(fill, res
     assert send(researcher, expert)["sent"] == 30
 
 
-def test_an_acceptance_does_not_bring_a_batchs_labels_into_the_sample(fill, researcher, expert, annotator, audit):
+def test_an_acceptance_does_not_bring_a_batchs_labels_into_the_sample(
+    fill, researcher, expert, annotator, audit
+):
     researcher.configure(blind_share=0.5)
     fill(chemistry=12, algebra=200)
     send(researcher, expert)
@@ -162,7 +174,9 @@ def test_an_acceptance_does_not_bring_a_batchs_labels_into_the_sample(fill, rese
     assert measured() == before
 
 
-def test_a_target_starts_at_random_and_leaves_sent_traces_to_their_people(researcher, annotator, expert, monkeypatch):
+def test_a_target_starts_at_random_and_leaves_sent_traces_to_their_people(
+    researcher, annotator, expert, monkeypatch
+):
     team = team_with_target(researcher, annotator, monkeypatch)
     team.add(170)
     chosen = set(Trace.objects.order_by("pk").values_list("digest", flat=True)[:20])
