@@ -9,7 +9,7 @@ import { checklistPanel, criteriaAbout } from "./checklist.js";
 import { byId, fromTemplate, NOTE_FIELDS } from "./dom.js";
 import { TOO_SOON } from "./guard.js";
 import { endNumber, MOVES, moveTo } from "./moves.js";
-import { alternativesPanel, kindPanel, outlinePanel, textPanel } from "./panels.js";
+import { alternativesPanel, kindPanel, outlinePanel, textPanel, toolsPanel } from "./panels.js";
 import { signIn } from "./server.js";
 import { alternativesOf, isRatedByPerson } from "./step.js";
 
@@ -71,6 +71,10 @@ const ON_A_TRACE = {
 
   rate(session, work, rating) {
     rateCurrentStep(session, () => work.rate(rating));
+  },
+
+  more(session) {
+    session.panel = toolsPanel(session);
   },
 
   exploration(session, work) {

@@ -3,6 +3,9 @@
 import { run } from "./commands.js";
 import { NOTE_FIELDS } from "./dom.js";
 
+// As in label_touch.css.
+const TOUCH_LAYOUT = matchMedia("(pointer: coarse), (max-width: 560px), (max-height: 460px)");
+
 const KEYS = {
   c: "correct",
   n: "neutral",
@@ -119,7 +122,24 @@ function stepAt({ traceView }, target) {
   return target.closest(".step:not([data-context])");
 }
 
-function onClick(session, { target, detail }) {
+/** On a touch screen the finger scrolls, so a tap that rates or picks a step must not. */
+function onClick(session, event) {
+  const { target } = event;
+  const opensNothing = !target.closest("[data-command]:not([data-command=more])");
+  if (TOUCH_LAYOUT.matches && opensNothing && session.traceView?.list.contains(target)) {
+    session.traceView.viewport.holdStill(target, () => takeClick(session, event));
+  } else {
+    takeClick(session, event);
+  }
+}
+
+/** A second press takes off the person's own rating, unless it is half of a double click. */
+function ratingOf(button, clicks) {
+  const isOwn = button.matches("[aria-pressed=true]:not([data-suggested] > .rate > *)");
+  return isOwn && clicks < 2 ? null : Number(button.dataset.rate);
+}
+
+function takeClick(session, { target, detail }) {
   // The second half of a double click would pass a verdict on the next trace, unread.
   if (detail > 1 && target.closest(".verdicts")) return;
   if (target.closest(".kinds, .panel label, [data-zoom]")) return;
@@ -139,7 +159,7 @@ function onClick(session, { target, detail }) {
     session.closePanel();
     run(session, "point", step);
   }
-  if (button?.dataset.rate) run(session, "rate", Number(button.dataset.rate));
+  if (button?.dataset.rate) run(session, "rate", ratingOf(button, detail));
   else if (button) {
     // The button means the trace, even where the Enter key would only close a panel.
     if (button.id === "submit") session.closePanel();

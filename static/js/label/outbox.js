@@ -41,12 +41,13 @@ export class Outbox {
 
   /** Keep an entry. It goes out at the next `send`. */
   add(traceView, action, body, page) {
-    const { assignment, name } = traceView;
+    const { assignment, name, opening } = traceView;
     const order = (this.entries.at(-1)?.order ?? 0) + 1;
     storage.set(`outbox:${assignment}:${Date.now()}:${order}`, {
       order,
       assignment,
       name,
+      opening,
       action,
       body,
       page,

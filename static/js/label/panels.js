@@ -99,6 +99,12 @@ export function alternativesPanel(session) {
   };
 }
 
+/** Show a step's tools where the layout keeps them out of sight, as it does for touch. */
+export function toolsPanel({ traceView: { tools } }) {
+  tools.classList.add("open");
+  return { close: () => tools.classList.remove("open") };
+}
+
 /** Choose a line of the outline. The cursor stays where it is until Enter. */
 export function outlinePanel(session) {
   const { outline, work } = session.traceView;

@@ -1,10 +1,12 @@
 import { SITE_PATH } from "../address.js";
 import { readCookie } from "../cookies.js";
-import { byId } from "./dom.js";
 
 const TIMEOUT_MS = 10_000;
 const LONGEST_WAIT_MS = 60_000;
 const KEEPALIVE_CHARACTERS = 8_000;
+
+/** The pseudonym of the person whom this page was drawn for. */
+export const PERSON = document.querySelector("[data-person]").dataset.person;
 
 export const actionUrl = (assignment, action) =>
   `${SITE_PATH}/api/v1/assignments/${assignment}/${action}/`;
@@ -32,7 +34,7 @@ async function send(url, data) {
       headers: {
         "Content-Type": "application/json",
         "X-CSRFToken": readCookie("csrftoken"),
-        "Steplabel-Person": byId("session").dataset.person,
+        "Steplabel-Person": PERSON,
       },
       redirect: "manual",
       signal: AbortSignal.timeout(TIMEOUT_MS),

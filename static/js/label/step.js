@@ -19,6 +19,7 @@ const rateButtons = (ariaLabel) => Object.assign(fromTemplate("rate"), { ariaLab
 export function addControls(step) {
   const isContext = "context" in step.dataset;
   const buttons = isContext ? element("span") : rateButtons(`Rating of step ${step.dataset.step}`);
+  if (!isContext) buttons.append(fromTemplate("more"));
   step.querySelector(".text").after(buttons);
   (step.querySelector(".remarks") ?? buttons).after(notesBox());
   alternativesOf(step).forEach((other, at) => {
@@ -63,7 +64,7 @@ export function checksSummary(checks) {
 }
 
 export function paintRating(row, rating) {
-  for (const button of row.querySelectorAll(":scope > .rate button")) {
+  for (const button of row.querySelectorAll(":scope > .rate [data-rate]")) {
     setAttribute(button, "aria-pressed", Number(button.dataset.rate) === rating);
   }
 }

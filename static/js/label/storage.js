@@ -1,8 +1,8 @@
 import { SITE_PATH } from "../address.js";
-import { byId } from "./dom.js";
+import { PERSON } from "./server.js";
 
 // Sites on one host share this storage, and a restored copy of a site has the same people.
-const PREFIX = `steplabel${SITE_PATH}:${byId("session").dataset.person}:`;
+const PREFIX = `steplabel${SITE_PATH}:${PERSON}:`;
 
 // What the browser refuses to keep stays here, for as long as the page does.
 const inMemory = new Map();

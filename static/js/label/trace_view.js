@@ -16,6 +16,7 @@ import { Viewport } from "./viewport.js";
 
 const OUTLINE_FROM_STEPS = 20;
 const MOST_UNANSWERED = 90;
+const OPENING_CHARACTERS = 160;
 
 /** One trace on the screen: its elements, and the work that they show. */
 export class TraceView {
@@ -63,6 +64,11 @@ export class TraceView {
 
   get isSubmitted() {
     return this.state === "submitted";
+  }
+
+  /** The start of the problem, by which a person will know the trace. */
+  get opening() {
+    return this.root.querySelector(".context .raw").textContent.slice(0, OPENING_CHARACTERS);
   }
 
   get hasStoredWork() {
@@ -198,6 +204,7 @@ export class TraceView {
     const offers = {
       alternatives: alternativesSummary(step, work.cursor, work),
       unfold: this.foldsNearCursor.length,
+      clear: work.ratings[work.cursor] !== null,
       exploration: takesMarks,
       correctedLater: takesMarks && !work.stopsAtError,
     };

@@ -14,6 +14,7 @@ export class Viewport {
   #laidOut = new Set();
   #frame = 0;
   #timer = 0;
+  #isHeld = false;
   #watcher;
 
   constructor(traceView) {
@@ -48,12 +49,25 @@ export class Viewport {
     this.#prepareNearCursor();
     cancelAnimationFrame(this.#frame);
     if (hasMoved) outline?.reveal(work.cursor);
+    if (this.#isHeld) return;
     if (target || !hasMoved) {
       if (target || !this.#isBeingRead) this.#scrollTo(target ?? currentStep);
     } else {
       this.#follow(this.list.matches(".lazy") ? SETTLING_FRAMES : 0);
     }
     this.#offerMore();
+  }
+
+  /** Make a change, and leave `element` where it is on the screen. */
+  holdStill(element, change) {
+    const { top } = element.getBoundingClientRect();
+    this.#isHeld = true;
+    try {
+      change();
+    } finally {
+      this.#isHeld = false;
+    }
+    if (element.isConnected) this.list.scrollTop += element.getBoundingClientRect().top - top;
   }
 
   /** Show as much of `target` as leaves the step being rated in sight. */

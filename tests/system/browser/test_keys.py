@@ -222,6 +222,8 @@ def test_everything_works_without_a_keyboard(open_screen, new_page, gesture):
     use("undo")
     use("Incorrect", screen.step(2))
     for name in ("flag as unclear", "kind of error", "Logic", "comment"):
+        if gesture == "tap" and name != "Logic":
+            use("More for this step", screen.step(2))
         use(name)
     page.get_by_label("Comment on step 2").fill("Why?")
     use("Submit: first error at step 2")

@@ -180,6 +180,6 @@ def test_one_browser_stays_signed_in_to_each_site_of_a_host(browser, sites):
 
         for name in ("stripped", "root"):
             page.goto(f"{sites[name].public}/account/tokens/")
-            page.get_by_label("Name").fill("a form that works")
+            page.locator("main [name=name]").fill("a form that works")
             page.keyboard.press("Enter")
             expect(page.locator("table")).to_contain_text("a form that works")
