@@ -184,7 +184,7 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
             "is enough."
         ]
     elif progress.awaited:
-        said.append(f"Next in the queue, with no suggestions shown: {progress.awaited:,}.")
+        said.append(f"The queue hands out {progress.awaited:,} more first, without suggestions.")
         begun = Annotation.objects.filter(superseded_at=None, finish__in=OPINIONS)
         if (
             count := begun.filter(trace__in=sample.awaited(acceptance))
@@ -195,10 +195,12 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
             said.append(f"Of those, {count:,} have one person's label and need another's.")
     if progress.tied:
         said.append(
-            f"Tied or by someone who is paused, and waiting for a reviewer: {progress.tied:,}."
+            f"A reviewer must rule on {pluralize(progress.tied, 'trace')}, because of a tie or a "
+            "paused annotator."
         )
     if progress.lost:
-        said.append(f"Left without a blind label, and so counted as wrong: {progress.lost:,}.")
+        lost = pluralize(progress.lost, "trace")
+        said.append(f"The audit counts {lost} as wrong, for lack of a blind label.")
     if size == acceptance.pool_size and not acceptance.target_mode:
         said.append("The audit is the whole pool, so it will leave nothing to accept.")
     return " ".join(said)
@@ -263,7 +265,9 @@ def estimate(project: Project, terms: AuditOptions) -> SavingEstimate:
     if why := pools.why_too_small(size, terms.audit, terms.max_error, attempt):
         found.message = why
     elif found.audit == size:
-        found.message = "The audit would be the whole pool, and leave nothing to accept."
+        found.message = (
+            "The audit would be the whole pool, and leave nothing to accept. Choose a smaller size."
+        )
     elif not seen:
         found.message = f"“{run.name}” has seen no trace of the pool. Run it on them first."
     else:

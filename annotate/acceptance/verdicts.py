@@ -128,7 +128,7 @@ def finish_audit(acceptance: Acceptance) -> None:
     if acceptance.state == State.AUDITING and acceptance.target_mode:
         raise ConflictError("A target's audit ends by itself, as soon as it has the evidence.")
     if acceptance.state != State.AUDITING or not _settle(acceptance, sample.read, automatic=False):
-        raise ConflictError(f"Acceptance {acceptance.pk} is {acceptance.state}, not auditing.")
+        raise ConflictError(f"Audit {acceptance.pk} is {acceptance.state}, not auditing.")
     rebuild.run_pending(acceptance.project, rebuild.REQUEST_SECONDS)
 
 
@@ -139,7 +139,7 @@ def cancel(acceptance: Acceptance, *, stops_target: bool = True) -> None:
             lifecycle.end(acceptance.job, Job.State.CANCELLED, "Its audit was cancelled.")
         lock(acceptance)
         if not acceptance.is_under_way:
-            raise ConflictError(f"Acceptance {acceptance.pk} is {acceptance.state}, not under way.")
+            raise ConflictError(f"Audit {acceptance.pk} is {acceptance.state}, not under way.")
         if sample.is_begun(acceptance):
             why = "Its sample was begun, so its share of the risk is spent."
         else:
@@ -156,7 +156,7 @@ def undo(acceptance: Acceptance) -> None:
     with write_transaction():
         project = lock(acceptance)
         if acceptance.state != State.DONE or not acceptance.accepted:
-            raise ConflictError(f"Acceptance {acceptance.pk} has no accepted labels to undo.")
+            raise ConflictError(f"Audit {acceptance.pk} has no accepted labels to undo.")
         summary = f"Took back {in_use} from {acceptance.source}."
         acceptance.state, acceptance.accepted = State.UNDONE, 0
         acceptance.withdrawn_at = acceptance.withdrawn_at or timezone.now()

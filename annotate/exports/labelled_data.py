@@ -42,7 +42,7 @@ class Prm800k(Exporter):
 
 class Stepwise(Exporter):
     title = "Stepwise"
-    description = "For training a process reward model, in the format that TRL's PRMTrainer reads."
+    description = "For training a process reward model, with a true or false label for each step."
     is_importable = True
     handled_remarks = ("alternatives",)
 

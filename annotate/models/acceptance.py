@@ -76,8 +76,8 @@ class Acceptance(models.Model):
         people = "the people who audited it" if self.is_imported else "this project's people"
         return (
             f"With 95% confidence, at most {self.error_limit} of the whole pool of "
-            f"{pluralize(self.pool_size, 'trace')} ends up with another label than {people} "
-            "would have given it. Another label means another first error."
+            f"{pluralize(self.pool_size, 'trace')} will have a different first error from the one "
+            f"that {people} would have found."
         )
 
     @property

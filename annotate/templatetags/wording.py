@@ -52,6 +52,7 @@ _PHRASES = {
     "--with-gold adds them": "“More options” can add them",
     "--label-source marks them": "“More options” can mark them",
     "--machine-labels tools checks them": "you can use the suggestions of the tool-call check",
+    "Choose one with --sheet": "To read another, choose it under “Sheet”",
     "for --map": "in the lists of fields",
     "Leave out --": "Clear --",
     "as in --": "for example with --",

@@ -11,6 +11,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from annotate import db
 from annotate.errors import NotFoundError, UserError
+from annotate.gold.pausing import PausedError
 from annotate.templatetags.wording import for_page
 from steplabel.logs import request_id
 
@@ -28,7 +29,9 @@ def refusal(request: HttpRequest, error: UserError) -> HttpResponse:
     is_form = request.method == "POST" and not _is_for_program(request)
     address = page_of_form(request) if is_form and "HX-Request" not in request.headers else ""
     is_page_gone = isinstance(error, NotFoundError) and urlsplit(address).path == request.path
-    if not address or is_page_gone or error.status not in (400, 404, 409):
+    # Every form is refused to someone who is paused, and Back keeps what they have typed.
+    is_barred = isinstance(error, PausedError) or error.status not in (400, 404, 409)
+    if not address or is_page_gone or is_barred:
         return error_page(request, error.status, str(error))
     messages.error(request, for_page(error))
     return HttpResponseRedirect(address)
@@ -54,7 +57,7 @@ def error_page(request: HttpRequest, status: int, detail: str) -> HttpResponse:
         "title": _TITLES.get(status, "That did not work"),
         "detail": for_page(detail),
         "may_retry": status in (429, 503) and request.method == "GET",
-        "may_go_back": request.method == "POST",
+        "may_go_back": "Referer" in request.headers,
     }
     template = "parts/error.html" if "HX-Request" in request.headers else "error.html"
     # The database may be gone, so a failure's page must not ask who is signed in.

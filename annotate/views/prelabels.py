@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods
 from msgspec.structs import asdict
 
 from annotate.accounts.access import access_for
-from annotate.errors import InvalidError, NotFoundError
+from annotate.errors import ConflictError, InvalidError, NotFoundError
 from annotate.formats.json_values import convert
 from annotate.formats.records import Split
 from annotate.models import Job, ModelServer, Project, Role
@@ -65,7 +65,7 @@ def _setting_fields(shape: type) -> dict[str, forms.Field]:
 def _errors_on(form: forms.Form) -> Iterator[None]:
     try:
         yield
-    except InvalidError as error:
+    except (InvalidError, ConflictError) as error:
         form.add_error(None, str(error))
 
 
