@@ -53,6 +53,7 @@ class Recommendation(NamedTuple):
     left: int
     tokens: int
     running: Job | None
+    is_automatic: bool
 
     @property
     def rough_tokens(self) -> str:
@@ -80,7 +81,7 @@ class Recommender:
             return {}
         methods = set(self._project.suggestion_runs.values_list("method", flat=True))
         candidates = {
-            "judge": (True, "It suits any kind of trace, and usually saves the most reading."),
+            "judge": (True, "It suits any kind of trace."),
             "rollouts": (self._suits(_can_continue, _MOST), "Your problems have known answers."),
             "checklist": (bool(self._project.checklist), "This project has a checklist."),
             "consensus": ({"judge", "rollouts"} <= methods, "You have run rollouts and a judge."),
@@ -99,9 +100,8 @@ class Recommender:
             runs = self._project.suggestion_runs.filter(method=method)
             left = unseen(self._traces, runs).count()
             tokens = self.tokens_for(method, left)
-            found.append(
-                Recommendation(method, LABELLERS[method], reason, left, tokens, running.get(method))
-            )
+            state = (running.get(method), runs.filter(automatic__isnull=False).exists())
+            found.append(Recommendation(method, LABELLERS[method], reason, left, tokens, *state))
         return found
 
     def tokens_for(self, method: str, traces: int) -> int:

@@ -31,11 +31,9 @@ _MOST_PEOPLE = 8
 def overview_for(access: Access) -> dict[str, Any]:
     """Annotators see their own figures: the others' would hint at what to expect."""
     project, shown, reading = access.project, progress_for(access), current_figures(access.project)
-    steps = next_steps(access, shown)
     context = {
         "access": access,
-        "next_steps": steps,
-        "other_steps": [step for step in steps[1:] if step.url],
+        "next_steps": next_steps(access, shown),
         "notices": notices_for(access),
         "sent_to_you": batch_progress.sent_to(access),
         "progress": shown,
