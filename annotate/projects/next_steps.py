@@ -14,7 +14,7 @@ from annotate.prelabels import job as prelabel_job
 from annotate.prelabels.runs import roughly
 from annotate.projects import progress
 from annotate.projects.progress import Progress
-from annotate.queue import rebuild
+from annotate.queue import queries, rebuild
 from annotate.review import cases
 from annotate.words import pluralize
 
@@ -24,6 +24,7 @@ _ENOUGH_FOR_ONE = 500
 _FEWEST_FOR_TARGET = 100
 # A judge is proposed once it has missed this share of the queue, judged by so many traces.
 _UNJUDGED_SHARE, _TRACES_LOOKED_AT = 0.1, 2000
+_LEFT_TO_OTHERS = ("done_for_you", "sent_to_others")
 
 
 class NextStep(NamedTuple):
@@ -38,9 +39,9 @@ class NextStep(NamedTuple):
 def next_steps(access: Access, shown: Progress) -> list[NextStep]:
     """Return the steps that apply, the most useful first. Only a lone step can have no `url`."""
     steps = sorted(_Planner(access, shown).steps(), key=lambda step: step.can_wait)
-    if not (steps or shown.left or rebuild.is_recounting(access.project)):
-        return [NextStep("No trace needs labelling now.")]
-    return steps
+    if steps or rebuild.is_recounting(access.project):
+        return steps
+    return [NextStep("There is nothing for you to label now.")]
 
 
 class _Planner:
@@ -159,7 +160,7 @@ class _Planner:
 
     def _label(self) -> Iterator[NextStep]:
         own = self._project.annotators.filter(user=self._access.user).first()
-        if own and own.is_stopped:
+        if own and (own.is_stopped or queries.empty_reason(own) in _LEFT_TO_OTHERS):
             return
         text = f"There {'is' if self._shown.left == 1 else 'are'} "
         text += f"{pluralize(self._shown.left, 'trace')} without a label."

@@ -117,6 +117,7 @@ def test_a_disagreement_is_reviewed_before_the_export(researcher, reviewer, anno
     researcher.configure(overlap=2)
     researcher.upload(numbered(1))
     annotator.label([1, 1, 1])
+    assert (next_step(annotator), next_step(colleague)) == (None, "Label traces")
     colleague.label([-1])
     assert [next_step(each) for each in (researcher, reviewer, annotator)] == ["Review"] * 2 + [
         None
@@ -125,7 +126,7 @@ def test_a_disagreement_is_reviewed_before_the_export(researcher, reviewer, anno
     reviewer.rule(researcher.project.traces.get().digest, [-1])
 
     assert next_steps(researcher) == {"Export the labels": "/projects/maths/export/"}
-    assert "No trace needs labelling now." in reviewer.page().text
+    assert "There is nothing for you to label now." in reviewer.page().text
 
 
 def test_problems_with_no_steps_lead_to_generating_traces(researcher, annotator):
