@@ -19,14 +19,14 @@ class Command(SteplabelCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--project", metavar="SLUG", type=text, required=True)
+        add("--project", metavar="SLUG", type=text, required=True, help="the project")
         action = parser.add_mutually_exclusive_group().add_argument
         action(
             "--to",
             metavar="USERNAME",
             type=text,
             action="append",
-            help="send the chosen traces to this member; repeat it for several",
+            help="send the chosen traces to this member; without it, list the batches",
         )
         action(
             "--take-back",
