@@ -71,15 +71,16 @@ def save(page: Page, name: str, height: int) -> None:
     page.set_viewport_size({"width": WIDTH, "height": height})
     page.wait_for_timeout(1500)  # cards that load after the page, and typeset maths
     picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-    # A palette makes the file a third of the size.
-    picture.quantize(256, dither=Image.Dither.NONE).save(IMAGES / f"{name}.png", optimize=True)
+    # A palette makes the file much smaller. The default method dulls the rare colours.
+    smaller = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    smaller.save(IMAGES / f"{name}.png", optimize=True)
     print(f"docs/images/{name}.png")
 
 
 def take_results(page: Page) -> None:
     for name, path, height in (
-        ("overview", "", 900),
-        ("prelabels", "prelabels/", 900),
+        ("overview", "", 1020),
+        ("prelabels", "prelabels/", 1000),
         ("export", "export/", 900),
     ):
         page.goto(f"/projects/demo/{path}")

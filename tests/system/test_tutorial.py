@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.clone import ROOT
 from tests.support.harness import demo
+from tests.support.records import from_lines
 
 pytestmark = pytest.mark.once
 
@@ -24,7 +25,7 @@ def commands_of(page):
 
 def run_in_clone(site, commands):
     """Run them in a folder whose `.venv` leads to the environment under test."""
-    (site.home / ".venv/bin").mkdir(parents=True)
+    (site.home / ".venv/bin").mkdir(parents=True, exist_ok=True)
     programs = Path(sys.executable).parent
     (site.home / ".venv/bin/activate").write_text(f'PATH="{programs}:$PATH"\n')
     result = subprocess.run(
@@ -38,15 +39,28 @@ def test_the_tutorial_ends_in_a_data_set_with_a_promise_and_measured_sources(sit
     site.start("--demo")
     api = site.add_user("reader", "--admin")
     demo.wait_for_jobs(api)
-    by_hand = demo.label_until_finished(api, demo.true_ratings(api))
+    labelled = demo.label_until_finished(api, demo.true_ratings(api))
 
     output = run_in_clone(site, commands_of("docs/researchers/tutorial.md"))
 
     rows = pyarrow.parquet.read_table(site.home / "demo-data/data").to_pylist()
     assert len(rows) == 200
-    assert sum(row["label_source"] == "machine" for row in rows) == 200 - by_hand > 0
+    assert sum(row["label_source"] == "machine" for row in rows) == 200 - labelled > 0
     assert "at most 25% of the traces" in output
-    assert re.search(rf"machine: \d+ of {200 - by_hand} labels are wrong", output)
+    assert re.search(rf"machine: \d+ of {200 - labelled} labels are wrong", output)
     sources = api.get("projects/demo/sources/").json()["sources"]
     assert {"arithmetic", "combined"} <= {s["name"] for s in sources if s["f1"] is not None}
     assert api.get("projects/mine/").json()["settings"]["target_error"] == 0.1
+
+
+def test_the_readme_leads_from_a_file_to_exported_labels(site):
+    before, _, after = commands_of("README.md").partition("steplabel export")
+    run_in_clone(site, f". .venv/bin/activate\n{before}")
+    site.start()
+    api = site.add_user("reader", "--admin")
+    demo.submit(api, api.post("projects/algebra/next/").json(), [-1])
+
+    run_in_clone(site, f". .venv/bin/activate\nsteplabel export{after}")
+
+    [line] = from_lines((site.home / "labels.jsonl").read_bytes())
+    assert line["label"]["steps"][0]["completions"][0]["rating"] == -1
