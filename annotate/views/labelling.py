@@ -36,7 +36,7 @@ MODULES = [
     path.relative_to(folder).as_posix()
     for folder in map(Path, settings.STATICFILES_DIRS)
     for path in sorted(folder.glob("js/label/*.js"))
-] + ["js/address.js", "js/cookies.js", "js/maths.js", "js/theme.js", "js/viewer.js"]
+] + [f"js/{name}.js" for name in ("address", "cookies", "maths", "tables", "theme", "viewer")]
 _NOTE_FIELDS = [
     asdict(each) | {"name": name, "is_flag": getattr(StepNote(1), name) is False}
     for name, each in NOTE_FIELDS.items()

@@ -1,6 +1,7 @@
 import { SITE_PATH } from "./address.js";
 import { writeCookie } from "./cookies.js";
 import { fitToWidth, typeset } from "./maths.js";
+import { fitTables } from "./tables.js";
 import { switchTheme } from "./theme.js";
 
 let isPointing = false;
@@ -10,6 +11,7 @@ writeCookie("steplabel_zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 addEventListener("DOMContentLoaded", () => {
   const roots = document.querySelectorAll("[data-typeset]");
   roots.forEach(typeset);
+  fitTables(document);
   fitToWidth(...roots);
 });
 

@@ -24,7 +24,7 @@ function paint() {
   painted = state;
 
   card.hidden = !entries.length;
-  card.querySelector("ul").replaceChildren(...entries.map(rowOf));
+  card.querySelector("[role=list]").replaceChildren(...entries.map(rowOf));
   card.querySelector("[data-waiting]").hidden = entries.every((entry) => entry.refusal);
   card.querySelector("[role=status]").textContent = trouble?.cause ?? "Sending…";
   card.querySelector("[data-sign-in]").hidden = trouble?.outcome !== "signed_out";

@@ -52,6 +52,7 @@ def full_pages():
     ruled, disputed, agreed, _ = (Assignment.objects.get(pk=pk).trace.digest for pk in mine)
     lead.rule(ruled, [-1], reason="The first line is already wrong.")
     lead.mark_gold(agreed, 2, explanation="The sum is wrong.")
+    lead.post("batches/", people=[LONG_NAME], where={}, name="Algebra", note="By Friday, please.")
     lead.post("snapshots/", name="round-one", format="csv")
     first, second = project.suggestion_runs.order_by("pk")[:2]
     audit = project.acceptances.create(

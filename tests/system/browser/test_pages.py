@@ -30,24 +30,12 @@ PROJECT_PAGES = [
     "people/",
     "settings/",
 ]
-SITE_PAGES = [
-    "/servers/",
-    "/servers/new/",
-    "/",
-    "/login/",
-    "/new-project/",
-    "/users/",
-    "/webhooks/",
-    "/account/tokens/",
-    "/account/password/",
-]
 MARKUP = "<img src=x onerror=alert(1)></script></textarea>\"'>"
 
 
-def project_pages(screen):
+def trace_pages(screen):
     trace = screen.api.get(f"projects/{screen.slug}/traces/").json()["traces"][0]["trace_id"]
     paths = [
-        *PROJECT_PAGES,
         f"traces/{trace}/",
         f"traces/{trace}/split/",
         f"traces/{trace}/tree/",
@@ -112,23 +100,21 @@ def test_markup_stays_text_everywhere(open_screen, api):
     screen.finish("Enter")
     assert screen.annotations()[0]["notes"][0]["error_kind"] == MARKUP
 
-    for address in ["/", *project_pages(screen)]:
+    in_project = [f"/projects/{screen.slug}/{path}" for path in PROJECT_PAGES]
+    for address in ["/", *in_project, *trace_pages(screen)]:
         page.goto(address)
         assert MARKUP in page.locator("body").text_content(), address
         assert page.locator("img").count() == 0, address
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 768)])
-def test_no_page_has_a_serious_accessibility_fault_or_overflows(
-    open_screen, new_page, api, scheme, width
-):
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
+def test_open_panels_and_wide_maths_are_accessible_and_fit(open_screen, new_page, scheme, width):
     page = new_page(color_scheme=scheme, viewport={"width": width, "height": 900})
     wide = "\\[\\begin{aligned}" + "+".join("abcdefghijklmnopqrstuvwxyz" * 3) + "\\end{aligned}\\]"
     steps = [wide, "Filler.", {"text": "$1 = 2$", "alternatives": ["$1 = 1$"]}, "After."]
     record = SLIP | {"steps": steps, "reference_solution": wide}
     hint = {"source": "prm", "scores": [0.9, 0.8, 0.1, 0.7], "evidence": {"summary": "A guess."}}
     screen = open_screen([record | {"suggestions": [hint]}], page=page)
-    api.add_server(kind="transformers", model="some/model")
     findings = []
 
     for keys in ("o", "c n x f l", "Enter t", "1 m", "Escape ?"):
@@ -137,11 +123,7 @@ def test_no_page_has_a_serious_accessibility_fault_or_overflows(
     screen.finish("Escape Enter")
     screen.stored()
     findings += serious_findings(page)
-    for address in [
-        *SITE_PAGES,
-        "/nothing/",
-        *project_pages(screen),
-    ]:
+    for address in trace_pages(screen):
         page.goto(address)
         findings += serious_findings(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, address
