@@ -79,8 +79,8 @@ def save(page: Page, name: str, height: int) -> None:
 
 def take_results(page: Page) -> None:
     for name, path, height in (
-        ("overview", "", 1020),
-        ("prelabels", "prelabels/", 1000),
+        ("overview", "", 1090),
+        ("prelabels", "prelabels/", 845),
         ("export", "export/", 900),
     ):
         page.goto(f"/projects/demo/{path}")
