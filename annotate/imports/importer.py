@@ -118,7 +118,7 @@ class ImportChoices(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     ratings_from: Annotated[
         str,
         Meta(
-            title="Ratings from",
+            title="The control that rates the steps",
             max_length=200,
             description="the Label Studio control that rates the first step",
         ),

@@ -53,6 +53,7 @@ _PHRASES = {
     "--label-source marks them": "“More options” can mark them",
     "--machine-labels tools checks them": "you can use the suggestions of the tool-call check",
     "Choose one with --sheet": "To read another, choose it under “Sheet”",
+    "import with --source NAME": "enter one under “Source”",
     "for --map": "in the lists of fields",
     "Leave out --": "Clear --",
     "as in --": "for example with --",

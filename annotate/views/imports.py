@@ -113,7 +113,7 @@ class ChoicesForm(forms.Form):
             control = data.setdefault("ratings_from", proposal.ratings_from)
             offered = [("", "None: leave the steps unlabelled"), *proposal.offered()]
             self.fields["ratings_from"] = forms.ChoiceField(
-                label="The control that rates the steps", choices=offered, required=False
+                label=self.fields["ratings_from"].label, choices=offered, required=False
             )
             counts = proposal.counts(control)
             for choice, meaning in proposal.meanings(control).items():

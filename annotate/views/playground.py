@@ -21,7 +21,7 @@ class PlaygroundForm(forms.Form):
     response = forms.CharField(
         label="Solution",
         widget=forms.Textarea({"rows": 10}),
-        help_text="It is cut into steps by the project's rule. Nothing is stored.",
+        help_text="It is split into steps as the project's settings say. Nothing is stored.",
     )
     answer = forms.CharField(label="Reference answer, if you have it", required=False)
     version = forms.TypedChoiceField(label="Model", coerce=int)

@@ -84,7 +84,9 @@ class RunForm(forms.Form):
     labelled_only = forms.BooleanField(
         label="Only the labelled traces, to compare it with an earlier run", required=False
     )
-    automatic = forms.BooleanField(label="Also do the traces of later imports", required=False)
+    automatic = forms.BooleanField(
+        label="Also run it on traces that are imported later", required=False
+    )
 
     def __init__(self, project: Project, method: str, data: Any = None) -> None:
         super().__init__(data)
@@ -212,7 +214,7 @@ def _start(request: SignedInRequest, form: RunForm, plan: RunPlan, choices: str)
 
 class GenerationForm(forms.Form):
     instruction = forms.CharField(
-        label="After each problem, say",
+        label="Instruction to add after each problem",
         widget=forms.Textarea(attrs={"rows": 2}),
         initial=Sampling().instruction,
         required=False,

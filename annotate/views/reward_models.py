@@ -79,7 +79,7 @@ class ReadyMadeForm(forms.Form):
         label="vLLM's address",
         max_length=500,
         required=False,
-        help_text="If it is served with --runner pooling. Otherwise the worker loads it.",
+        help_text="Give this if vLLM serves it as a pooling model. Otherwise the worker loads it.",
     )
     key_variable = forms.CharField(
         label="The variable that holds the server's key", max_length=64, required=False
@@ -91,7 +91,9 @@ class ReadyMadeForm(forms.Form):
             self.fields["name"].help_text = "Its name on vLLM, or the folder of a quick model."
             self.fields[
                 "url"
-            ].help_text = f"Serve it with --runner pooling. Loading it in a worker {_NEEDS_TORCH}"
+            ].help_text = (
+                f"vLLM must serve it as a pooling model. Loading it in a worker {_NEEDS_TORCH}"
+            )
 
 
 def _has_torch() -> bool:

@@ -43,7 +43,9 @@ class WebhookForm(forms.ModelForm[Webhook]):
         model = Webhook
         fields = ["name", "project", "url"]
         labels = {"url": "Address"}
-        help_texts = {"url": "It may hold a key, so only its host is shown again."}
+        help_texts = {
+            "url": "An address may contain a secret, so only its host is shown afterwards."
+        }
         error_messages = {"name": {"unique": "Another webhook has that name."}}
 
     def clean_url(self) -> str:

@@ -222,7 +222,7 @@ def test_a_tie_waits_for_review(pool, accept, annotator, colleague, researcher):
     colleague.label(WRONG_AT_2)
 
     assert accept(*TERMS)["progress"] == {"labelled": 9, "awaited": 0, "tied": 1, "lost": 0}
-    assert "waiting for a reviewer" in researcher.page(f"accept/{number}/").text
+    assert "A reviewer must rule on 1 trace" in researcher.page(f"accept/{number}/").text
     researcher.rule(researcher.post("review/next/").json()["trace_id"], SOUND)
     assert accept(*TERMS)["accepted"] == 30
 

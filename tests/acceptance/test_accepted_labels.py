@@ -89,7 +89,7 @@ def test_a_ruling_that_starts_from_an_accepted_label_is_assisted(admin, accepted
 
     admin.rule(ruled, SOUND), admin.mark_gold(made_gold, None)
 
-    assert all("the machine's, from my-prm" in page.text for page in pages)
+    assert all("suggested by my-prm" in page.text for page in pages)
     assert {each["trace_id"] for each in admin.find(source="assisted")} == {ruled, made_gold}
 
 
