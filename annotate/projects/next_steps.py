@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from annotate.accounts.access import Access
 from annotate.imports import uploads
-from annotate.models import Acceptance, Job, ModelServer
+from annotate.models import Acceptance, Annotator, Assignment, Job, ModelServer
 from annotate.prelabels import generation, recommendations
 from annotate.prelabels import job as prelabel_job
 from annotate.prelabels.runs import roughly
@@ -24,7 +24,6 @@ _ENOUGH_FOR_ONE = 500
 _FEWEST_FOR_TARGET = 100
 # A judge is proposed once it has missed this share of the queue, judged by so many traces.
 _UNJUDGED_SHARE, _TRACES_LOOKED_AT = 0.1, 2000
-_LEFT_TO_OTHERS = ("done_for_you", "sent_to_others")
 
 
 class NextStep(NamedTuple):
@@ -42,6 +41,12 @@ def next_steps(access: Access, shown: Progress) -> list[NextStep]:
     if steps or rebuild.is_recounting(access.project):
         return steps
     return [NextStep("There is nothing for you to label now.")]
+
+
+def _has_work(annotator: Annotator) -> bool:
+    in_hand = Assignment.objects.filter(annotator=annotator, state__in=Assignment.PENDING)
+    is_done = queries.empty_reason(annotator) in ("done_for_you", "sent_to_others")
+    return not annotator.is_stopped and (not is_done or in_hand.exists())
 
 
 class _Planner:
@@ -160,7 +165,7 @@ class _Planner:
 
     def _label(self) -> Iterator[NextStep]:
         own = self._project.annotators.filter(user=self._access.user).first()
-        if own and (own.is_stopped or queries.empty_reason(own) in _LEFT_TO_OTHERS):
+        if own and not _has_work(own):
             return
         text = f"There {'is' if self._shown.left == 1 else 'are'} "
         text += f"{pluralize(self._shown.left, 'trace')} without a label."

@@ -117,6 +117,7 @@ def test_a_disagreement_is_reviewed_before_the_export(researcher, reviewer, anno
     researcher.configure(overlap=2)
     researcher.upload(numbered(1))
     annotator.label([1, 1, 1])
+    colleague.next()
     assert (next_step(annotator), next_step(colleague)) == (None, "Label traces")
     colleague.label([-1])
     assert [next_step(each) for each in (researcher, reviewer, annotator)] == ["Review"] * 2 + [
