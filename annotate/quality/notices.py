@@ -11,7 +11,7 @@ from annotate.annotation import feedback
 from annotate.gold import pausing, scoring
 from annotate.models import Acceptance, Annotator, Project, Suggestion
 from annotate.models.suggestions import COMBINED
-from annotate.queue import rebuild
+from annotate.queue import rebuild, routing
 from annotate.words import pluralize
 
 Stage = Annotator.Stage
@@ -30,7 +30,7 @@ def notices_for(access: Access) -> list[Notice]:
     project = access.project
     notices = [*_of_people(project), *of_gold(project)] if access.can_review else []
     if access.can_manage:
-        notices += _of_acceptances(project)
+        notices += [*_of_acceptances(project), *_of_batches(project)]
     notices += of_queue(project)
     own = project.annotators.filter(user=access.user).first()
     if own and own.is_stopped:
@@ -108,6 +108,16 @@ def _of_acceptances(project: Project) -> Iterator[Notice]:
     ):
         text = f"The audit of {each.source} no longer supports its labels, so they are not in use."
         yield Notice(text, "Open", reverse("acceptance", args=[project.slug, each.pk]), is_bad=True)
+
+
+def _of_batches(project: Project) -> Iterator[Notice]:
+    batches = routing.open_batches(project) if project.has_batches else []
+    if stalled := [each for each in batches if not each.workers]:
+        text = (
+            f"Traces are waiting for people who are paused or removed, in batch "
+            f"{_some([str(each.id) for each in stalled])}."
+        )
+        yield Notice(text, "See the assignments", reverse("assignments", args=[project.slug]))
 
 
 def _some(names: list[str]) -> str:

@@ -27,6 +27,7 @@ from annotate.models import (
     SourceRecord,
     Suggestion,
     Trace,
+    TraceBatch,
     User,
 )
 from annotate.projects.progress import progress_of, standing_of
@@ -153,6 +154,8 @@ class TraceHistory(NamedTuple):
     # A source's title, and what it said of the whole trace.
     machines: list[tuple[str, str]]
     imports: list[Import]
+    # Each batch that it was sent in, and the names of its people.
+    batches: list[tuple[TraceBatch, list[str]]]
 
 
 def history_of(trace: Trace) -> TraceHistory:
@@ -161,6 +164,7 @@ def history_of(trace: Trace) -> TraceHistory:
     suggestions = trace.suggestions.select_related("run").defer("transcripts").order_by("pk")
     files = {*trace.source_records.values_list("last_import"), *trace.entries.values_list("origin")}
     imports = Import.objects.filter(pk__in=[pk for (pk,) in files if pk])
+    batches = TraceBatch.objects.filter(sent__trace=trace).prefetch_related("recipients__user")
     return TraceHistory(
         [(each, each.annotator.shown_name, each.made_at or each.stored_at) for each in annotations],
         [(a.annotator.shown_name, a.state) for a in handed_out.select_related("annotator__user")],
@@ -174,6 +178,10 @@ def history_of(trace: Trace) -> TraceHistory:
             for each in suggestions
         ],
         list(imports.select_related("user").defer("report").order_by("pk")),
+        [
+            (b, sorted(each.user.username for each in b.recipients.all()))
+            for b in batches.order_by("pk")
+        ],
     )
 
 

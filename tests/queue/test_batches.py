@@ -133,7 +133,9 @@ def test_with_no_one_left_others_get_them_last(researcher, expert, annotator, pr
 
     assert progress(researcher, report)["people"][0]["status"] == status
     assert "No one named here can label the 3 traces" in researcher.page("assignments/").text
+    assert "waiting for people who are paused or removed" in researcher.page().text
     assert work(annotator) == [4, 5, 1, 2, 3]
+    assert "waiting for people" not in researcher.page().text
 
 
 def test_someone_who_is_resumed_has_their_batch_again(subjects, researcher, expert, annotator):
@@ -288,6 +290,7 @@ def test_a_selection_is_sent_from_the_browser_and_taken_back(subjects, researche
     assert "&lt;b&gt;Hard&lt;/b&gt;" in page
     [batch] = researcher.get("batches/").json()["batches"]
     assert [each["trace_id"] for each in researcher.find(batch=batch["id"])] == ticked
+    assert "Sent to <b>expert</b>" in researcher.page(f"traces/{ticked[0]}/").text
     open_form(researcher.browser, "/projects/maths/assignments/", "Take back").send()
     assert "2 traces went back to the queue" in researcher.page("assignments/").text
 

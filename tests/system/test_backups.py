@@ -130,6 +130,21 @@ def backup(steplabel, transactional_db, researcher, settings, tmp_path):
     return tmp_path / "site.zip"
 
 
+def test_a_batch_survives_a_restore_and_its_traces_a_downgrade(site, tmp_path_factory):
+    laptop = sqlite_site(tmp_path_factory.mktemp("laptop"))
+    laptop.run("import", "-", "--project", "p", stdin=as_lines(numbered(3)))
+    laptop.add_user("expert", "--admin")
+    laptop.run("assign", "--project", "p", "--to", "expert", "--all")
+
+    laptop.run("backup", site.home / "site.zip")
+    site.run("restore", "site.zip")
+
+    assert "0 of 3 traces done, 3 waiting" in site.run("assign", "--project", "p").stdout
+    site.run("migrate", "annotate", "0027")
+    site.start("--without-worker")
+    assert site.add_user("other", "--admin").post("projects/p/next/").status_code == 200
+
+
 ODD_NUMBERS = [1e17, 1.5e300, 5e-324, -0.0, 1.0, 2**63]
 
 
