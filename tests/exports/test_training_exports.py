@@ -344,4 +344,4 @@ def test_the_page_passes_on_only_the_options_of_the_chosen_format(researcher):
     )
 
     assert reply.url.endswith("/exports/advantages/?credit=ms-grpo")
-    assert "stages: Expected" in refused.text
+    assert "Give 2 or more." in refused.text

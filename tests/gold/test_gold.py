@@ -234,7 +234,7 @@ def test_marking_gold_takes_a_trace_out_of_the_queue_and_the_data_sets(reviewer,
 
 
 @pytest.mark.parametrize(
-    ("errors", "cause"), [((), "length >= 1"), ((4,), "steps are 1 to 3"), ((0,), "step 0")]
+    ("errors", "cause"), [((), "not empty"), ((4,), "steps are 1 to 3"), ((0,), "step 0")]
 )
 def test_a_key_that_cannot_be_is_refused(reviewer, trace, errors, cause):
     reply = reviewer.mark_gold(trace.digest, *errors)

@@ -76,7 +76,7 @@ def test_the_page_shows_the_cost_and_then_starts_a_job(researcher, server, work)
     started = researcher.send_form("generate/", **form, start=costed.context["choices"])
     work()
 
-    assert "samples: Expected" in refused.text
+    assert "Give 1 or more." in refused.text
     assert "6 solutions to 2 problems" in costed.text
     assert (
         "Added 2 traces. 4 seen before. Answers: 6 right."
