@@ -12,7 +12,7 @@ from tests.support.needs import missing
 from tests.support.redis import listens
 from tests.support.site import kill_group, wait_until
 
-_KEYS = {"Enter": "\ue007", "Backspace": "\ue003", "Escape": "\ue00c", "ArrowUp": "\ue013"}
+_KEYS = {"Enter": "\ue007", "Backspace": "\ue003", "ArrowUp": "\ue013"}
 
 
 class Firefox(httpx.Client):

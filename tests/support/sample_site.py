@@ -52,19 +52,18 @@ def full_pages():
     ruled, disputed, agreed, _ = (Assignment.objects.get(pk=pk).trace.digest for pk in mine)
     lead.rule(ruled, [-1], reason="The first line is already wrong.")
     lead.mark_gold(agreed, 2, explanation="The sum is wrong.")
-    lead.post("batches/", people=[LONG_NAME], where={}, name="Algebra", note="By Friday, please.")
+    sent = lead.post("batches/", people=[LONG_NAME], where={"search": "roots"}, name="Algebra")
+    audit = lead.post("acceptances/", source="combined", max_error=0.3, audit=20)
+    assert max(sent.status_code, audit.status_code) < 300, (sent.content, audit.content)
     lead.post("snapshots/", name="round-one", format="csv")
     first, second = project.suggestion_runs.order_by("pk")[:2]
-    audit = project.acceptances.create(
-        source=first.name, max_error=0.1, audit_size=50, state="cancelled"
-    )
     webhook = endpoints.add(Webhook(name="notify-the-team", url=f"{settings.PUBLIC_URL}/healthz"))
     endpoints.send_test(webhook)
 
     pages = _pages(
         {
             "slug": project.slug,
-            "acceptance_id": audit.pk,
+            "acceptance_id": project.acceptances.get().pk,
             "annotator_id": project.annotators.get(user=colleague.user).pk,
             "assignment_id": mine[-1],
             "import_id": project.imports.get().pk,

@@ -10,7 +10,9 @@ const DRAFT_TEXTS = { saved: "Draft saved", offline: "Draft kept here" };
 
 let hintTimer = 0;
 
-export function hint(text) {
+/** Say `message` for a moment, and `aboutKeys` too unless the screen is worked by touch. */
+export function hint(message, aboutKeys = "") {
+  const text = matchMedia("(pointer: coarse)").matches ? message : `${message} ${aboutKeys}`.trim();
   byId("hint").textContent = text;
   clearTimeout(hintTimer);
   if (text) hintTimer = setTimeout(() => hint(""), HINT_MS);

@@ -104,17 +104,17 @@ const ON_A_TRACE = {
     if (traceView.awaitsConfirmation) {
       work.confirmError();
       session.edited();
-      hint("The steps above, which no machine checked, are now marked correct. Enter submits.");
+      hint("The steps above, which no machine checked, are now marked correct.", "Enter submits.");
     } else if (work.firstUnrated !== null) {
       moveTo(session, work.firstUnrated);
-      const advice = work.focus === null ? " A marks all you have not rated correct." : "";
-      hint(`Step ${work.cursor + 1} has no rating yet.${advice}`);
+      const advice = work.focus === null ? "A marks all you have not rated correct." : "";
+      hint(`Step ${work.cursor + 1} has no rating yet.`, advice);
     } else if (traceView.awaitsChecklist) {
       ON_A_TRACE.traceChecklist(session);
     } else if (traceView.missesAnError && !traceView.isWarned) {
       traceView.isWarned = true;
       session.moved();
-      hint("The final answer does not match the reference. Look again, or press Enter to submit.");
+      hint("The final answer does not match the reference. Look again, or submit anyway.");
     } else {
       work.adoptSuggestions();
       session.submit("complete");
@@ -124,17 +124,17 @@ const ON_A_TRACE = {
   skip(session) {
     const outcome = session.traceView.isSubmitted ? "Left as it was." : "Skipped.";
     session.skip();
-    hint(`${outcome} B goes back to it.`);
+    hint(outcome, "B goes back to it.");
   },
 
   giveUp(session) {
     session.submit("give_up");
-    hint("Given up. B goes back to it.");
+    hint("Given up.", "B goes back to it.");
   },
 
   badProblem(session) {
     session.submit("bad_problem");
-    hint("Marked as a bad problem. B goes back to it.");
+    hint("Marked as a bad problem.", "B goes back to it.");
   },
 
   unfold({ traceView }) {
@@ -167,7 +167,7 @@ const ON_A_TRACE = {
   outline(session) {
     if (!session.traceView.outline) return hint("Only a long trace has an outline.");
     session.panel = outlinePanel(session);
-    hint("↑ and ↓ choose a line, and Enter goes there.");
+    hint("", "↑ and ↓ choose a line, and Enter goes there.");
   },
 
   correction(session, work) {
@@ -208,7 +208,7 @@ const ON_A_TRACE = {
     if (!alternativesOf(session.traceView.currentStep).length)
       return hint("This step has no alternatives.");
     session.panel = alternativesPanel(session);
-    hint("C, N and X now rate the alternatives. Enter closes them.");
+    hint("", "C, N and X now rate the alternatives. Enter closes them.");
   },
 
   checklist(session, work) {

@@ -55,8 +55,7 @@ def keyboard_faults(page):
 @pytest.mark.parametrize("state", ["empty", "full"])
 def test_every_page_fits_and_can_be_used(browser, sample, state):
     addresses, found = pages_of(sample, state), []
-    # Swagger UI draws this one, and its markup is not ours to mend.
-    del addresses["api_docs"]
+    del addresses["api_docs"]  # a script draws it, so it has a test of its own
     inside = (f"{sample.url}{PATH}/", "data:")
     with browser.new_context(base_url=sample.url) as context:
         page = signed_in_page(context)
@@ -81,3 +80,17 @@ def test_every_page_fits_and_can_be_used(browser, sample, state):
             found += [(name, fault) for fault in faults]
 
     assert not found, "\n".join(map(str, found))
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_api_page_fits_and_can_be_used(browser, sample, scheme):
+    phone = {"width": 360, "height": 740}
+    with browser.new_context(color_scheme=scheme, viewport=phone) as context:
+        page = context.new_page()
+        page.goto(f"{sample.url}{PATH}/api/docs/")
+        page.wait_for_selector(".opblock")
+        page.keyboard.press("Tab")
+
+        assert page.locator("html.dark-mode").count() == (scheme == "dark")
+        assert page.evaluate(OVERFLOWING) + serious_findings(page) == []
+        assert page.evaluate(WITHOUT_FOCUS_RING) == []

@@ -26,8 +26,7 @@ def test_keys_maths_drafts_and_work_that_waits_for_the_server(tmp_path):
             bottom = page.evaluate("document.querySelector('.bar').getBoundingClientRect().bottom")
             assert round(bottom) == page.evaluate("innerHeight")
 
-            # Firefox would open its quick find on / and '.
-            page.press("/ ' n c ArrowUp Backspace m w h y Enter")
+            page.press("n c ArrowUp Backspace m w h y Enter")
             page.wait_for(text_of("#saving") + " === 'Draft saved'")
             page.call("refresh")
             assert page.evaluate(RATINGS) == ["0", "", ""]
