@@ -1,4 +1,4 @@
-"""The commands of the tutorial and the README, taken from those pages and run as they stand."""
+"""The commands of the tutorial and the README, read from those pages. The model is scripted."""
 
 import re
 import subprocess
@@ -10,17 +10,25 @@ import pytest
 
 from tests.support.clone import ROOT
 from tests.support.harness import demo
+from tests.support.model_server import ModelServer
 from tests.support.records import from_lines
 
 pytestmark = pytest.mark.once
 
-# These install, serve until they are stopped, or need a model. Other tests run them.
-_LEFT_OUT = re.compile(r"^(make|git|cd|pip|pipx|uv) |^steplabel serve\b|--server ")
+# These install, or serve until they are stopped. Other tests run them.
+_LEFT_OUT = re.compile(r"^(make|git|cd|pip|pipx|uv) |^steplabel serve\b")
 
 
-def commands_of(page):
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+def commands_of(page, model):
     blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    return "\n".join(line for line in "".join(blocks).splitlines() if not _LEFT_OUT.search(line))
+    lines = re.sub(r"--server \S+", f"--server {model.url}", "".join(blocks)).splitlines()
+    return "\n".join(line for line in lines if not _LEFT_OUT.search(line))
 
 
 def run_in_clone(site, commands):
@@ -35,13 +43,13 @@ def run_in_clone(site, commands):
     return result.stdout
 
 
-def test_the_tutorial_ends_in_a_data_set_with_a_promise_and_measured_sources(site):
+def test_the_tutorial_ends_in_a_data_set_with_a_promise_and_measured_sources(site, model):
     site.start("--demo")
     api = site.add_user("reader", "--admin")
     demo.wait_for_jobs(api)
     labelled = demo.label_until_finished(api, demo.true_ratings(api))
 
-    output = run_in_clone(site, commands_of("docs/researchers/tutorial.md"))
+    output = run_in_clone(site, commands_of("docs/researchers/tutorial.md", model))
 
     rows = pyarrow.parquet.read_table(site.home / "demo-data/data").to_pylist()
     assert len(rows) == 200
@@ -51,10 +59,12 @@ def test_the_tutorial_ends_in_a_data_set_with_a_promise_and_measured_sources(sit
     sources = api.get("projects/demo/sources/").json()["sources"]
     assert {"arithmetic", "combined"} <= {s["name"] for s in sources if s["f1"] is not None}
     assert api.get("projects/mine/").json()["settings"]["target_error"] == 0.1
+    [mine] = api.export("mine", "traces")
+    assert "judge" in {suggestion["method"] for suggestion in mine["suggestions"]}
 
 
-def test_the_readme_leads_from_a_file_to_exported_labels(site):
-    before, _, after = commands_of("README.md").partition("steplabel export")
+def test_the_readme_leads_from_a_file_to_exported_labels(site, model):
+    before, _, after = commands_of("README.md", model).partition("steplabel export")
     run_in_clone(site, f". .venv/bin/activate\n{before}")
     site.start()
     api = site.add_user("reader", "--admin")
