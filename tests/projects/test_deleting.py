@@ -60,6 +60,7 @@ def test_after_30_days_nothing_of_it_is_left_and_other_projects_are_whole(
         for name, count in rows().items()
     }
     admin.upload(sums(210) + golden(1) + numbered(2))
+    assert admin.post("batches/", people=["annotator"], where={}).status_code == 201
     annotator.label([-1])
     steplabel("train", "--project", "maths", "--preset", "quick")
     steplabel("snapshot", "kept", "--project", "maths", "--format", "csv")

@@ -152,7 +152,7 @@ TABLE = [
     ("api:resplit", "POST", REVIEWERS, {"steps": [" ".join(SLIP["steps"])]}),
     ("api:act_on_traces", "POST", RESEARCHERS, {"action": "archive", "where": {}}),
     ("api:batches", "GET", RESEARCHERS, None),
-    ("api:batches", "POST", RESEARCHERS, {"people": ["reviewer"], "where": {}, "dry_run": True}),
+    ("api:batches", "POST", RESEARCHERS, {"people": ["admin"], "where": {}, "dry_run": True}),
     ("api:batch", "GET", RESEARCHERS, None),
     ("api:take_back_batch", "POST", RESEARCHERS, {}),
     ("api:review", "GET", REVIEWERS, None),
