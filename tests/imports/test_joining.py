@@ -95,7 +95,7 @@ def test_a_zip_is_joined_on_the_page(researcher, work):
     replies = [{"n": each["id"], "response": each["response"]} for each in REPLIES]
     content = as_zip({"problems.jsonl": as_jsonl(PROBLEMS), "z.jsonl": as_jsonl(replies)})
 
-    assert "--join-by FIELD" in researcher.browser.get(researcher.preview(content, "a.zip")).text
+    assert "under “Join by”" in researcher.browser.get(researcher.preview(content, "a.zip")).text
     researcher.import_on_page(content, "a.zip", join_by="n=id")
     work()
 

@@ -32,7 +32,7 @@ def test_replies_that_never_end_stop_three_workers_within_two_percent(researcher
     assert status["result"]["abstained"] == {"cut_off": len(model.asked)}
     page = researcher.page(f"jobs/{job}/").text
     assert "cut off at the limit of 2,000 tokens" in page
-    assert "higher max_tokens" in page
+    assert "higher limit for the longest reply" in page
     assert "about 50,000 tokens in all" in page
     other_settings = re.search(r'(prelabels/\?like_source=\d+)">Start a run with', page)[1]
     assert 'value="2000"' in researcher.page(other_settings).text
