@@ -32,7 +32,7 @@ def empty_pages():
 
 
 def full_pages():
-    """Fill a project, and return the address of every page. A new route needs no more than that."""
+    """Fill a project, and return the address of every page."""
     project = project_settings.create(
         "full", PLAIN_SETTINGS | {"name": "School maths, second round", "overlap": 2}
     )
@@ -55,6 +55,8 @@ def full_pages():
     sent = lead.post("batches/", people=[LONG_NAME], where={"search": "roots"}, name="Algebra")
     audit = lead.post("acceptances/", source="combined", max_error=0.3, audit=20)
     assert max(sent.status_code, audit.status_code) < 300, (sent.content, audit.content)
+    call_command("worker", "--burst", verbosity=0)
+    # Its job is left waiting.
     lead.post("snapshots/", name="round-one", format="csv")
     first, second = project.suggestion_runs.order_by("pk")[:2]
     webhook = endpoints.add(Webhook(name="notify-the-team", url=f"{settings.PUBLIC_URL}/healthz"))

@@ -83,6 +83,21 @@ def test_the_worker_does_not_outlive_the_command(site):
     assert wait_until(lambda: not site.answers(), seconds=20)
 
 
+def test_under_a_path_https_is_required_but_not_of_the_whole_host(site):
+    site.env["STEPLABEL_URL"] = "https://example.org/labels"
+    assert "https://example.org/labels/login/1/" in site.start("--without-worker")
+
+    for path in ("/login/", "/labels/login/"):
+        plain, secure = (
+            httpx.get(site.url + path, headers={"X-Forwarded-Proto": scheme}, trust_env=False)
+            for scheme in ("http", "https")
+        )
+
+        assert plain.headers["Location"] == "https://example.org/labels/login/"
+        assert "Strict-Transport-Security" not in secure.headers
+        assert {"Secure", "Path=/labels/"} <= set(secure.headers["Set-Cookie"].split("; "))
+
+
 def test_a_wrong_set_up_is_explained_without_a_traceback(site):
     faults = {
         "STEPLABEL_HOME": ("/dev/null/data", "Cannot keep data in"),
