@@ -164,7 +164,7 @@ def prelabels(request: SignedInRequest, slug: str) -> HttpResponse:
         "sources": None if is_large else sources.sources_of(access.project, with_auroc=False),
     }
     method = tried.config.method if tried else request.GET.get("method")
-    if method is None and request.method == "GET":
+    if method is None:
         return render(request, "project/prelabels.html", context | _methods(access.project))
     if method not in LABELLERS:
         raise NotFoundError(f"There is no such method. Choose from {', '.join(LABELLERS)}.")

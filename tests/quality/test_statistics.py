@@ -113,7 +113,7 @@ def test_time_left_and_time_saved_come_from_the_measured_time(researcher, annota
 
     words = words_on(researcher.page())
 
-    assert "Time left 10 min of work, for 10 annotations about 5 days" in words
+    assert "Time left 10 min of work, for 10 annotations That is about 5 days" in words
     assert "Seconds a step 20.0" in words
     assert "Accepted from the machine 120 at most 5.0%" in words
     assert "Human time saved 2.0 h" in words

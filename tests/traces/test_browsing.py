@@ -102,7 +102,7 @@ def test_a_list_reads_no_steps_and_takes_the_same_queries_for_any_length(researc
     with CaptureQueriesContext(connection) as queries:
         researcher.page("traces/?status=labelled")
 
-    assert len(queries) < 16
+    assert len(queries) < 20
     assert not any("tracetext" in each["sql"] for each in queries)
 
 

@@ -135,6 +135,7 @@ export class Session {
     if (this.#isFetching || this.#prefetched) return;
     this.#isFetching = true;
     const shown = this.traceView;
+    const hadUnsent = this.outbox.waiting.length > 0;
     const held = [shown, ...this.#suspended, ...this.outbox.waiting];
     const exclude = [...new Set(held.filter(Boolean).map((each) => each.assignment))];
     const reply = await post(this.config.nextTrace, { exclude, prefetch: shown !== null });
@@ -144,7 +145,7 @@ export class Session {
     if (reply.outcome === "done") this.#receive(reply);
     if (this.traceView !== shown) this.fetchNext();
     else if (reply.outcome !== "done") this.#askLater(reply.waitMs || ASK_AGAIN_MS.failed);
-    else if (!this.traceView) this.#wait(this.stage.firstElementChild?.dataset.emptyReason);
+    else if (!this.traceView) this.#wait(hadUnsent);
     paintBar(this);
   }
 
@@ -165,9 +166,10 @@ export class Session {
     if (lost.includes(this.traceView?.assignment) && this.traceView.work.isBlank) this.#advance();
   }
 
-  /** What follows an exercise is known only once the server has it. */
-  #wait(emptyReason) {
-    const isSoon = emptyReason === "marking" && !this.outbox.trouble && !this.#isLeaving;
+  /** What follows an exercise or the last trace is known only once the server has it. */
+  #wait(hadUnsent) {
+    const isMarking = this.stage.firstElementChild?.dataset.emptyReason === "marking";
+    const isSoon = (isMarking || hadUnsent) && !this.outbox.trouble && !this.#isLeaving;
     this.#askLater(isSoon ? ASK_AGAIN_MS.marking : ASK_AGAIN_MS.idle);
   }
 
