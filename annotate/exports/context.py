@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from annotate.acceptance import sample
+from annotate.errors import InvalidError
 from annotate.formats.flat_steps import SOURCE_FIELD
 from annotate.formats.protocol import WriteOptions
 from annotate.formats.records import (
@@ -67,6 +68,9 @@ class ExportOptions(Filter, kw_only=True):
             description="the label of a neutral step, where there are only two",
         ),
     ] = True
+    people_only: Annotated[
+        bool, Meta(description="leave out the machine labels that an audit accepted")
+    ] = False
     blind_only: Annotated[
         bool, Meta(description="use only blind annotations, made with no suggestion in sight")
     ] = False
@@ -122,6 +126,10 @@ class ExportContext:
         deadline: float = math.inf,
     ) -> None:
         source = options.machine_labels
+        if source and options.people_only:
+            raise InvalidError(
+                "An export cannot both leave out machine labels and add a source's. Choose one."
+            )
         self._run_id = run_named(project, source) if source else None
         # A filter chooses what the trace browser lists for it, in every format.
         is_filtered = Filter.within(replace(options, split=None))
@@ -129,9 +137,12 @@ class ExportContext:
             options = replace(options, status="any")
         self.project, self.options, self.teacher = project, options, teacher
         self.selection = Selection(project, options)
-        self.loader = TraceLoader(project, blind_only=options.blind_only)
+        self.loader = TraceLoader(
+            project, people_only=options.people_only, blind_only=options.blind_only
+        )
         accepted = project.acceptances.filter(state=Acceptance.State.DONE, accepted__gt=0)
-        self.has_machine_labels = bool(source) or (accepted.exists() and not options.blind_only)
+        accepted = accepted if self.loader.loads_accepted else accepted.none()
+        self.has_machine_labels = bool(source) or accepted.exists()
         self._holds_gold = holds_everything or options.with_gold or options.status == "gold"
         self.write_options = WriteOptions(
             neutral=options.neutral,
@@ -150,10 +161,9 @@ class ExportContext:
     def start_report(self) -> None:
         """Count the labels that the project keeps out of its exports."""
         project, options = self.project, self.options
-        if not options.blind_only:
-            self.count_dropped(
-                _IN_DOUBT, sum(each.accepted for each in self._accepted if each.is_in_doubt)
-            )
+        self.count_dropped(
+            _IN_DOUBT, sum(each.accepted for each in self._accepted if each.is_in_doubt)
+        )
         if project.audit and (self._holds_everything or self._run_id):
             sampled = sample.entries_of(project.audit).values("trace")
             self.count_dropped(_AUDITED, Suggestion.objects.filter(trace__in=sampled).count())

@@ -95,9 +95,12 @@ def project_snapshot(project: Project) -> Iterator[Project]:
 
 
 class TraceLoader:
-    def __init__(self, project: Project, *, blind_only: bool = False) -> None:
+    def __init__(
+        self, project: Project, *, people_only: bool = False, blind_only: bool = False
+    ) -> None:
         self.project = project
         self.blind_only = blind_only
+        self.loads_accepted = not (people_only or blind_only)
         self.resolver = Resolver(project)
 
     def some_traces(
@@ -157,7 +160,7 @@ class TraceLoader:
         for row in stored.values(*ANNOTATION_COLUMNS):
             trace, annotation = traces[row["trace_id"]], as_record(row)
             (trace.history if annotation.superseded_at else trace.annotations).append(annotation)
-        accepted = {} if self.blind_only else accepted_by_trace(traces)
+        accepted = accepted_by_trace(traces) if self.loads_accepted else {}
         gold = gold_by_trace(traces)
         for pk, trace in traces.items():
             trace.accepted, trace.gold = accepted.get(pk), gold.get(pk)

@@ -43,6 +43,13 @@ def test_every_exported_label_names_its_source(admin, accepted):
     assert len(admin.find(source="machine")) == 20
 
 
+def test_an_export_can_hold_peoples_labels_alone(admin, accepted):
+    for name in ("prm800k", "stepwise", "processbench"):
+        rows = admin.export(name, "people_only=true&label_source=true")
+        assert [row["label_source"] for row in rows] == ["human"] * 10, name
+    assert sum(bool(row.get("label")) for row in admin.export("traces", "people_only=true")) == 10
+
+
 def test_the_card_states_the_promise_while_the_audit_supports_it(admin, accepted):
     promise = "With 95% confidence, at most 30% of the whole pool of 30 traces"
     assert promise in card_of(admin)

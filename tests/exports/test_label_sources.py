@@ -25,6 +25,7 @@ def test_machine_labels_are_opt_in_and_marked_and_never_replace_peoples(research
         return [(r["prompt"], r.get("label_source")) for r in researcher.export("stepwise", query)]
 
     assert sources("") == [("Problem 1", None), ("Problem 2", None)]
+    assert sources("people_only=true") == sources("")
     assert sources("blind_only=true") == [("Problem 1", None)]
     assert sources("machine_labels=machine-1") == [
         ("Problem 1", "human"),
@@ -36,6 +37,9 @@ def test_machine_labels_are_opt_in_and_marked_and_never_replace_peoples(research
         ("Problem 3", "machine"),
     ]
     assert researcher.get("exports/stepwise/", machine_labels="judge").status_code == 400
+    both = researcher.get("exports/stepwise/", machine_labels="machine-1", people_only="true")
+    assert both.status_code == 400
+    assert "Choose one" in both.text
 
 
 @pytest.mark.parametrize("name", OF_TRACES)
