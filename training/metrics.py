@@ -223,10 +223,11 @@ def why_too_few_to_compare(validation: Sequence[Example]) -> str:
     with_sound = sum(1 in each.read or 0 in each.read for each in rated)
     if len(rated) >= _MIN_TRACES and min(flawed, with_sound) >= _MIN_PER_CLASS:
         return ""
+    needs = "Comparing it with another version needs"
     if len(rated) < _MIN_TRACES:
-        return f"A check takes {_MIN_TRACES} labelled validation traces, and it had {len(rated)}."
+        return f"{needs} {_MIN_TRACES} labelled validation traces, and it had {len(rated)}."
     kind, count = ("an error", flawed) if flawed < _MIN_PER_CLASS else ("a sound step", with_sound)
-    return f"A check takes {_MIN_PER_CLASS} validation traces with {kind}, and it had {count}."
+    return f"{needs} {_MIN_PER_CLASS} validation traces with {kind}, and it had {count}."
 
 
 def is_worse(auroc_gain: Estimate) -> bool:

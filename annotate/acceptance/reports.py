@@ -184,7 +184,8 @@ def _of_progress(acceptance: Acceptance, progress: SampleProgress) -> str:
             "is enough."
         ]
     elif progress.awaited:
-        said.append(f"The queue hands out {progress.awaited:,} more first, without suggestions.")
+        awaited = pluralize(progress.awaited, "more trace")
+        said.append(f"It is waiting for {awaited}, which people get first, without suggestions.")
         begun = Annotation.objects.filter(superseded_at=None, finish__in=OPINIONS)
         if (
             count := begun.filter(trace__in=sample.awaited(acceptance))

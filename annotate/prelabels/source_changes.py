@@ -92,7 +92,7 @@ def _labels_on(run: SuggestionRun) -> Iterator[str]:
     combined = project.suggestion_runs.filter(method=COMBINED).values("name")
     for audit in project.acceptances.filter(Q(source=name) | Q(source__in=combined)):
         is_own, entries = audit.source == name, audit.pool.filter(Exists(rated))
-        what = "it" if is_own else "the combined estimate of traces that it has rated"
+        what = "it" if is_own else "a combined estimate that includes it"
         if audit.is_under_way and (is_own or entries.exists()):
             yield f"An audit of {what} is under way. Wait for it to end, or cancel it."
         elif audit.accepted and (is_own or entries.filter(is_accepted=True).exists()):

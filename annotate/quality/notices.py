@@ -85,6 +85,8 @@ def _lacking_suggestions(project: Project, supply: int) -> Iterator[tuple[str, i
     some = list(waiting.values_list("pk", flat=True)[:_TRACES_LOOKED_AT])
     # A reward model does the gold by itself, and so does the combined estimate.
     runs = project.suggestion_runs.filter(is_shown=True, version=None).exclude(method=COMBINED)
+    # A free check that follows imports has tried the gold, so running it again would not help.
+    runs = runs.exclude(automatic__isnull=False, model="")
     made = Suggestion.objects.filter(run__in=runs.values("pk"))
     usual = made.filter(trace__in=some).values_list("run__name").annotate(Count("pk"))
     for name in (name for name, count in usual if 2 * count > len(some)):

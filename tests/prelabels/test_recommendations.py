@@ -4,7 +4,7 @@ import pytest
 
 from annotate.prelabels import automatic
 from inference.tool_calls import Call, call_text
-from tests.support.records import SLIP, numbered
+from tests.support.records import SLIP, golden, numbered
 
 ALGEBRA = {"problem": "Solve 2x + 3 = 7.", "steps": ["2x + 3 = 7", "2x = 10", "x = 5"]}
 AGENT_RUN = {
@@ -68,6 +68,15 @@ def test_the_free_checks_that_suit_run_by_themselves_after_each_import(researche
 
     found = {name: each["suggested"] for name, each in own_sources(researcher).items()}
     assert found == {"arithmetic": 2, "logic": 1, "tools": 1}
+
+
+def test_no_one_is_asked_to_rerun_a_free_check_on_gold_that_it_cannot_rate(researcher, work):
+    researcher.configure(free_checks=True)
+    researcher.upload([*SAMPLES, *golden(1)])
+    work()
+
+    assert own_sources(researcher)["self-consistency"]["suggested"] == 3
+    assert "are missing" not in researcher.page().text
 
 
 def test_a_free_check_that_was_stopped_or_hidden_stays_so(researcher, work):
