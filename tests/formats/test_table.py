@@ -103,7 +103,7 @@ def test_a_mapping_can_name_a_field_of_any_format():
     content = as_csv([["Log"], ["[{'role': 'user', 'content': 'q'}]"]])
 
     assert read(content, mapping=parse_mapping(["messages=log"]))[0].format == "chats"
-    with pytest.raises(InvalidError, match="OURS=THEIRS"):
+    with pytest.raises(InvalidError, match="FIELD=COLUMN"):
         parse_mapping(["q_text=problem"])
 
 

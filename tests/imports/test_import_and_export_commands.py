@@ -68,7 +68,7 @@ def test_export_writes_a_file_and_reports_it(steplabel, write, tmp_path):
         ("export --project maths --format xml", 2, "invalid choice"),
         ("export --project maths --format traces --json", 2, "needs --output"),
         ("import - --project a/b", 2, "cannot name a project"),
-        ("import - --project p --map nonsense", 2, "OURS=THEIRS"),
+        ("import - --project p --map nonsense", 2, "FIELD=COLUMN"),
         ("project maths --set colour=red", 2, "not a setting"),
         ("project maths --set mode=fast", 2, "first_error, every_step"),
         ("project maths --set overlap=0", 2, "overlap"),

@@ -36,7 +36,7 @@ def parse_mapping(pairs: list[str]) -> dict[str, str]:
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if plain_name(ours) not in _OURS or not theirs:
             raise InvalidError(
-                f"Cannot map “{pair}”. Write OURS=THEIRS, as in problem=question, where OURS is "
+                f"Cannot map “{pair}”. Write FIELD=COLUMN, as in problem=question, where FIELD is "
                 "problem, steps, response, answer, reference_solution, id or another of our fields."
             )
         mapping[plain_name(ours)] = theirs
