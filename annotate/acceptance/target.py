@@ -26,6 +26,7 @@ from annotate.models import (
     Job,
     PoolEntry,
     Project,
+    SentTrace,
 )
 from annotate.models.suggestions import COMBINED
 from annotate.prelabels import job as prelabel_job
@@ -218,12 +219,26 @@ def _next_round(acceptance: Acceptance) -> None:
         _put_back(acceptance, gone)
         acceptance.save(update_fields=["rounds", "last_turn", "audit_size"])
         if decided.action == "give_up":
-            why = "The audit found more errors than the target allows, so people go on labelling."
-            verdicts.end(acceptance, State.DONE, verdicts.AuditResult(why), automatic=True)
+            result = verdicts.AuditResult(_why_given_up(acceptance, len(ids)))
+            verdicts.end(acceptance, State.DONE, result, automatic=True)
         elif decided.action == "label":
             _queue(acceptance, decided, ids)
     if decided.action == "accept":
         _accept(acceptance, audited)
+
+
+def _why_given_up(acceptance: Acceptance, traces_left: int) -> str:
+    sent = SentTrace.objects.filter(
+        trace=OuterRef("trace"), batch__sent_at__gt=acceptance.frozen_at
+    )
+    if count := acceptance.pool.filter(Exists(sent), confidence=None).count():
+        return (
+            f"While the audit ran, {count:,} of its traces went to named people. It could accept "
+            f"none of the {traces_left:,} that were left, so people go on labelling."
+        )
+    if not traces_left:
+        return "No trace was left for the audit to accept."
+    return "The audit found more errors than the target allows, so people go on labelling."
 
 
 def _accept(acceptance: Acceptance, audited: list[AuditedTrace]) -> None:

@@ -14,7 +14,7 @@ from annotate.prelabels import job as prelabel_job
 from annotate.prelabels.runs import roughly
 from annotate.projects import progress
 from annotate.projects.progress import Progress
-from annotate.queue import queries, rebuild
+from annotate.queue import queries, rebuild, routing
 from annotate.review import cases
 from annotate.words import pluralize
 
@@ -45,7 +45,10 @@ def next_steps(access: Access, shown: Progress) -> list[NextStep]:
 
 def _has_work(annotator: Annotator) -> bool:
     in_hand = Assignment.objects.filter(annotator=annotator, state__in=Assignment.PENDING)
-    is_done = queries.empty_reason(annotator) in ("done_for_you", "sent_to_others")
+    is_done = (reason := queries.empty_reason(annotator)) == "done_for_you"
+    if reason == "sent_to_others":
+        # Anyone gets the traces of a batch whose people are all paused or removed.
+        is_done = all(batch.workers for batch in routing.open_batches(annotator.project))
     return not annotator.is_stopped and (not is_done or in_hand.exists())
 
 

@@ -80,7 +80,9 @@ def _or_gold(annotator: Annotator, ordinary: Choice) -> Choice:
         return ordinary
     if (hidden := scoring.substitute_for(ordinary.trace_id, annotator)) is None:
         return ordinary
-    return Choice(hidden, ordinary.reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
+    # In a batch on one subject, the only traces on other subjects are blind, so gold must be too.
+    reason = Assignment.BLIND if ordinary.reason == Assignment.SENT else ordinary.reason
+    return Choice(hidden, reason, purpose=Assignment.GOLD, in_place_of=ordinary.trace_id)
 
 
 def _search(annotator: Annotator, free_slots: queries.SlotFilter) -> Choice | None:

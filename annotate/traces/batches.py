@@ -242,12 +242,18 @@ def _notes(project: Project, people: Sequence[User], report: SendReport) -> list
         notes.append(
             "The target's random start comes first. Until it ends, anyone may be handed any trace."
         )
+    elif project.audit_id and project.target_error:
+        notes.append(
+            "The target's audit is under way, and its sample comes first. That audit can never "
+            "accept a trace that is sent now, even if you take it back. If too few of its traces "
+            "are left, it ends without accepting any."
+        )
     elif project.audit_id:
         notes.append("The audit's sample comes first, and anyone may be handed a trace of it.")
     if draws.is_drawing_blind(project) and report.sent > routing.MAX_WAITING_DRAWS:
         notes.append(
-            f"If {routing.MAX_WAITING_DRAWS} of these traces have been drawn for the blind set "
-            "and are still waiting, further draws go to anyone, so that the sample stays fair."
+            "If the named people fall behind, others may get a few of these traces as part of the "
+            "random blind sample."
         )
     return notes
 

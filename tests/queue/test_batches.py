@@ -8,7 +8,7 @@ from annotate.accounts import members
 from annotate.models import Trace
 from tests.support.batches import SOUND, number_of, of_subjects, progress, send, why_idle, work
 from tests.support.forms import open_form
-from tests.support.records import golden, numbered, rated
+from tests.support.records import golden, numbered, rated, suggested
 
 
 @pytest.fixture
@@ -134,7 +134,9 @@ def test_with_no_one_left_others_get_them_last(researcher, expert, annotator, pr
     assert progress(researcher, report)["people"][0]["status"] == status
     assert "No one named here can label the 3 traces" in researcher.page("assignments/").text
     assert "waiting for people who are paused or removed" in researcher.page().text
-    assert work(annotator) == [4, 5, 1, 2, 3]
+    assert work(annotator, 2) == [4, 5]
+    assert "Label traces" in annotator.page().text
+    assert work(annotator) == [1, 2, 3]
     assert "waiting for people" not in researcher.page().text
 
 
@@ -303,6 +305,30 @@ def test_traces_that_came_after_the_page_are_not_sent(subjects, researcher, expe
     researcher.browser.post(address, {"people": "expert"})
 
     assert researcher.get("batches/").json()["batches"][0]["traces"] == 5
+
+
+def test_a_stale_form_keeps_its_note(subjects, researcher, expert):
+    address = researcher.send_form("traces/actions/", action="send", all="on", newest_id=10**9).url
+    send(researcher, expert, subject="")
+
+    page = researcher.browser.post(address, {"people": "expert", "note": "Mind the units."}).text
+
+    assert page.count("5 waiting in another batch") == 1
+    assert "Mind the units." in page
+
+
+def test_gold_in_a_batch_looks_like_a_blind_trace(researcher, expert):
+    researcher.configure(gold_share=1, practice_traces=0)
+    records = [*of_subjects(chemistry=2), *golden(1)]
+    researcher.upload([suggested(SOUND, record=each) for each in records])
+    send(researcher, expert)
+
+    gold = expert.ask().json()
+    expert.submit(gold["assignment"], [1, -1])
+    sent = expert.ask().json()
+
+    assert (gold["trace"]["problem"], gold["hints"]) == ("Known 0", {})
+    assert sent["hints"]
 
 
 def test_recipients_are_told_while_a_trace_waits_for_them(subjects, researcher, expert, annotator):

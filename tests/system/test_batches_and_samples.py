@@ -195,3 +195,23 @@ def test_a_target_starts_at_random_and_leaves_sent_traces_to_their_people(
     assert (team.stage, why_idle(annotator)) == ("labelling", "sent_to_others")
     assert {each["trace"]["id"] for each in start + team.label(20, expert)} >= chosen
     assert team.stage == "done"
+
+
+def test_sending_during_a_targets_audit_warns_and_is_named_as_the_cause(
+    researcher, annotator, expert, hire, monkeypatch
+):
+    team = team_with_target(researcher, annotator, monkeypatch)
+    team.add(170)
+    team.work_until("auditing")
+    people = (researcher, hire("checker", "reviewer"))
+    assert len({each.page().context["time_left"].annotations for each in people}) == 1
+
+    notes = send(researcher, expert, subject="", dry_run=True)["notes"]
+    assert any("can never accept a trace that is sent now" in note for note in notes)
+    send(researcher, expert, subject="")
+    team.label(2)
+    team.tick()
+
+    page = researcher.page(f"accept/{Acceptance.objects.get().pk}/").text
+    assert "went to named people" in page
+    assert "found more errors" not in page
