@@ -64,6 +64,8 @@ def start(
     *,
     in_foreground: bool = False,
 ) -> Job:
+    if not name:
+        raise InvalidError("A snapshot needs a name, such as round-1.")
     if not _NAME.fullmatch(name):
         raise InvalidError(
             f"“{name[:100]}” cannot name a snapshot. Use up to 100 letters, digits, - _ and ., "

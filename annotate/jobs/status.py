@@ -1,14 +1,17 @@
 """What pages, commands and the API say of a job."""
 
+import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, Literal, cast
 
+from django.db.models import Min
 from django.utils import timezone
 from msgspec import Struct
 
 from annotate.jobs import lifecycle
 from annotate.models import Job, ModelServer
+from annotate.words import pluralize
 
 Phase = Literal["waiting", "running", "done", "failed", "cancelled", "stopped"]
 
@@ -67,6 +70,20 @@ def _is_server_removed(job: Job) -> bool:
     return server_id is not None and not ModelServer.objects.filter(pk=server_id).exists()
 
 
+def _why_waiting(job: Job, is_queue_served: bool) -> str:
+    now, since = timezone.now(), job.served_at or job.created_at
+    if job.served_at and (due_at := job.batches.aggregate(first=Min("due_at"))["first"]):
+        if (seconds := math.ceil((due_at - now).total_seconds())) > 0:
+            return f"Part of it failed, and will be tried again in {pluralize(seconds, 'second')}."
+        since = max(since, due_at)
+    if now - since > _WORKER_EXPECTED and not is_queue_served:
+        return (
+            "No worker has taken it. Check the broker, and that `steplabel serve` or "
+            f"`steplabel worker --queues {job.queue}` is running."
+        )
+    return ""
+
+
 def _status(job: Job, is_held: bool, is_queue_served: bool, is_server_troubled: bool) -> JobStatus:
     state, cause, now = job.state, job.cause, timezone.now()
     if state == Job.State.ACTIVE:
@@ -76,12 +93,8 @@ def _status(job: Job, is_held: bool, is_queue_served: bool, is_server_troubled: 
     elif state == "waiting" and is_server_troubled and job.server_key and not cause:
         # Not the server's own words, which may quote another project's trace.
         cause = "It is waiting behind another job, whose model server is slow or failing."
-    is_overdue = now - (job.served_at or job.created_at) > _WORKER_EXPECTED
-    if state == "waiting" and is_overdue and not (cause or is_queue_served or job.is_foreground):
-        cause = (
-            "No worker has taken it. Check the broker, and that `steplabel serve` or "
-            f"`steplabel worker --queues {job.queue}` is running."
-        )
+    if state == "waiting" and not (cause or job.is_foreground):
+        cause = _why_waiting(job, is_queue_served)
     seconds_left = None
     if state == "running" and not cause and job.started_at and job.done > job.done_at_start:
         seconds_each = (now - job.started_at).total_seconds() / (job.done - job.done_at_start)

@@ -147,7 +147,7 @@ def _remove_member(request: SignedInRequest, membership: Membership) -> None:
         messages.error(request, f"{name} was not removed, because {cause}.")
     else:
         members.remove(membership.project, membership.user)
-        messages.success(request, f"{name} has left the project. Their labels stay.")
+        messages.success(request, f"{name} has been removed from the project. Their labels stay.")
 
 
 def _set_role(request: SignedInRequest, membership: Membership) -> None:

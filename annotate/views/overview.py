@@ -5,6 +5,7 @@ from typing import Any
 from django.utils import timezone
 
 from annotate import charts
+from annotate.acceptance import outlook
 from annotate.accounts.access import Access
 from annotate.models import Project
 from annotate.prelabels import sources
@@ -40,16 +41,18 @@ def overview_for(access: Access) -> dict[str, Any]:
         "archived": progress.archived(project).count(),
         "reading": reading,
     }
+    is_forecast = access.can_manage or (access.can_review and project.target_error)
+    forecast = outlook.forecast(project) if is_forecast else None
     if access.can_review:
+        spared = forecast.plan.accepted if forecast and forecast.plan else 0
+        context["time_left"] = reports.time_left(shown, reading.figures, spared)
         context |= _work(reading.figures) | _for_reviewers(access, shown, reading)
     else:
         own = reports.own_figures(access, reading.figures)
         context |= _work(own.figures if own else Person())
         context |= {"own": own, "disclosed_every": DISCLOSED_EVERY}
     if access.can_manage:
-        context["target"] = target = target_cards(project, reading.figures)
-        if (forecast := target["forecast"]) and forecast.plan:
-            context["time_left"] = reports.time_left(shown, reading.figures, forecast.plan.accepted)
+        context["target"] = target_cards(project, reading.figures, forecast)
         context["next_run"] = schedule.next_run(project)
         context |= (jobs := table_of(project.jobs.order_by("-pk")[:LATEST]))
         states = {row.job.state for row in jobs["rows"]}
@@ -89,7 +92,6 @@ def _for_reviewers(
         "more_people": len(everyone[_MOST_PEOPLE:]),
         "bad_splits": progress.bad_splits(project),
         "accepted": accepted,
-        "time_left": reports.time_left(shown, figures),
         "saving": reports.saving(accepted, figures),
         "growth": charts.growth_plot(
             figures.labelled, figures.labelled_by_day, timezone.localdate()

@@ -14,8 +14,8 @@ from annotate.quality.figures import Figures
 _FEWEST_SHARED = 10
 
 
-def target_cards(project: Project, figures: Figures) -> dict[str, Any]:
-    forecast, differ = outlook.forecast(project), _people_differ(project, figures)
+def target_cards(project: Project, figures: Figures, forecast: Forecast | None) -> dict[str, Any]:
+    differ = _people_differ(project, figures)
     current = audit.under_way(project) if project.target_error else None
     return {
         "stage": outlook.auto_label(project),

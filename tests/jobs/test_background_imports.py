@@ -1,6 +1,9 @@
 """Jobs as an import meets them: going on after a failure, cancelling and resuming."""
 
+from datetime import timedelta
+
 from django.core.files.storage import default_storage
+from django.utils import timezone
 
 from annotate.imports import importer, writer
 from annotate.jobs import lifecycle, runner
@@ -60,3 +63,15 @@ def test_a_job_sleeps_only_while_many_people_are_labelling(researcher, annotator
     annotator.next()
 
     assert (alone, throttle.delay(1.5), throttle.delay(1.5)) == (0, 4.5, 0)
+
+
+def test_a_job_that_waits_to_try_again_does_not_blame_the_workers(researcher):
+    researcher.import_on_page(as_lines([SLIP]))
+    job, now = Job.objects.get(), timezone.now()
+    Job.objects.update(served_at=now - timedelta(minutes=5))
+
+    job.batches.update(due_at=now + timedelta(minutes=2))
+    assert "will be tried again in 1" in researcher.jobs()[0]["cause"]
+
+    job.batches.update(due_at=now - timedelta(minutes=2))
+    assert "No worker has taken it" in researcher.jobs()[0]["cause"]
