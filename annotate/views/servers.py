@@ -85,5 +85,6 @@ def _offer_installed_kinds(form: servers.ServerForm) -> None:
     }
     field.widget.choices = [each for each in field.widget.choices if each[0] not in lacking]
     field.help_text = " ".join(
-        f"For {kind}, run pip install '.[{extra}]' on a worker." for kind, extra in lacking.items()
+        f"To add the kind {kind} to this list, run pip install '.[{extra}]' on a worker."
+        for kind, extra in lacking.items()
     )
