@@ -47,8 +47,12 @@ def application() -> "Celery":
             "polling_interval": 0.2,
         }
     elif settings.CELERY_BROKER_URL.startswith("redis"):
-        # How long one blocking read lasts. A message ends it at once.
-        app.conf.broker_transport_options = {"polling_interval": 10}
+        app.conf.broker_transport_options = {
+            # How long one blocking read lasts. A message ends it at once.
+            "polling_interval": 10,
+            # If Redis is down when a worker acknowledges, that worker never reads another message.
+            "ack_emulation": False,
+        }
     return app
 
 

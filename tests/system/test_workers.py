@@ -144,6 +144,25 @@ def test_a_job_made_while_the_broker_is_gone_runs_when_it_is_back(site, redis):
     assert api.ended(job)["result"]["suggested"] == 1
 
 
+@pytest.mark.once
+def test_a_worker_goes_on_after_a_job_that_ended_while_the_broker_was_gone(site, redis, model):
+    site.start()
+    api = site.add_user("lead", "--admin")
+    slug, server = api.new_project([planted(2)]), api.add_server(url=model.url, model="scripted")
+    model.held_after = 0
+    job = api.start_run(slug, "judge", server=server)
+    wait_until(lambda: model.in_flight)
+
+    redis.kill()
+    model.held_after = None
+    model.gate.set()
+    assert api.ended(job)["state"] == "done"
+    wait_until(lambda: "Connection refused" in (site.home / "serve.log").read_text())
+    redis.start()
+
+    assert api.ended(api.start_run(slug, "rollouts", server=server))["state"] == "done"
+
+
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGINT])
 def test_a_command_that_was_stopped_goes_on_when_it_is_run_again(site, model, sign):
     site.run("import", "-", "--project", "p", stdin=as_lines(several_planted(4)))
