@@ -47,7 +47,7 @@ def _grade_and_mark_runs_due(project: Project) -> None:
                 outcomes.start(project, ungraded)
             for run, ids in stale.items():
                 config = RunConfig(run.method, run.settings or {})
-                RunPlan(project, config, RunScope()).start_again(run, ids)
+                RunPlan(project, config, RunScope(), by_scheduler=True).start_again(run, ids)
 
 
 def _free_checks(project: Project) -> list[RunPlan]:
@@ -60,7 +60,9 @@ def _free_checks(project: Project) -> list[RunPlan]:
         methods.append(_SLOW_CHECK)
     suitable = Recommender(project).reasons if methods else {}
     plans = (
-        RunPlan(project, RunConfig(each, {}), RunScope()) for each in methods if each in suitable
+        RunPlan(project, RunConfig(each, {}), RunScope(), by_scheduler=True)
+        for each in methods
+        if each in suitable
     )
     return [plan for plan in plans if plan.config.method != _SLOW_CHECK or plan.trace_ids]
 
@@ -76,7 +78,7 @@ def _start_due_runs() -> None:
             project.lock()
             if due.filter(pk=automatic.pk).update(is_due=False):
                 scope = RunScope(token_budget=automatic.token_budget)
-                plan = RunPlan(project, config, scope, automatic.last_trace_id)
+                plan = RunPlan(project, config, scope, automatic.last_trace_id, by_scheduler=True)
                 if plan.trace_ids:
                     plan.start()
                 plan.make_automatic()

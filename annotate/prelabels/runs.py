@@ -122,6 +122,7 @@ class RunPlan:
     scope: RunScope
     after_trace_id: int = 0
     in_foreground: bool = False
+    by_scheduler: bool = False
 
     @cached_property
     def run(self) -> SuggestionRun | None:
@@ -279,6 +280,9 @@ class RunPlan:
         if self.run is None or self.in_foreground:
             return set()
         active = self.project.jobs.filter(state=Job.State.ACTIVE, is_foreground=False)
+        if not (self.config.spec or self.by_scheduler):
+            # Whoever waits for a free check must not be told "done" while the site's own is queued.
+            active = active.exclude(user=None)
         batches = Batch.objects.filter(job__in=active.filter(arguments__run_id=self.run.pk))
         return {item for items in batches.values_list("items", flat=True) for item in items}
 

@@ -79,6 +79,19 @@ def test_no_one_is_asked_to_rerun_a_free_check_on_gold_that_it_cannot_rate(resea
     assert "are missing" not in researcher.page().text
 
 
+def test_a_check_that_is_asked_for_is_not_done_while_the_sites_own_run_waits(researcher, work):
+    researcher.configure(free_checks=True)
+    researcher.upload([SLIP])
+    automatic.follow_imports()
+
+    job = researcher.order("arithmetic").json()
+
+    assert (job["state"], job["total"]) == ("waiting", 1)
+    work()
+    assert {each["state"] for each in researcher.jobs()} == {"done"}
+    assert own_sources(researcher)["arithmetic"]["suggested"] == 1
+
+
 def test_a_free_check_that_was_stopped_or_hidden_stays_so(researcher, work):
     researcher.configure(free_checks=True)
     researcher.upload([SLIP, ALGEBRA])

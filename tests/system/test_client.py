@@ -20,7 +20,8 @@ def test_a_notebook_imports_follows_jobs_and_exports(site, model, tmp_path, writ
             report = project.import_file(write([rated([1, -1]), {"problem": " "}]))
         frame = pandas.DataFrame(numbered(60)).rename(columns={"problem": "q_text"})
         project.import_records(frame, map={"problem": "q_text"}, split="test")
-        checked = project.prelabel("arithmetic", where={"meta": SLIP["meta"]}).wait()
+        project.prelabel("arithmetic", where={"meta": SLIP["meta"]}).wait()
+        [checked] = [each for each in project.sources() if each["name"] == "arithmetic"]
         made = project.generate(server, samples=2, limit=1).wait(quiet=True)
         project.snapshot("v1", "huggingface").wait()
 

@@ -151,7 +151,7 @@ def test_one_promise_covers_the_project(finished, researcher, steplabel):
     other_mode = steplabel("project", "maths", "--set", "mode=first_error")
 
     assert "audits and accepts by itself" in by_hand.err
-    assert "accepted labels in the other mode. Undo it first" in other_mode.err
+    assert "accepted labels in the other mode. Undo it before" in other_mode.err
     assert Acceptance.objects.count() == 1
     assert researcher.summary()["settings"]["mode"] == "every_step"
 

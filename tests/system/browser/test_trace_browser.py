@@ -10,7 +10,7 @@ def test_a_split_after_an_astral_character_is_stored_where_the_screen_showed_it(
     slug = api.new_project([{"problem": "p", "steps": ["a\r\nb🚀𝑥c🚀d", "e"]}])
     page = new_page()
     page.goto(f"/projects/{slug}/traces/")
-    page.get_by_role("link", name="p", exact=True).click()
+    page.get_by_role("link", name="Open p", exact=True).click()
     page.get_by_role("link", name="Split or merge steps").click()
 
     page.get_by_label("Step 1").click()
