@@ -76,7 +76,7 @@ def test_what_a_format_cannot_hold_is_reported_by_every_entry_point(
     }
     for told in (page.text, command.err):
         assert "Neutral ratings written as correct: 2" in told
-        assert "suggestion in sight" in told
+        assert "do not mark as such" in told
 
 
 def test_the_outputs_name_never_belies_its_content(mixed, steplabel, tmp_path):

@@ -127,7 +127,7 @@ def test_an_audit_of_the_combined_estimate_keeps_the_sources_behind_it(
     terms = ("--source", "combined", "--max-error", "0.3", "--audit", "10")
     assert steplabel("accept", "--project", "maths", *terms).status == 0
 
-    assert "An audit of the combined estimate" in sources("--delete", "machine-1").err
+    assert "An audit of a combined estimate" in sources("--delete", "machine-1").err
     assert sources("--delete", "machine-2").status == 0
 
 
