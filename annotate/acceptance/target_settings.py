@@ -27,7 +27,7 @@ def _check(project: Project) -> None:
             f"Audit {other.pk} accepted labels {kind}. Undo it before you set a target, so that "
             "one promise covers the whole project."
         )
-    if other := others.filter(state__in=(State.FREEZING, State.AUDITING), target_mode="").first():
+    if other := others.filter(state__in=Acceptance.UNDER_WAY, target_mode="").first():
         raise InvalidError(
             f"Audit {other.pk} of “{other.source}” is under way. Cancel it before you set a target."
         )

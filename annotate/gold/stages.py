@@ -37,7 +37,6 @@ FIELDS = (
     "judged_after",
     "judged_since",
 )
-_PENDING = (State.OPEN, State.RESERVED)
 
 
 def lock(annotator: Annotator) -> None:
@@ -110,7 +109,7 @@ def move(annotator: Annotator, stage: Annotator.Stage) -> None:
     annotator.stage = stage
     annotator.save(update_fields=["stage"])
     if annotator.is_stopped:
-        annotator.assignments.filter(state__in=_PENDING).update(expires_at=timezone.now())
+        annotator.assignments.filter(state__in=Assignment.PENDING).update(expires_at=timezone.now())
     hold_or_release_work(annotator)
 
 

@@ -66,6 +66,14 @@ class Recommender:
         self._traces = project.traces.filter(is_archived=False, rateable_steps__gt=0)
 
     @cached_property
+    def _total(self) -> int:
+        return self._traces.count()
+
+    @cached_property
+    def _methods_run(self) -> set[str]:
+        return set(self._project.suggestion_runs.values_list("method", flat=True))
+
+    @cached_property
     def _sample(self) -> dict[int, LabellerTrace]:
         """Digests are in no order. Of very long traces, one page is enough."""
         ids = list(self._traces.order_by("digest").values_list("pk", flat=True)[:_SAMPLE_SIZE])
@@ -79,7 +87,7 @@ class Recommender:
         """Say why each suitable method suits. The most useful come first."""
         if not self._sample:
             return {}
-        methods = set(self._project.suggestion_runs.values_list("method", flat=True))
+        methods = self._methods_run
         candidates = {
             "judge": (True, "It suits any kind of trace."),
             "rollouts": (self._suits(_can_continue, _MOST), "Your problems have known answers."),
@@ -98,7 +106,9 @@ class Recommender:
         running, found = running_jobs(self._project), []
         for method, reason in self.reasons.items():
             runs = self._project.suggestion_runs.filter(method=method)
-            left = unseen(self._traces, runs).count()
+            left = (
+                unseen(self._traces, runs).count() if method in self._methods_run else self._total
+            )
             tokens = self.tokens_for(method, left)
             state = (running.get(method), runs.filter(automatic__isnull=False).exists())
             found.append(Recommendation(method, LABELLERS[method], reason, left, tokens, *state))

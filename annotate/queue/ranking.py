@@ -63,6 +63,12 @@ def ranks_of_batch(batch_id: int) -> BatchRanks:
     return BatchRanks(first, first + 1, first + 2, first + BATCH_RANKS)
 
 
+def in_batch(batch_id: int, prefix: str = "") -> Q:
+    """Whether a trace still has a rank of this batch."""
+    ranks = ranks_of_batch(batch_id)
+    return Q(**{f"{prefix}rank__gte": ranks.drawn_blind, f"{prefix}rank__lt": ranks.end})
+
+
 def batch_at(rank: float) -> int | None:
     return -int(rank // BATCH_RANKS) - 1 if rank < LOWEST_RANK else None
 
@@ -164,8 +170,7 @@ def move_to_batch(project: Project, batch_id: int, trace_ids: Sequence[int]) -> 
 
 def return_from_batch(project: Project, batch_id: int, trace_ids: Sequence[int]) -> int:
     """Return how many of them were unfinished. The caller has locked the project."""
-    ranks = ranks_of_batch(batch_id)
-    held = traces_by_id(trace_ids).filter(rank__gte=ranks.drawn_blind, rank__lt=ranks.end)
+    held = traces_by_id(trace_ids).filter(in_batch(batch_id))
     needed = dict(held.select_for_update(no_key=True).values_list("pk", "annotations_needed"))
     traces_by_id(needed).update(rank=0)
     rerank(project, needed)

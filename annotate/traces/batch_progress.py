@@ -9,8 +9,8 @@ from msgspec import Struct
 from annotate.accounts.access import Access
 from annotate.db import read_snapshot
 from annotate.models import Annotation, Assignment, Project, TraceBatch
-from annotate.queue import routing, slots
-from annotate.traces.batches import is_held_by, members_of, stopped_users
+from annotate.queue import ranking, routing, slots
+from annotate.traces.batches import members_of, stopped_users
 
 
 class RecipientProgress(Struct):
@@ -65,7 +65,7 @@ def listed(project: Project) -> BatchList:
 
 @read_snapshot()
 def progress_of(batch: TraceBatch) -> BatchProgress:
-    is_waiting = is_held_by(batch, "trace__") & Q(trace__annotations_needed__gt=0)
+    is_waiting = ranking.in_batch(batch.pk, "trace__") & Q(trace__annotations_needed__gt=0)
     counts = batch.sent.filter(trace__is_archived=False).aggregate(
         traces=Count("pk"),
         done=Count("pk", filter=Q(trace__annotations_needed=0)),
@@ -134,6 +134,6 @@ def sent_to(access: Access) -> list[TraceBatch]:
         batch
         for batch in project.trace_batches.filter(pk__in=own).order_by("pk")
         if waiting.filter(
-            is_held_by(batch), ~Exists(had.filter(annotator=own[batch.pk] or 0))
+            ranking.in_batch(batch.pk), ~Exists(had.filter(annotator=own[batch.pk] or 0))
         ).exists()
     ]

@@ -264,7 +264,7 @@ def _notes(project: Project, people: Sequence[User], report: SendReport) -> list
 def take_back(batch: TraceBatch) -> TakenBack:
     """Labels stay. If this is cut off, the batch has fewer traces, and it can be repeated."""
     project, returned = batch.project, 0
-    held = batch.sent.filter(is_held_by(batch, "trace__")).order_by("trace")
+    held = batch.sent.filter(ranking.in_batch(batch.pk, "trace__")).order_by("trace")
     ids, after = held.values_list("trace", flat=True), 0
     while True:
         page = list(ids.filter(trace__gt=after)[:_PAGE])
@@ -282,7 +282,7 @@ def _close(batch: TraceBatch) -> bool:
     project = batch.project
     with write_transaction():
         project.lock()
-        if batch.sent.filter(is_held_by(batch, "trace__")).exists():
+        if batch.sent.filter(ranking.in_batch(batch.pk, "trace__")).exists():
             return False
         standing = project.trace_batches.filter(pk=batch.pk, taken_back_at=None)
         if standing.update(taken_back_at=timezone.now()):
@@ -290,8 +290,3 @@ def _close(batch: TraceBatch) -> bool:
             summary = f"Took back batch {batch.pk}."
             audit_log.record(project, "labels", "batch_taken_back", summary, batch=batch.pk)
     return True
-
-
-def is_held_by(batch: TraceBatch, prefix: str = "") -> Q:
-    ranks = ranking.ranks_of_batch(batch.pk)
-    return Q(**{f"{prefix}rank__gte": ranks.drawn_blind, f"{prefix}rank__lt": ranks.end})

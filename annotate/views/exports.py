@@ -54,8 +54,8 @@ class ExportForm(forms.Form):
 
     def __init__(self, project: Project, where: Filter, data: Any) -> None:
         super().__init__(data, initial={"split": where.split, "neutral": "true"})
-        self.where, self.has_sources = where, project.suggestion_runs.exists()
         runs = [(run.name, run.title) for run in project.suggestion_runs.defer("settings")]
+        self.where, self.has_sources = where, bool(runs)
         choices = {
             "split": options("all", get_args(Split)),
             "machine_labels": [("", "no source"), *runs],

@@ -41,12 +41,12 @@ def overview_for(access: Access) -> dict[str, Any]:
         "archived": progress.archived(project).count(),
         "reading": reading,
     }
-    is_forecast = access.can_manage or (access.can_review and project.target_error)
-    forecast = outlook.forecast(project) if is_forecast else None
+    needs_forecast = access.can_manage or (access.can_review and project.target_error)
+    forecast = outlook.forecast(project) if needs_forecast else None
     if access.can_review:
         spared = forecast.plan.accepted if forecast and forecast.plan else 0
         context["time_left"] = reports.time_left(shown, reading.figures, spared)
-        context |= _work(reading.figures) | _for_reviewers(access, shown, reading)
+        context |= _work(reading.figures) | _for_reviewers(access, reading)
     else:
         own = reports.own_figures(access, reading.figures)
         context |= _work(own.figures if own else Person())
@@ -77,9 +77,7 @@ def _work(figures: Figures | Person) -> dict[str, Any]:
     }
 
 
-def _for_reviewers(
-    access: Access, shown: progress.Progress, reading: CurrentFigures
-) -> dict[str, Any]:
+def _for_reviewers(access: Access, reading: CurrentFigures) -> dict[str, Any]:
     project, figures = access.project, reading.figures
     everyone, accepted = (
         reports.figures_by_annotator(project, figures),
