@@ -178,7 +178,16 @@ TAGS = ["<think>", "</think>"]
 
 
 def texts(pieces):
-    return st.lists(st.sampled_from(pieces) | st.text(max_size=4), max_size=30).map("".join)
+    # Hypothesis can take this token from our source. It belongs to no step, as the next test shows.
+    short = st.text(max_size=4).filter(lambda text: text != "</s>")
+    return st.lists(st.sampled_from(pieces) | short, max_size=30).map("".join)
+
+
+@pytest.mark.parametrize("method", get_args(Method))
+def test_an_end_of_turn_token_is_kept_outside_the_steps(method):
+    steps, separators = split_response("It is 4.</s>", method, "^")
+
+    assert (steps, separators) == (["It is 4."], ["", "</s>"])
 
 
 @pytest.mark.parametrize("method", get_args(Method))
