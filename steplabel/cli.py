@@ -4,13 +4,8 @@ import gc
 import os
 import sys
 
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from importlib import metadata
-
-    import django
-    from django.core import exceptions, management
+import django
+from django.core import exceptions, management
 
 # Python's 700 has it look for cycles several times for each record of an import or an export.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -21,6 +16,8 @@ def main() -> None:
         sys.exit("Error: Steplabel does not run on Windows itself. Run it in WSL or in Docker.")
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
+        from importlib import metadata
+
         print(metadata.version("steplabel"))
         return
     # Not setdefault: a shell that is set up for another Django project must not redirect us.

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import repeat
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
@@ -27,12 +27,8 @@ from annotate.models import (
 )
 from annotate.queue import queries, rebuild
 from annotate.sql import fetch_prepared
-from inference.lazy import lazy_imports
 
-with lazy_imports():
-    import numpy as np
-
-    from training import target
+if TYPE_CHECKING:
     from training.label_stats import audits, sequential
 
 # A `lost` trace will get no blind label. Any but a `labelled` one counts as wrong.
@@ -138,6 +134,11 @@ def _side_by_side(machine: Ratings | None, label: Label | None) -> tuple[Ratings
 
 
 def as_drawn(audited: Sequence[AuditedTrace], mode: str) -> "sequential.Sample":
+    import numpy as np
+
+    from training import target
+    from training.label_stats import sequential
+
     def loss(each: AuditedTrace) -> float:
         if each.people is None:
             return math.nan
@@ -189,6 +190,8 @@ def accepted_by_target(project: Project) -> QuerySet[Acceptance]:
 
 def error_spent(project: Project, besides: Acceptance | None = None) -> float:
     """Return the bound on the loss in the labels that a target has accepted."""
+    from training.label_stats import audits
+
     return sum(
         _as_it_stands(each).upper_bound(audits.risk_of(each.attempt))
         for each in accepted_by_target(project)
@@ -218,6 +221,8 @@ def is_begun(acceptance: Acceptance) -> bool:
 def verdict_on(
     acceptance: Acceptance, sample: list[AuditedTrace], wrong: list[bool]
 ) -> "audits.Verdict":
+    from training.label_stats import audits
+
     confidences = [math.nan if each.confidence is None else each.confidence for each in sample]
     risk = audits.risk_of(acceptance.attempt)
     return audits.judge(confidences, wrong, acceptance.max_error, risk)
@@ -257,6 +262,8 @@ def under_audit(trace_id: int | OuterRef) -> QuerySet[PoolEntry]:
 
 def _is_supported(acceptance: Acceptance) -> bool:
     """Whether the sample's labels, as they stand, would accept all that it did."""
+    from training.label_stats import audits
+
     if mode := acceptance.target_mode:
         budget = budget_left(acceptance.project, acceptance.max_error, mode, besides=acceptance)
         return _as_it_stands(acceptance).refutes(budget, audits.risk_of(acceptance.attempt))

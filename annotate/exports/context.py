@@ -35,10 +35,6 @@ from annotate.traces.search import MAY_HAVE_LABEL, Filter, Selection, run_named
 from annotate.traces.trees import without_large_fields
 from annotate.words import pluralize
 from inference.distillation import Teacher
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    import numpy as np
 
 _IN_DOUBT = "accepted labels left out, as their audit no longer supports them"
 _AUDITED = "suggestions left out until the audit of their traces ends"
@@ -289,8 +285,12 @@ class ExportContext:
 
     def finish_report(self) -> None:
         # A set is quicker than loading numpy, but takes ten times the memory.
-        distinct = set if len(self._included) < _MOST_IN_A_SET else np.unique
-        self.report.traces = len(distinct(self._included))
+        if len(self._included) < _MOST_IN_A_SET:
+            self.report.traces = len(set(self._included))
+        else:
+            import numpy as np
+
+            self.report.traces = len(np.unique(self._included))
 
     def _leave_out(self, what: str, key: object) -> None:
         self._left_out[what].add(key)

@@ -26,10 +26,6 @@ from annotate.projects.settings import guidelines_of
 from annotate.streaming import ZipStreamBuffer, stream_zip
 from annotate.traces import images
 from inference.grading.quick import IS_RIGHT
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.acceptance import reports
 
 _NAMED = 20
 
@@ -208,6 +204,8 @@ def _with_images(schema: Any) -> Any:
 
 
 def _card(context: ExportContext, stats: DatasetStats) -> str:
+    from annotate.acceptance import reports
+
     project, options = context.project, context.options
     accounts = set(project.annotators.exclude(user=None).values_list("name", flat=True))
     imported = [each for each in stats.annotators.most_common() if each[0] not in accounts]

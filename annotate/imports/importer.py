@@ -39,10 +39,6 @@ from annotate.imports.writer import Writer, rules_of
 from annotate.models import Import, JournalEntry, Problem, Project, Trace, User
 from annotate.queue import ranking
 from annotate.traces import images
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.imports import before_journal, replay
 
 # On SQLite people who are labelling wait for a batch, which takes about a tenth of a second.
 BATCH_RECORDS = 1000
@@ -242,6 +238,7 @@ class Importer:
         self.store_prepared(self.entries_of(batch))
 
     def store_prepared(self, batch: list[Entry]) -> None:
+
         project = self.run.project
         # The lock makes two imports into one project take turns, batch by batch.
         project.lock()
@@ -253,6 +250,8 @@ class Importer:
             batch = self._drop_known_rows(self.entries_of(map(journal.as_it_came, batch)))
         self.report.include(self._known_report, "")
         if self._may_meet_earlier:
+            from annotate.imports import before_journal
+
             before_journal.enter(_problems_of(project, batch))
         journal.reserve(batch)
         last_ids, now = journal.last_ids(), batch[0].stored_at if batch else timezone.now()
@@ -274,6 +273,8 @@ class Importer:
 
     def _replace_kept_entries(self, batch: list[Entry]) -> None:
         """What an undone import left for the sake of people's work yields to this one."""
+        from annotate.imports import replay
+
         of_problems = JournalEntry.objects.filter(problem__in={each.problem_id for each in batch})
         if kept := set(of_problems.filter(kind=Kind.KEPT).values_list("problem", flat=True)):
             replay.Replay(self.run.project, kept).run()

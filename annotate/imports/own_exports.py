@@ -38,10 +38,6 @@ from annotate.imports.store import by_digest
 from annotate.labels import resolution
 from annotate.models import Problem, Project, Trace
 from annotate.traces import identity
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.traces import load
 
 # What is known of a stored label: that anyone gave it, that people did, or that it is in use.
 _LabelState = Literal["anyone", "people", "in use"]
@@ -218,6 +214,8 @@ class OwnExports:
         )
 
     def _read_problems(self, project: Project, rows: list[Entry]) -> None:
+        from annotate.traces import load
+
         digests = {each.problem_digest for each in rows}
         named = {pk for [pk] in by_digest(project, digests, Problem, "id").values()}
         # A filter by project would pick the wrong index.

@@ -39,10 +39,6 @@ from annotate.prelabels import withdrawn
 from annotate.queue import slots
 from annotate.sql import insert
 from annotate.traces import identity
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.review import cases
 
 _OTHER_RUN = (
     "A suggestion was left out: its source is already stored with another method, kind, model "
@@ -125,6 +121,7 @@ def count_new_labels(
 def store_annotations(
     run: Import, batch: Sequence[StoredRecord], now: datetime, report: ImportReport
 ) -> None:
+
     project = run.project
     labelled = [each for each in batch if each.record.annotations or each.record.history]
     if not labelled:
@@ -159,6 +156,8 @@ def store_annotations(
     if ruled := {
         r["trace_id"] for r in rows if r["purpose"] == "ruling" and not r["superseded_at"]
     }:
+        from annotate.review import cases
+
         cases.keep_latest_rulings(ruled)
     slots.recount(_to_recount(labelled, rows))
 

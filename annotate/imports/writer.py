@@ -23,10 +23,6 @@ from annotate.imports.store_labels import (
     store_suggestions,
 )
 from annotate.models import Import, Problem, Project, SourceRecord, Trace
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.traces import load
 
 _TRACE_IS_GONE = "Its labels were left out: the import that brought their trace has been undone."
 
@@ -83,6 +79,8 @@ def _find_rows(project: Project, entries: list[Entry]) -> None:
 
 def store_resplit(project: Project, old_id: int, entry: Entry) -> None:
     """The entry gives the steps, and the trace that was split gives all else."""
+    from annotate.traces import load
+
     given = entry.record
     entry.record = replace(
         load.load_traces([old_id])[old_id],

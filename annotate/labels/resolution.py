@@ -19,10 +19,6 @@ from annotate.formats.records import (
     TraceRecord,
 )
 from annotate.labels.skills import Skills
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from inference import comparison
 
 # Where Dawid-Skene's chance of “incorrect” is this near to even, it is a tie.
 _TOO_CLOSE = 0.1
@@ -92,6 +88,8 @@ def is_bad_problem(annotations: Sequence[AnnotationRecord]) -> bool:
 
 def suggested(trace: TraceRecord, source: str) -> Label | None:
     """Return a source's label, for a trace that has no other. A faulted problem takes none."""
+    from inference import comparison
+
     if is_bad_problem(trace.annotations):
         return None
     for each in trace.suggestions:

@@ -12,12 +12,6 @@ from msgspec import Struct
 from annotate.db import write_transaction
 from annotate.formats.records import Ratings
 from annotate.models import Annotation, Project
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    import numpy as np
-
-    from training.label_stats import dawid_skene
 
 _MOST_TRACES = 20_000
 _FEWEST_VOTES = 30
@@ -95,6 +89,10 @@ def refit(project: Project) -> None:
 
 def fitted(project: Project) -> Skills | None:
     """Fit whatever the project's `resolution`, and store nothing. None where no work overlaps."""
+    import numpy as np
+
+    from training.label_stats import dawid_skene
+
     numbers: dict[int, int] = {}
     votes: list[int] = []
     pinned: dict[int, int] = {}

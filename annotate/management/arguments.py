@@ -9,10 +9,6 @@ from annotate.errors import InvalidError
 from annotate.formats.json_values import convert
 from annotate.management.base import UsageError
 from annotate.options import options_of
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.acceptance import pools
 
 T = TypeVar("T")
 
@@ -76,6 +72,8 @@ def model_for_workers(model: str, server: str | None) -> str:
 
 def share(argument: str) -> float:
     """An error limit."""
+    from annotate.acceptance import pools
+
     number = float(argument.removesuffix("%"))
     number = round(number / 100, 12) if argument.endswith("%") else number
     if not pools.MIN_ERROR <= number < 1:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 from django.conf import settings
@@ -21,10 +21,9 @@ from annotate.errors import ConflictError, InvalidError, UserError
 from annotate.ops import staging
 from annotate.storage import ownership
 from inference.errors import ModelError
-from inference.lazy import lazy_imports
 
-with lazy_imports():
-    from rich import console, progress
+if TYPE_CHECKING:
+    from rich import progress
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 IS_RUNNING = "The site, a worker or another command is running on this data. Stop it first."
@@ -133,6 +132,7 @@ def printable(text: str) -> str:
 
 @contextmanager
 def opened(name: str) -> Iterator[IO[bytes]]:
+
     if name == "-":
         yield sys.stdin.buffer
         return
@@ -144,14 +144,19 @@ def opened(name: str) -> Iterator[IO[bytes]]:
         if not sys.stderr.isatty():
             yield file
             return
+        from rich import progress
+
         with progress_bar(progress.DownloadColumn(), progress.TimeRemainingColumn()) as bar:
             yield bar.wrap_file(file, Path(name).stat().st_size, description=Path(name).name)
 
 
 def showing_size(chunks: Iterable[bytes], title: str) -> Generator[bytes]:
+
     if not sys.stderr.isatty():
         yield from chunks
         return
+    from rich import progress
+
     with progress_bar(progress.FileSizeColumn()) as bar:
         task = bar.add_task(title, total=None)
         for chunk in chunks:
@@ -161,6 +166,8 @@ def showing_size(chunks: Iterable[bytes], title: str) -> Generator[bytes]:
 
 def progress_bar(*columns: "progress.ProgressColumn") -> "progress.Progress":
     """Return a bar on stderr that shows only in a terminal and leaves nothing behind."""
+    from rich import console, progress
+
     stderr = console.Console(stderr=True)
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

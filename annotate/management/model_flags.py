@@ -5,7 +5,7 @@ import json
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.core.management.base import CommandParser
 from msgspec.structs import replace
@@ -18,17 +18,16 @@ from annotate.models.suggestions import REWARD_MODEL
 from annotate.options import options_of
 from inference.backends.protocol import ModelSpec
 from inference.backends.registry import EXTRA_BODY_ADVICE, spec_errors
-from inference.lazy import lazy_imports
 
-with lazy_imports():
-    from annotate.prelabels import config, runs, servers
-    from inference.backends import openai
-    from inference.labellers import registry
+if TYPE_CHECKING:
+    from annotate.prelabels import config
 
 _FLAGS = {"url": "--server", "key_variable": "--key-variable", "extra_body": "--extra-body"}
 
 
 def positive(argument: str) -> int:
+    from annotate.prelabels import runs
+
     number = int(argument.replace(",", ""))
     if not 1 <= number <= runs.MAX_COUNT:
         raise ArgumentTypeError("give a whole number above 0")
@@ -87,6 +86,8 @@ def add_model_flags(parser: CommandParser, about: str | None = None) -> None:
 
 
 def model_from(options: dict[str, Any], needed_by: str) -> ModelServer | ModelSpec:
+    from annotate.prelabels import servers
+
     server, model = options["server"], options["model"] or ""
     if not (server or model):
         raise UsageError(f"{needed_by} needs a model. Give --server, --model or both.")
@@ -123,6 +124,8 @@ def named_spec(model: ModelServer | ModelSpec, options: dict[str, Any]) -> Model
 
 
 async def _served_model(spec: ModelSpec) -> str:
+    from inference.backends import openai
+
     async with openai.opened(spec) as backend:
         return backend.model
 
@@ -130,6 +133,8 @@ async def _served_model(spec: ModelSpec) -> str:
 def add_labeller_flags(
     parser: CommandParser, default_method: str | None = None, more_methods: Sequence[str] = ()
 ) -> None:
+    from inference.labellers import registry
+
     add = parser.add_argument
     settings = "; ".join(
         f"{name}: {', '.join(labeller.settings.__struct_fields__)}"
@@ -156,6 +161,9 @@ def add_labeller_flags(
 
 
 def config_from(options: dict[str, Any], project: Project | None) -> "config.RunConfig":
+    from annotate.prelabels import config
+    from inference.labellers import registry
+
     method, labeller = options["method"], registry.LABELLERS[options["method"]]
     texts = [each.name for each in options_of(labeller.settings) if each.kind is str]
     settings = dict(parse_setting(pair, texts) for pair in options["set"])

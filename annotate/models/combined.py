@@ -1,13 +1,14 @@
 """A project's fitted combiner, the priorities that it gives traces, and rebuilding the queue."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 from django.db import models
 
 from annotate.models.fields import JsonField
 from annotate.models.jobs import RecurringJob
-from inference.lazy import lazy_imports
 
-with lazy_imports():
+if TYPE_CHECKING:
     from training import combined
 
 
@@ -39,6 +40,8 @@ class CombinedFit(RecurringJob):
 
     @property
     def combiner(self) -> "combined.Combiner | None":
+        from training import combined
+
         return msgspec.convert(self.raw_combiner, combined.Combiner) if self.raw_combiner else None
 
 

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 from django.db import models
 from django.utils import timezone
 
 from annotate.models.fields import JsonField
-from inference.lazy import lazy_imports
 
-with lazy_imports():
-    from training import report as training_report
+if TYPE_CHECKING:
+    from training.report import Report
 
 
 class ModelVersion(models.Model):
@@ -98,8 +98,10 @@ class ModelVersion(models.Model):
         return max(filter(None, times), default=None)
 
     @cached_property
-    def report(self) -> "training_report.Report":
-        return msgspec.convert(self.raw_report, training_report.Report)
+    def report(self) -> "Report":
+        from training.report import Report
+
+        return msgspec.convert(self.raw_report, Report)
 
 
 class TraceFeatures(models.Model):

@@ -8,11 +8,6 @@ from django.db import models
 from annotate.formats.records import Ratings
 from annotate.models.fields import JsonField
 from inference.evidence import Evidence
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from inference import comparison
-    from inference.labellers import registry
 
 # The method of the runs that hold a reward model's scores.
 REWARD_MODEL = "prm"
@@ -39,6 +34,8 @@ class SuggestionRun(models.Model):
 
     @property
     def title(self) -> str:
+        from inference.labellers import registry
+
         method, _, rest = self.name.partition(":")
         if method == REWARD_MODEL:
             return f"Reward model {rest}".strip()
@@ -80,6 +77,8 @@ class Suggestion(models.Model):
     @property
     def implied_ratings(self) -> Ratings | None:
         """Scores stand in for ratings only where they are chances of being correct."""
+        from inference import comparison
+
         if self.ratings is None and self.scores and self.run.kind == "correctness":
             return comparison.ratings_from(self.scores)
         ratings: Ratings | None = self.ratings

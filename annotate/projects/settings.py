@@ -23,12 +23,6 @@ from annotate.models import Project
 from annotate.queue import ranking, rebuild
 from annotate.words import pluralize
 from inference.criteria import criteria_in
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.acceptance import sample, target_settings
-    from annotate.gold import stages
-    from inference.labellers import judge
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -104,6 +98,8 @@ def guidelines_of(project: Project) -> str:
 
 
 def judge_prompt_from(text: str) -> str:
+    from inference.labellers import judge
+
     return text.replace("\r\n", "\n") or judge.DEFAULT_PROMPT
 
 
@@ -125,6 +121,8 @@ def _clean_split_pattern(pattern: str, others: dict[str, Any]) -> str:
 
 
 def _clean_judge_prompt(text: str, _: dict[str, Any]) -> str:
+    from inference.labellers import judge
+
     prompt = judge_prompt_from(text)
     if fault := judge.fault_of(prompt):
         raise InvalidError(f"{fault}.")
@@ -389,6 +387,9 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
 
     On a large project the queue follows later, by a worker or by `rebuild.run_pending`.
     """
+    from annotate.acceptance import sample
+    from annotate.gold import stages
+
     if "retrain_every" in changes or "retrain_hours" in changes:
         # Whoever names a schedule gets just that one, so 0 means never.
         changes = {"auto_retrain": False, **changes}
@@ -417,6 +418,8 @@ def change(project: Project, changes: Mapping[str, Any]) -> None:
 
 def _apply_effects(project: Project, effects: set[Effect]) -> None:
     """Those that belong in the transaction of the change."""
+    from annotate.acceptance import target_settings
+
     if Effect.TARGET in effects:
         target_settings.apply(project)
     recount, rerank = Effect.ANNOTATIONS_NEEDED in effects, Effect.RANKS in effects
@@ -477,6 +480,8 @@ def check_slug(slug: str) -> None:
 
 
 def create(slug: str, changes: Mapping[str, Any] | None = None) -> Project:
+    from inference.labellers import judge
+
     check_slug(slug)
     with write_transaction():
         project, is_new = Project.including_deleted.get_or_create(

@@ -21,11 +21,6 @@ from annotate.options import options_of
 from annotate.projects import settings
 from annotate.traces.search import Filter
 from inference.distillation import Teacher
-from inference.lazy import lazy_imports
-
-with lazy_imports():
-    from annotate.exports import snapshots
-    from annotate.management import foreground, hub
 
 
 class Command(SteplabelCommand):
@@ -79,6 +74,9 @@ class Command(SteplabelCommand):
             self.result(told, f"Wrote {output}: {report.summary()}")
 
     def push(self, project: Project, how: ExportOptions, options: dict[str, Any]) -> None:
+        from annotate.exports import snapshots
+        from annotate.management import hub
+
         repo, is_public, output = options["push"], options["public"], options["output"]
         snapshot = options["snapshot"] and snapshots.find(project, options["snapshot"])
         if (snapshot.format if snapshot else options["format"]) != "huggingface":
@@ -98,12 +96,17 @@ class Command(SteplabelCommand):
     def export(
         self, project: Project, how: ExportOptions, output: str, options: dict[str, Any]
     ) -> ExportReport:
+
         if options["snapshot"]:
+            from annotate.exports import snapshots
+
             snapshot = snapshots.find(project, options["snapshot"])
             self.write(snapshots.chunks_of(snapshot), snapshot.format, output)
             report = msgspec.convert(snapshot.report, ExportReport)
         else:
             if how.outcome:
+                from annotate.management import foreground
+
                 foreground.grade_here(project)
             export = registry.recorded_export(project, options["format"], how, _teacher(options))
             self.write(_unless_empty(output, export), options["format"], output)

@@ -21,13 +21,7 @@ from annotate.management.destinations import destination
 from annotate.models import Project
 from annotate.projects import settings
 from annotate.words import pluralize
-from inference.lazy import lazy_imports
 from inference.text import storable_text
-
-with lazy_imports():
-    from annotate.imports import undo, uploads
-    from annotate.management import foreground
-    from annotate.traces import search
 
 SHOWN_FAULTS = 20
 Files = dict[str, ImportOptions]
@@ -115,6 +109,10 @@ class Command(SteplabelCommand):
             sys.exit(1)
 
     def undo(self, options: dict[str, Any]) -> None:
+        from annotate.imports import undo
+        from annotate.management import foreground
+        from annotate.traces import search
+
         is_reading = from_flags(options, ImportChoices) != ImportChoices()
         if is_reading or options["rejected"] or options["join"]:
             raise UsageError("--undo takes back a whole import, and no option for reading files.")
@@ -146,6 +144,8 @@ class Command(SteplabelCommand):
         return name
 
     def queue(self, files: Files, project: Project) -> None:
+        from annotate.imports import uploads
+
         jobs, first = [], None
         for name, how in files.items():
             with opened(name) as stream:
