@@ -169,6 +169,8 @@ def trace_from(fields: Json, context: ReadContext) -> TraceRecord:
         raise InvalidError(TOO_MANY_STEPS)
     if isinstance(listed, str):
         raise InvalidError("`steps` is text, not a list. To have it split, map response=steps.")
+    if fields.get("problem", "") is None:  # an empty cell
+        fields = fields | {"problem": ""}
     record = convert(fields, _Record)
     steps, separators = _steps(record, context.splitting)
     if gold := _gold(fields.get("gold"), steps):

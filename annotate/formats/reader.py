@@ -27,7 +27,13 @@ from annotate.formats.registry import READERS
 from annotate.formats.rejects import UNDECODED_BYTE, RejectedRows, collecting
 from annotate.formats.stated_outcomes import state_outcomes
 from annotate.formats.tables import step_rows, table
-from annotate.formats.tables.cells import check_no_date, open_lists, typed, unguarded_cells
+from annotate.formats.tables.cells import (
+    check_no_date,
+    check_no_total,
+    open_lists,
+    typed,
+    unguarded_cells,
+)
 from annotate.formats.tables.columns import plain_name
 from annotate.formats.tables.map_advice import without_vain_advice
 from annotate.formats.tables.mapping import mapped, respellings, without_ignored
@@ -254,6 +260,8 @@ def _read(
         name_source(trace, options.source)
         if records[0].cells or records[0].dates:
             check_no_date(trace, [date for record in records for date in record.dates])
+        if records[0].cells and not trace.steps:
+            check_no_total(trace)
         if records[0].split:
             trace.split = records[0].split
         trace.warnings += warnings

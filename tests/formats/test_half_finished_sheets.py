@@ -87,3 +87,30 @@ def test_an_answer_that_became_a_date_is_rejected_with_the_cause(researcher):
     for rejection in (*report["rejected"], *from_csv["rejected"]):
         assert "which a spreadsheet makes of 1/2" in rejection["reason"]
     assert (report["added"], from_csv["added"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (",,5", "The problem is empty."),
+        ("Total,,5", "“Total” looks like a row of totals"),
+        ("GRAND TOTAL:,,5", "“GRAND TOTAL:” looks like a row of totals"),
+    ],
+)
+@pytest.mark.parametrize("header", ["problem,response,answer", "Question,Output,Ground truth"])
+def test_a_row_of_totals_is_rejected_with_the_cause(researcher, header, row, reason):
+    report = researcher.upload(f"{header}\nSum,It is 2.,2\nTotal 1 and 2,,3\n{row}\n")
+
+    [rejection] = report["rejected"]
+    assert rejection["line"] == 4
+    assert rejection["reason"].startswith(reason)
+    assert [each["problem"] for each in researcher.export("traces")] == ["Sum", "Total 1 and 2"]
+
+
+def test_step_rows_with_no_text_are_rejected_unless_they_are_an_export(researcher):
+    rows = "problem,step,text\na,P,1,\na,P,2,\n"
+
+    [rejection] = researcher.upload(f"id,{rows}")["rejected"]
+
+    assert "`text` is empty in every row" in rejection["reason"]
+    assert researcher.upload(f"trace_id,{rows}")["added"] == 1

@@ -49,6 +49,7 @@ _WHOLE_AS_DECIMAL = re.compile(r"-?[0-9]+\.0")
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 # How Excel writes such a date to CSV.
 _DATE_IN_CSV = re.compile(rf"[0-9]{{1,2}}-{_MONTH}|{_MONTH}-[0-9]{{2}}")
+_TOTAL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|average|mean|count):?", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "#n/a": None}
 # Not 007, and not so long that it is a serial number.
 _NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,17})(?P<part>(?:\.[0-9]+)?(?:[eE][+-][0-9]{1,3})?)")
@@ -114,6 +115,12 @@ def check_no_date(trace: TraceRecord, dates: Collection[str]) -> None:
                 f"“{text}” is a date or a time, which a spreadsheet makes of 1/2, 3-4 or 3:4. "
                 "Format the column as text, and type it again."
             )
+
+
+def check_no_total(trace: TraceRecord) -> None:
+    """A sheet's last row often sums the others, and has its title where the problem would be."""
+    if _TOTAL.fullmatch(title := trace.problem.strip()):
+        raise InvalidError(f"“{title}” looks like a row of totals, not a problem. Delete the row.")
 
 
 def open_lists(fields: Json) -> None:

@@ -164,6 +164,9 @@ def read(rows: Sequence[dict[str, str]], context: ReadContext) -> TraceRecord:
     def first(name: str) -> str | None:
         return next((row[name] for row in rows if row.get(name)), None)
 
+    # An export of ours may hold such a trace, and must import again.
+    if "trace_id" not in rows[0] and not any(row["text"].strip() for row in rows):
+        raise InvalidError("The column `text` is empty in every row of this trace.")
     extra = [name for name in rows[0] if name not in COLUMNS[:-1] and first(name)]
     native: Json = {name: first(name) for name in ("answer", "split")} | {
         "problem": first("problem") or "",
