@@ -37,7 +37,7 @@ class SentTrace(models.Model):
 class UndrawnTrace(models.Model):
     """A trace that was handed out because of a batch, and that no random draw has reached yet.
 
-    Until one does, its label measures no source and does not calibrate the combined estimate.
+    Until one does, its label measures no source or reward model, and calibrates nothing.
     """
 
     project = models.ForeignKey("Project", models.CASCADE, related_name="+", db_index=False)

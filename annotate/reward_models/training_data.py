@@ -19,7 +19,7 @@ from annotate.formats.ratings import ratings_to_learn
 from annotate.formats.records import AnnotationRecord, Label, Step, TraceRecord
 from annotate.labels import resolution, skills
 from annotate.labels.skills import Skills
-from annotate.models import Annotation, PoolEntry, Project, Suggestion
+from annotate.models import Annotation, PoolEntry, Project, Suggestion, UndrawnTrace
 from annotate.models.suggestions import COMBINED
 from annotate.projects.progress import archived
 from annotate.traces.load import PAGE, TraceLoader, load_traces, pages_of, project_snapshot
@@ -213,6 +213,10 @@ def _examples(project: Project, settings: TrainingSettings) -> dict[tuple[str, i
         ids.update(graded.values_list("pk", flat=True))
     ids.difference_update(archived(project).values_list("pk", flat=True))
     ids.difference_update(project.gold.values_list("pk", flat=True))
+    if project.has_batches:
+        # Or a model would be measured mostly on the subject of a batch.
+        undrawn = UndrawnTrace.objects.filter(project=project).values_list("trace", flat=True)
+        ids.difference_update(undrawn.exclude(trace__problem__split="train"))
     examples = {}
     for page in pages_of(sorted(ids), with_suggestions=bool(source)):
         for pk, record in corpus.some_traces(page, with_suggestions=bool(source)).items():

@@ -8,8 +8,10 @@ from annotate.acceptance import verdicts
 from annotate.combined import inputs
 from annotate.models import Acceptance, Annotation, PoolEntry, Project, SiteSettings, Trace
 from annotate.quality import blind_labels
+from annotate.reward_models.training_data import take_snapshot
 from tests.support.batches import of_subjects, send, why_idle, work
 from tests.support.team import team_with_target
+from training.config import TrainingSettings
 
 TERMS = ("--source", "judge", "--max-error", "0.3", "--audit", "10")
 
@@ -58,6 +60,31 @@ def test_a_batch_has_only_its_own_share_of_what_is_measured(fill, researcher, ex
     assert 0 < shares[2] < 0.2
     assert shares[3] < 0.28
     assert 45 < len(measured()) < 75
+
+
+def test_a_reward_model_learns_from_a_batch_but_is_measured_on_a_fair_sample(
+    fill, researcher, expert
+):
+    def chemistry_in(split):
+        examples = take_snapshot(Project.objects.get(), TrainingSettings()).examples.values()
+        numbers = [int(e.trace.problem.split()[1]) for e in examples if e.split == split]
+        return sum(n <= 80 for n in numbers), len(numbers)
+
+    researcher.configure(blind_share=0.01)
+    records = of_subjects(chemistry=80, algebra=320)
+    researcher.upload([r | {"split": ("train", "test")[n % 2]} for n, r in enumerate(records)])
+    send(researcher, expert)
+
+    work(expert, 80)
+
+    # A fifth of the project is chemistry.
+    assert chemistry_in("train")[0] > 15
+    sent, tested = chemistry_in("test")
+    assert tested > 30
+    assert 0 < sent / tested < 0.3
+
+    work(expert)
+    assert chemistry_in("test") == (40, 200)
 
 
 @pytest.mark.parametrize("overlap", [1, 2])
