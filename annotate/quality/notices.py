@@ -119,7 +119,7 @@ def _of_batches(project: Project) -> Iterator[Notice]:
             f"Traces are waiting for people who are paused or removed, in batch "
             f"{_some([str(each.id) for each in stalled])}."
         )
-        yield Notice(text, "See the assignments", reverse("assignments", args=[project.slug]))
+        yield Notice(text, "See the batches", reverse("batches", args=[project.slug]))
 
 
 def _some(names: list[str]) -> str:

@@ -29,7 +29,7 @@ SECTIONS = {
     ],
     "Data": [
         Page("Traces", "traces", Role.REVIEWER, ("trace", "tree", "resplit", "reference")),
-        Page("Assignments", "assignments", Role.RESEARCHER, ("send_traces",)),
+        Page("Batches", "batches", Role.RESEARCHER, ("send_traces",)),
         Page("Import", "import", Role.RESEARCHER, ("preview", "generate", "undo_import")),
         Page("Export", "export", Role.RESEARCHER),
     ],

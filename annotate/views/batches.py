@@ -1,4 +1,4 @@
-"""The Assignments page, and the page that sends a selection of traces to named people."""
+"""The Batches page, and the page that sends a selection of traces to named people."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ class SendForm(forms.Form):
 
 
 @require_GET
-def assignments(request: SignedInRequest, slug: str) -> HttpResponse:
+def batch_list(request: SignedInRequest, slug: str) -> HttpResponse:
     access = access_for(request.user, slug, Role.RESEARCHER)
     newest = batch_progress.newest_first(access.project)
     page = Paginator(newest, PAGE_SIZE).get_page(request.GET.get("page"))
@@ -79,7 +79,7 @@ def send(request: SignedInRequest, slug: str) -> HttpResponse:
             form.add_error(None, str(error))
         else:
             messages.success(request, " ".join([report.summary(), *report.notes]))
-            return redirect("assignments", slug)
+            return redirect("batches", slug)
     context = {
         "access": access,
         "form": form,
@@ -93,4 +93,4 @@ def send(request: SignedInRequest, slug: str) -> HttpResponse:
 def take_back(request: SignedInRequest, slug: str, batch_id: int) -> HttpResponse:
     project = access_for(request.user, slug, Role.RESEARCHER).project
     messages.success(request, batches.take_back(batch_numbered(project, batch_id)).summary())
-    return redirect("assignments", slug)
+    return redirect("batches", slug)

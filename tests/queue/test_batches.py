@@ -132,7 +132,7 @@ def test_with_no_one_left_others_get_them_last(researcher, expert, annotator, pr
         members.remove(project, expert.user)
 
     assert progress(researcher, report)["people"][0]["status"] == status
-    assert "No one named here can label the 3 traces" in researcher.page("assignments/").text
+    assert "No one named here can label the 3 traces" in researcher.page("batches/").text
     assert "waiting for people who are paused or removed" in researcher.page().text
     assert work(annotator, 2) == [4, 5]
     assert "Label traces" in annotator.page().text
@@ -277,7 +277,7 @@ def test_a_project_with_no_batch_runs_no_query_for_them(subjects, annotator):
 
 
 def test_a_selection_is_sent_from_the_browser_and_taken_back(subjects, researcher, expert):
-    assert "Send to…" in researcher.page("assignments/").text
+    assert "Send to…" in researcher.page("batches/").text
     ticked = [digest_of(1), digest_of(4)]
     address = researcher.send_form("traces/actions/", action="send", trace=ticked).url
     form = open_form(researcher.browser, address, "Send 2 traces")
@@ -287,14 +287,14 @@ def test_a_selection_is_sent_from_the_browser_and_taken_back(subjects, researche
         form.send(people="expert", name="<b>Hard</b>", note="Check\nthe units").status_code == 302
     )
 
-    page = researcher.page("assignments/").text
+    page = researcher.page("batches/").text
     assert "Sent 2 traces" in page
     assert "&lt;b&gt;Hard&lt;/b&gt;" in page
     [batch] = researcher.get("batches/").json()["batches"]
     assert [each["trace_id"] for each in researcher.find(batch=batch["id"])] == ticked
     assert "Sent to <b>expert</b>" in researcher.page(f"traces/{ticked[0]}/").text
-    open_form(researcher.browser, "/projects/maths/assignments/", "Take back").send()
-    assert "2 traces went back to the queue" in researcher.page("assignments/").text
+    open_form(researcher.browser, "/projects/maths/batches/", "Take back").send()
+    assert "2 traces went back to the queue" in researcher.page("batches/").text
 
 
 def test_traces_that_came_after_the_page_are_not_sent(subjects, researcher, expert):

@@ -88,7 +88,7 @@ TABLE = [
     ("resplit", "GET", REVIEWERS, None),
     ("resplit", "POST", REVIEWERS, {}),
     ("act_on_traces", "POST", RESEARCHERS, {"action": "archive", "all": "on"}),
-    ("assignments", "GET", RESEARCHERS, None),
+    ("batches", "GET", RESEARCHERS, None),
     ("send_traces", "GET", RESEARCHERS, None),
     ("send_traces", "POST", RESEARCHERS, {"people": "reviewer"}),
     ("take_back_batch", "POST", RESEARCHERS, {}),

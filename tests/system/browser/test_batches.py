@@ -11,7 +11,7 @@ pytestmark = pytest.mark.browser
 def test_a_lead_sends_a_subject_to_its_expert_and_takes_it_back(new_page, api, second_person):
     slug, lead = api.new_project(of_subjects(algebra=2, chemistry=60)), new_page()
     assert second_person.post(f"projects/{slug}/next/").status_code == 200
-    lead.goto(f"/projects/{slug}/assignments/")
+    lead.goto(f"/projects/{slug}/batches/")
     lead.get_by_role("link", name="Choose traces to send").click()
     lead.fill("[name=meta]", "subject=chemistry")
     lead.get_by_role("button", name="Find").click()
