@@ -101,10 +101,13 @@ class Loop:
             waits = [self.time_to_the_head() for _ in range(3)]
         report("labels to the head, later", _spread(waits))
 
+    def ask_for_import_order(self) -> None:
+        self.site.api("PATCH", "projects/p/", {"settings": {"order": "sequential"}})
+
     def change_order(self) -> None:
         with self.phase("change of order"):
             began = time.monotonic()
-            self.site.api("PATCH", "projects/p/", {"settings": {"order": "sequential"}})
+            self.ask_for_import_order()
             unlabelled = "SELECT MIN(id) FROM annotate_trace WHERE annotations_needed > 0"
             while max(self.head()) > self.value(unlabelled) + 10 * _HEAD:
                 time.sleep(0.25)
@@ -190,10 +193,11 @@ def measure(start: Callable[[], Deployment], traces: int, by_target: bool) -> No
 
 
 def measure_release(running: Deployment, traces: int) -> None:
-    """It has no combined estimate, and so no refits."""
+    """It has no combined estimate, and so no refits. It changes the order within the request."""
     fill(running.site, traces)
     with looping(running, running.site.add_annotators(_PEOPLE)) as loop:
-        loop.change_order()
+        with loop.phase("change of order"):
+            loop.ask_for_import_order()
         loop.accept(by_target=False)
 
 
