@@ -258,14 +258,18 @@ def _read(
             raise InvalidError("The problem is empty.")
         trace.format = name
         name_source(trace, options.source)
-        if records[0].cells or records[0].dates:
-            check_no_date(trace, [date for record in records for date in record.dates])
-        if records[0].cells and not trace.steps:
-            check_no_total(trace)
+        _check_spreadsheet_cells(trace, records)
         if records[0].split:
             trace.split = records[0].split
         trace.warnings += warnings
     return [ParsedTrace(records[0].line, name, trace, records) for trace in found]
+
+
+def _check_spreadsheet_cells(trace: TraceRecord, records: list[RawRecord]) -> None:
+    if records[0].cells or records[0].dates:
+        check_no_date(trace, [date for record in records for date in record.dates])
+    if records[0].cells and not trace.steps:
+        check_no_total(trace)
 
 
 def _load_images(trace: TraceRecord, record: RawRecord, options: ReadOptions) -> None:
