@@ -112,6 +112,16 @@ def next_with_suggested_error(api: httpx.Client, truth: dict[str, list[int]]) ->
         demo.submit(api, given, ratings)
 
 
+def open_when_tied(page: Page, trace_id: str) -> None:
+    """Imported labels reach the review queue through the statistics job, which is not listed."""
+    for _ in range(60):
+        page.goto(f"/projects/demo/review/{trace_id}/")
+        if page.get_by_text("People are tied").count():
+            return
+        page.wait_for_timeout(1000)
+    raise TimeoutError("The tie did not reach the review queue.")
+
+
 def take_labelling_and_review(site: Site, browser: Browser, lead: httpx.Client, page: Page) -> None:
     # A target's random start and audit show no suggestions, so hand the accepted traces back.
     [audit] = lead.get(f"{demo.PROJECT}acceptances/").json()["acceptances"]
@@ -133,8 +143,7 @@ def take_labelling_and_review(site: Site, browser: Browser, lead: httpx.Client, 
     record = {"trace_id": trace["id"], "annotations": [missed]}
     lead.post(f"{demo.PROJECT}imports/", json=[record]).raise_for_status()
     demo.wait_for_jobs(lead)
-    page.goto("/projects/demo/")  # brings the review queue up to date
-    page.goto(f"/projects/demo/review/{trace['id']}/")
+    open_when_tied(page, trace["id"])
     save(page, "review", 720)
 
 
