@@ -113,7 +113,7 @@ def next_with_suggested_error(api: httpx.Client, truth: dict[str, list[int]]) ->
 
 
 def open_when_tied(page: Page, trace_id: str) -> None:
-    """Imported labels reach the review queue through the statistics job, which is not listed."""
+    """The statistics job puts imported labels in the review queue, and the API omits that job."""
     for _ in range(60):
         page.goto(f"/projects/demo/review/{trace_id}/")
         if page.get_by_text("People are tied").count():

@@ -238,7 +238,6 @@ class Importer:
         self.store_prepared(self.entries_of(batch))
 
     def store_prepared(self, batch: list[Entry]) -> None:
-
         project = self.run.project
         # The lock makes two imports into one project take turns, batch by batch.
         project.lock()

@@ -121,7 +121,6 @@ def count_new_labels(
 def store_annotations(
     run: Import, batch: Sequence[StoredRecord], now: datetime, report: ImportReport
 ) -> None:
-
     project = run.project
     labelled = [each for each in batch if each.record.annotations or each.record.history]
     if not labelled:

@@ -132,7 +132,6 @@ def printable(text: str) -> str:
 
 @contextmanager
 def opened(name: str) -> Iterator[IO[bytes]]:
-
     if name == "-":
         yield sys.stdin.buffer
         return
@@ -151,7 +150,6 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 
 
 def showing_size(chunks: Iterable[bytes], title: str) -> Generator[bytes]:
-
     if not sys.stderr.isatty():
         yield from chunks
         return

@@ -214,7 +214,7 @@ def _examples(project: Project, settings: TrainingSettings) -> dict[tuple[str, i
     ids.difference_update(archived(project).values_list("pk", flat=True))
     ids.difference_update(project.gold.values_list("pk", flat=True))
     if project.has_batches:
-        # Or a model would be measured mostly on the subject of a batch.
+        # Held-out data must stay a random sample, so a batch's labels wait for their draw.
         undrawn = UndrawnTrace.objects.filter(project=project).values_list("trace", flat=True)
         ids.difference_update(undrawn.exclude(trace__problem__split="train"))
     examples = {}

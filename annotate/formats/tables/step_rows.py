@@ -168,8 +168,7 @@ def read(rows: Sequence[dict[str, str]], context: ReadContext) -> TraceRecord:
     if "trace_id" not in rows[0] and not any(row["text"].strip() for row in rows):
         raise InvalidError("The column `text` is empty in every row of this trace.")
     extra = [name for name in rows[0] if name not in COLUMNS[:-1] and first(name)]
-    native: Json = {name: first(name) for name in ("answer", "split")} | {
-        "problem": first("problem") or "",
+    native: Json = {name: first(name) for name in ("problem", "answer", "split")} | {
         "id": (name := first("id")) and whole_number_or_text(name),
         "steps": [{"text": row["text"], "kind": _word(row, "kind")} for row in rows],
         "meta": {storable_text(name): [row.get(name, "") for row in rows] for name in extra},

@@ -96,7 +96,6 @@ class Command(SteplabelCommand):
     def export(
         self, project: Project, how: ExportOptions, output: str, options: dict[str, Any]
     ) -> ExportReport:
-
         if options["snapshot"]:
             from annotate.exports import snapshots
 
